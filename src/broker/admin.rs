@@ -21,6 +21,8 @@ use super::topics::{self, Topic};
 use super::{Cluster, error_code, text};
 
 const CLUSTER_ID: &str = "oms-engine-embedded";
+/// As on a usual cluster. Naming every node of a large one would make metadata many times its real size.
+const REPLICAS_MAX: i32 = 3;
 
 impl Cluster {
     pub(super) fn add_topic(&mut self, name: &str, partitions: i32, message_bytes_max: usize) -> Result<Uuid, Code> {
@@ -39,6 +41,12 @@ impl Cluster {
         (1..=self.settings.nodes.len() as i32).map(BrokerId)
     }
 
+    /// The leader and the nodes that follow it, in the order of their ids.
+    fn replicas(&self, leader: i32) -> Vec<BrokerId> {
+        let nodes = self.settings.nodes.len() as i32;
+        self.node_ids().filter(|node| (node.0 - leader).rem_euclid(nodes) < REPLICAS_MAX).collect()
+    }
+
     fn host_and_port(&self, node: BrokerId) -> (StrBytes, i32) {
         let address = self.settings.nodes[node.0 as usize - 1];
         (address.ip().to_string().into(), address.port().into())
@@ -50,8 +58,8 @@ impl Cluster {
                 .with_partition_index(index)
                 .with_leader_id(log.leader.into())
                 .with_leader_epoch(log.leader_epoch())
-                .with_replica_nodes(self.node_ids().collect())
-                .with_isr_nodes(self.node_ids().collect())
+                .with_replica_nodes(self.replicas(log.leader))
+                .with_isr_nodes(self.replicas(log.leader))
         });
         MetadataResponseTopic::default()
             .with_name(Some(text(&topic.name).into()))
@@ -94,7 +102,8 @@ impl Cluster {
             if topic.num_partitions == -1 { self.settings.default_partitions } else { topic.num_partitions };
         self.topics.check_new(&topic.name, partitions)?;
         let id = if validate_only { Uuid::nil() } else { self.add_topic(&topic.name, partitions, message_bytes_max)? };
-        Ok(creation(topic).with_topic_id(id).with_num_partitions(partitions).with_replication_factor(nodes))
+        let replicas = nodes.min(REPLICAS_MAX as i16);
+        Ok(creation(topic).with_topic_id(id).with_num_partitions(partitions).with_replication_factor(replicas))
     }
 }
 

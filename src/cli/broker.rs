@@ -5,6 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Verdict;
 use super::signals::Interrupt;
@@ -18,6 +19,9 @@ pub(super) struct Broker {
     /// Where to listen. Port 0 takes a free one. The address is printed on standard output
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092", value_parser = parse_listen)]
     listen: SocketAddr,
+    /// Appear as N brokers, which lead partitions in turn. They take consecutive ports, or free ones with port 0
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=256))]
+    nodes: u32,
     /// Acknowledge records and drop them, to show a producer's own ceiling
     #[arg(long)]
     discard: bool,
@@ -32,16 +36,24 @@ pub(super) struct Broker {
 impl Broker {
     pub fn run(self) -> Result<Verdict> {
         let interrupt = Interrupt::catch()?;
+        // The usual soft limit of 1,024 is too low for many shards times many nodes. If it stays, accepting says so.
+        let descriptors = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
         let builder = EmbeddedBroker::builder().listen(self.listen).discard(self.discard).partitions(self.partitions);
-        let broker = builder.memory_bytes((self.memory_mib as usize) << 20).start().map_err(|error| {
-            Error::new(
-                ErrorKind::Host,
-                format_args!("cannot listen on {}: {error}", self.listen),
-                "Choose another --listen address",
-            )
-        })?;
+        let broker =
+            builder.nodes(self.nodes).memory_bytes((self.memory_mib as usize) << 20).start().map_err(|error| {
+                Error::new(
+                    ErrorKind::Host,
+                    format_args!("cannot listen on {}: {error}", self.listen),
+                    "Choose another --listen address",
+                )
+            })?;
         let fate = if self.discard { "acknowledged and dropped" } else { "kept in memory only" };
-        say(format_args!("the embedded broker listens on {}. It is not durable: records are {fate}", broker.address()));
+        let others = if self.nodes > 1 { format!(", as the first of {} nodes", self.nodes) } else { String::new() };
+        say(format_args!(
+            "the embedded broker listens on {}{others}. It is not durable: records are {fate}",
+            broker.address()
+        ));
         let _ = writeln!(std::io::stdout(), "{}", broker.address());
         while !interrupt.is_raised() {
             std::thread::sleep(Duration::from_millis(50));

@@ -1,11 +1,12 @@
 //! Serves the embedded broker over TCP, with blocking threads around one lock.
 //!
-//! One thread accepts, one runs the timers, and each connection has its own. Whoever holds the lock passes the
-//! cluster's outputs on to their connections' threads before letting go. No socket is read or written under it.
+//! One thread runs the timers, each node has one that accepts, and each connection has its own. Whoever holds the
+//! lock passes the cluster's outputs on to their connections' threads before letting go. No socket is read or
+//! written under it.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle, Scope};
@@ -17,8 +18,11 @@ use socket2::SockRef;
 
 use crate::broker::{Cluster, ConnectionId, FRAME_BYTES_MAX, Output, PARTITIONS_MAX, Settings};
 
-const NODE: i32 = 1;
+const NODES_MAX: u32 = 256;
+/// Over all nodes, unless [`CONNECTIONS_PER_NODE`] allows more.
 const CONNECTIONS_MAX: usize = 2048;
+/// Each shard of a client has several connections to every node.
+const CONNECTIONS_PER_NODE: usize = 128;
 /// Every shard connects at once when an engine starts, and a dropped handshake costs a second.
 const BACKLOG: i32 = 1024;
 const STACK_BYTES: usize = 256 << 10;
@@ -53,6 +57,7 @@ pub struct EmbeddedBroker {
 #[must_use = "nothing runs before `start`"]
 pub struct EmbeddedBrokerBuilder {
     listen: SocketAddr,
+    nodes: u32,
     settings: Settings,
 }
 
@@ -60,10 +65,11 @@ impl EmbeddedBroker {
     /// Starts from the defaults.
     pub fn builder() -> EmbeddedBrokerBuilder {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        EmbeddedBrokerBuilder { listen, settings: Settings::new(vec![listen]) }
+        EmbeddedBrokerBuilder { listen, nodes: 1, settings: Settings::new(vec![listen]) }
     }
 
     /// Where a client on this host connects: loopback, if the broker listens on every interface.
+    /// With several nodes, this is the first one's address.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -75,6 +81,15 @@ impl EmbeddedBrokerBuilder {
     /// Each client is told the address by which it came, so `0.0.0.0` works from other hosts too.
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.listen = address;
+        self
+    }
+
+    /// How many nodes the broker appears as. The default is 1.
+    ///
+    /// Each has a port of its own: a free one if the port to listen on is 0, and otherwise the next after the
+    /// previous node's. They lead a topic's partitions in turn. All share one store, so nothing is replicated.
+    pub fn nodes(mut self, count: u32) -> Self {
+        self.nodes = count;
         self
     }
 
@@ -104,27 +119,41 @@ impl EmbeddedBrokerBuilder {
     ///
     /// # Errors
     ///
-    /// If the address cannot be bound, a thread cannot be started, or the partitions are not 1 to 65,536.
+    /// If an address cannot be bound, a thread cannot be started, the partitions are not 1 to 65,536, or the nodes
+    /// are not 1 to 256.
     pub fn start(self) -> io::Result<EmbeddedBroker> {
         if !(1..=PARTITIONS_MAX).contains(&(self.settings.default_partitions as usize)) {
             let message = format!("a topic of the embedded broker has 1 to {PARTITIONS_MAX} partitions");
             return Err(io::Error::new(ErrorKind::InvalidInput, message));
         }
-        let listener = TcpListener::bind(self.listen)?;
-        SockRef::from(&listener).listen(BACKLOG)?;
-        let mut address = listener.local_addr()?;
+        if !(1..=NODES_MAX).contains(&self.nodes) {
+            return Err(io::Error::new(
+                ErrorKind::InvalidInput,
+                format!("the embedded broker has 1 to {NODES_MAX} nodes"),
+            ));
+        }
+        let nodes = (1..=self.nodes as i32).map(|id| Node::bind(id, self.listen)).collect::<io::Result<Vec<_>>>()?;
+        let mut address = nodes[0].address;
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
-        let state = State { cluster: Cluster::new(self.settings), connections: BTreeMap::new(), stopped: false };
-        let server = Server { listener, clock: Clock::new(), state: Mutex::new(state), alarm_moved: Condvar::new() };
+        let state = State {
+            cluster: Cluster::new(Settings { nodes: nodes.iter().map(|node| node.address).collect(), ..self.settings }),
+            advertised_ip: self.listen.ip(),
+            connections: BTreeMap::new(),
+            connections_accepted: 0,
+            stopped: false,
+        };
+        let server = Server { nodes, clock: Clock::new(), state: Mutex::new(state), alarm_moved: Condvar::new() };
 
         // From here on, an early return drops the broker, which stops what has started.
         let mut broker = EmbeddedBroker { address, server: Arc::new(server), threads: Vec::new() };
-        let jobs = [("broker-timers", Server::run_timers as fn(&Server)), ("broker-accept", Server::accept)];
-        for (name, job) in jobs {
+        let server = Arc::clone(&broker.server);
+        broker.threads.push(small_thread("broker-timers".into()).spawn(move || server.run_timers())?);
+        for index in 0..broker.server.nodes.len() {
             let server = Arc::clone(&broker.server);
-            broker.threads.push(small_thread(name.to_owned()).spawn(move || job(&server))?);
+            let accept = move || server.accept(&server.nodes[index]);
+            broker.threads.push(small_thread("broker-accept".into()).spawn(accept)?);
         }
         Ok(broker)
     }
@@ -166,8 +195,33 @@ impl Clock {
     }
 }
 
-struct Server {
+struct Node {
+    id: i32,
+    address: SocketAddr,
     listener: TcpListener,
+}
+
+impl Node {
+    /// `first` is where node 1 listens.
+    fn bind(id: i32, first: SocketAddr) -> io::Result<Self> {
+        let mut address = first;
+        if first.port() != 0 {
+            let port = u16::try_from(i32::from(first.port()) + id - 1);
+            let no_port =
+                |_| io::Error::new(ErrorKind::InvalidInput, format!("node {id} would need a port above 65535"));
+            address.set_port(port.map_err(no_port)?);
+        }
+        let listener = TcpListener::bind(address).map_err(|error| match id {
+            1 => error,
+            _ => io::Error::new(error.kind(), format!("node {id}, on {address}: {error}")),
+        })?;
+        SockRef::from(&listener).listen(BACKLOG)?;
+        Ok(Self { id, address: listener.local_addr()?, listener })
+    }
+}
+
+struct Server {
+    nodes: Vec<Node>,
     clock: Clock,
     state: Mutex<State>,
     alarm_moved: Condvar,
@@ -175,7 +229,10 @@ struct Server {
 
 struct State {
     cluster: Cluster,
+    /// The host that the cluster gives for every node.
+    advertised_ip: IpAddr,
     connections: BTreeMap<ConnectionId, Connection>,
+    connections_accepted: u64,
     stopped: bool,
 }
 
@@ -224,7 +281,9 @@ impl Server {
         };
         self.alarm_moved.notify_one();
         // On Linux this fails a blocked `accept`, as it does a blocked read or write.
-        let _ = SockRef::from(&self.listener).shutdown(Shutdown::Both);
+        for node in &self.nodes {
+            let _ = SockRef::from(&node.listener).shutdown(Shutdown::Both);
+        }
         for connection in connections.into_values() {
             let _ = connection.socket.shutdown(Shutdown::Both);
         }
@@ -241,12 +300,12 @@ impl Server {
         }
     }
 
-    /// Returns when the server has stopped and every connection's thread has ended.
-    fn accept(&self) {
+    /// Returns when the server has stopped and the thread of every connection to `node` has ended.
+    fn accept(&self, node: &Node) {
         thread::scope(|scope| {
             let mut is_failing = false;
-            for id in (0..).map(ConnectionId) {
-                let admitted = self.listener.accept().and_then(|(socket, _)| self.admit(scope, id, socket));
+            loop {
+                let admitted = node.listener.accept().and_then(|(socket, _)| self.admit(scope, node.id, socket));
                 if self.lock().stopped {
                     return;
                 }
@@ -261,28 +320,27 @@ impl Server {
         });
     }
 
-    fn admit<'scope>(
-        &'scope self,
-        scope: &'scope Scope<'scope, '_>,
-        id: ConnectionId,
-        socket: TcpStream,
-    ) -> io::Result<()> {
+    fn admit<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>, node: i32, socket: TcpStream) -> io::Result<()> {
         let socket = Arc::new(socket);
         let (sender, outputs) = mpsc::sync_channel(1);
-        {
+        let id = {
             let mut state = self.lock();
             if state.stopped {
                 return Ok(());
             }
-            if state.connections.len() >= CONNECTIONS_MAX {
-                return Err(io::Error::other(format!("{CONNECTIONS_MAX} are open already")));
+            let connections_max = CONNECTIONS_MAX.max(CONNECTIONS_PER_NODE * self.nodes.len());
+            if state.connections.len() >= connections_max {
+                return Err(io::Error::other(format!("{connections_max} are open already")));
             }
+            let id = ConnectionId(state.connections_accepted);
+            state.connections_accepted += 1;
             state.connections.insert(id, Connection { socket: Arc::clone(&socket), outputs: sender });
-        }
+            id
+        };
         let registration = Registration { server: self, id };
         small_thread(format!("broker-{}", id.0)).spawn_scoped(scope, move || {
             let _registration = registration;
-            if let Err(error) = self.converse(id, &socket, &outputs) {
+            if let Err(error) = self.converse(node, id, &socket, &outputs) {
                 tracing::debug!("connection {} of the embedded broker ended: {error}", id.0);
             }
         })?;
@@ -290,16 +348,21 @@ impl Server {
     }
 
     /// Serves one request at a time, until either side closes.
-    fn converse(&self, id: ConnectionId, mut socket: &TcpStream, outputs: &Receiver<Output>) -> io::Result<()> {
+    fn converse(
+        &self,
+        node: i32,
+        id: ConnectionId,
+        mut socket: &TcpStream,
+        outputs: &Receiver<Output>,
+    ) -> io::Result<()> {
         socket.set_nodelay(true)?;
-        let local = socket.local_addr()?;
-        let reached_at = SocketAddr::new(local.ip().to_canonical(), local.port());
+        let reached_at = socket.local_addr()?.ip().to_canonical();
         let mut reader = BufReader::new(socket);
         let mut buffer = BytesMut::new();
         loop {
             let frame_len = read_frame(&mut reader, &mut buffer)?;
             let lent = buffer.freeze();
-            self.submit(id, reached_at, lent.slice(..frame_len));
+            self.submit(node, id, reached_at, lent.slice(..frame_len));
             match await_output(socket, outputs)? {
                 Output::Reply(frame) => socket.write_all(&frame)?,
                 Output::Silence => {}
@@ -310,11 +373,16 @@ impl Server {
         }
     }
 
-    fn submit(&self, id: ConnectionId, reached_at: SocketAddr, frame: Bytes) {
+    fn submit(&self, node: i32, id: ConnectionId, reached_at: IpAddr, frame: Bytes) {
         let mut state = self.lock();
         let alarm = state.cluster.next_deadline();
-        state.cluster.advertise(NODE, reached_at);
-        state.cluster.handle(self.clock.now(), NODE, id, frame);
+        if state.advertised_ip != reached_at {
+            state.advertised_ip = reached_at;
+            for node in &self.nodes {
+                state.cluster.advertise(node.id, SocketAddr::new(reached_at, node.address.port()));
+            }
+        }
+        state.cluster.handle(self.clock.now(), node, id, frame);
         state.deliver();
         if state.cluster.next_deadline() != alarm {
             self.alarm_moved.notify_one();
@@ -423,6 +491,21 @@ mod tests {
         socket.write_all(&u32::MAX.to_be_bytes()).unwrap();
         assert!(is_closed(socket));
         assert_eq!(ask(&mut connect(&broker), &MetadataRequest::default()).brokers.len(), 1);
+    }
+
+    #[test]
+    fn nodes_take_consecutive_ports_after_a_fixed_one() {
+        let second = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let taken = second.local_addr().unwrap();
+        let error = Node::bind(2, SocketAddr::new(taken.ip(), taken.port() - 1)).err().unwrap();
+        assert!(error.to_string().starts_with(&format!("node 2, on {taken}")), "{error}");
+        let error = Node::bind(2, SocketAddr::new(taken.ip(), u16::MAX)).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    }
+
+    #[test]
+    fn a_broker_needs_a_node() {
+        assert_eq!(EmbeddedBroker::builder().nodes(0).start().unwrap_err().kind(), ErrorKind::InvalidInput);
     }
 
     #[test]

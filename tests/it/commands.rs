@@ -1,5 +1,6 @@
 //! What users meet at the command line: errors, exit codes, signals and pipes.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 
@@ -140,4 +141,29 @@ fn consume_ends_quietly_at_a_closed_pipe_and_commits_nothing_unwritten() {
     assert!(!run.stderr.contains("panicked") && !run.stderr.contains("error"), "{}", run.stderr);
     // The pipe and its reader took at most 72 KiB, and no line is under 200 bytes.
     assert!(topic.committed() < 400);
+}
+
+#[test]
+fn a_broker_of_several_nodes_spreads_its_leaders_and_serves_on_each() {
+    for (options, stored) in [("", 2_000), ("--discard", 0)] {
+        let mut broker = engine(&format!("broker --listen 0 --nodes 5 {options}"));
+        broker.runs_until_it_prints(1);
+        let address = broker.stdout().trim().to_owned();
+        let topic = Topic::new(&address, 10);
+
+        let metadata = admin::metadata(&address, Some(&topic.to_string()));
+        let ports: BTreeSet<_> = metadata.brokers.iter().map(|node| node.port).collect();
+        assert_eq!(ports.len(), 5);
+        let partitions = &metadata.topics[0].partitions;
+        let leaders: Vec<_> = partitions.iter().map(|partition| partition.leader_id.0).collect();
+        assert_eq!(leaders, [1, 2, 3, 4, 5, 1, 2, 3, 4, 5]);
+        for partition in partitions {
+            assert!(partition.replica_nodes.len() == 3 && partition.replica_nodes.contains(&partition.leader_id));
+        }
+
+        topic.run("produce --num-records 2000 --keys 1000").exits(0).reports([("acknowledged", 2_000)]);
+        topic.run("consume --until-end --quiet").exits(0).reports([("consumed", stored)]);
+        drop(topic);
+        broker.stop();
+    }
 }
