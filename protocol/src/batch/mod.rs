@@ -4,6 +4,7 @@
 //! apart when writing: records never change once written, while the header is filled in when the
 //! batch is first sent.
 
+mod checksum;
 mod headers;
 mod read;
 mod write;
@@ -123,10 +124,8 @@ impl BatchHeader {
         out.put(&self.producer.epoch.to_be_bytes());
         out.put(&self.base_sequence.to_be_bytes());
         out.put(&self.record_count.to_be_bytes());
-        let mut checksum = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
-        checksum.update(&bytes[CHECKED_FROM..]);
-        checksum.update(records);
-        bytes[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&(checksum.finalize() as u32).to_be_bytes());
+        let checksum = checksum::crc32c([&bytes[CHECKED_FROM..], records]);
+        bytes[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
         bytes
     }
 

@@ -57,7 +57,7 @@ impl<'a> Batch<'a> {
 
     /// Checks the CRC-32C.
     pub fn verify(&self) -> Result<(), BatchError> {
-        if crc_fast::crc32_iscsi(&self.bytes[CHECKED_FROM..]) == self.checksum {
+        if super::checksum::crc32c([&self.bytes[CHECKED_FROM..]]) == self.checksum {
             Ok(())
         } else {
             Err(BatchError::Checksum)
