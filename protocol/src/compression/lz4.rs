@@ -20,15 +20,18 @@ const RESERVED_OR_DICTIONARY: u8 = 0x03;
 /// Set in the size of a block that is not compressed.
 const STORED: u32 = 1 << 31;
 const WINDOW: usize = 64 << 10;
+/// Up to this size, clearing the table is much of a block's cost.
+const SMALL_BLOCK_BYTES: usize = 4 << 10;
 
 pub(super) struct Encoder {
-    table: CompressTable,
+    /// It looks matches up by five bytes, not four. On text that is both faster and smaller.
+    large_table: CompressTable,
+    small_table: CompressTable,
 }
 
-/// The large table looks matches up by five bytes, not four. On text that is both faster and smaller.
 impl Default for Encoder {
     fn default() -> Self {
-        Self { table: CompressTable::large() }
+        Self { large_table: CompressTable::large(), small_table: CompressTable::small() }
     }
 }
 
@@ -41,7 +44,9 @@ impl Encoder {
         output.push(&[descriptor_checksum(&descriptor)]);
         for chunk in input.chunks(WINDOW) {
             output.push_block(block::get_maximum_output_size(chunk.len()), |block| {
-                let length = block::compress_into_with_table(chunk, block, &mut self.table).expect(ROOMY);
+                let table =
+                    if chunk.len() <= SMALL_BLOCK_BYTES { &mut self.small_table } else { &mut self.large_table };
+                let length = block::compress_into_with_table(chunk, block, table).expect(ROOMY);
                 if length < chunk.len() {
                     return (length, (length as u32).to_le_bytes());
                 }
