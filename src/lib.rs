@@ -42,6 +42,7 @@
 //! ```
 
 pub mod admin;
+mod agenda;
 mod api;
 mod audit;
 mod broker;

@@ -5,7 +5,7 @@
 //! that a thousand keyed partitions can each have a batch open in a few megabytes.
 
 use std::cell::{Cell, RefCell};
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::rc::Rc;
 
@@ -20,7 +20,14 @@ const UNIT: usize = 64;
 const BYTES_PER_PIECE: usize = 1024;
 const PIECES_MAX: usize = 16 << 10;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// In this project's tests, a buffer is overwritten when it comes back and checked when it is lent again. So a late
+/// read by the kernel spoils a checksum, and a late write fails the check.
+const POISONS: bool = cfg!(all(feature = "internals", debug_assertions));
+/// What a page holds before its first use, so that one check serves for all of the pool.
+const POISON: u8 = 0;
 
+/// Clones lend from the same memory.
+#[derive(Clone)]
 pub(crate) struct Pool(Rc<Arena>);
 
 struct Arena {
@@ -67,7 +74,9 @@ impl Pool {
             let piece = arena.allocator.borrow_mut().allocate(len.div_ceil(UNIT).max(1) as u32)?;
             let start = arena.memory.as_mut_ptr().wrapping_add(piece.offset as usize * UNIT);
             let bytes = NonNull::slice_from_raw_parts(NonNull::new(start)?, len);
-            Buffer { bytes, home: Home::Arena(arena.clone(), piece) }
+            let buffer = Buffer { bytes, home: Home::Arena(arena.clone(), piece) };
+            assert!(!POISONS || is_poisoned(&buffer), "memory was written to after it went back to its pool");
+            buffer
         };
         arena.lent_bytes.set(arena.lent_bytes.get() + len);
         Some(buffer)
@@ -80,6 +89,17 @@ impl Pool {
     pub fn lent_bytes(&self) -> usize {
         self.0.lent_bytes.get()
     }
+
+    /// Where the pool is mapped, which it stays for as long as any clone or buffer lives.
+    pub fn addresses(&self) -> Range<*const u8> {
+        let start = self.0.memory.as_ptr();
+        start..start.wrapping_add(self.capacity())
+    }
+}
+
+fn is_poisoned(bytes: &[u8]) -> bool {
+    static PAGE: [u8; 4096] = [POISON; 4096];
+    bytes.chunks(PAGE.len()).all(|chunk| *chunk == PAGE[..chunk.len()])
 }
 
 /// Bytes with one owner.
@@ -126,6 +146,10 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        if POISONS && matches!(self.home, Home::Arena(..)) {
+            // SAFETY: the bytes are this buffer's own. Unlike `fill`, this is quick in a build that is not optimised.
+            unsafe { self.as_mut_ptr().write_bytes(POISON, self.len()) };
+        }
         if let Home::Arena(arena, _) | Home::Oversize(arena) = &self.home {
             arena.lent_bytes.set(arena.lent_bytes.get() - self.bytes.len());
         }

@@ -149,6 +149,8 @@ pub(crate) struct Stats<C: Counter = u64> {
     pub routes: BTreeMap<String, u64>,
     /// Where a load went, after its warm-up.
     pub places: BTreeMap<Place, Traffic>,
+    /// By partition: its leader, and the traffic that is not yet in `places`. It spares each batch a search.
+    latest_places: Vec<(i32, Traffic)>,
 }
 
 pub(crate) type ShardStats = Stats<u32>;
@@ -161,6 +163,7 @@ impl<C: Counter> Default for Stats<C> {
             spans: Default::default(),
             routes: BTreeMap::new(),
             places: BTreeMap::new(),
+            latest_places: Vec::new(),
         }
     }
 }
@@ -205,6 +208,21 @@ impl<C: Counter> Stats<C> {
         self.spans[span as usize].as_ref().filter(|histogram| !histogram.is_empty())
     }
 
+    /// What to add an acknowledged batch to.
+    #[inline]
+    pub fn traffic_at(&mut self, place: Place) -> &mut Traffic {
+        let partition = place.partition as usize;
+        if self.latest_places.len() <= partition {
+            self.latest_places.resize(partition + 1, Default::default());
+        }
+        let (broker, traffic) = &mut self.latest_places[partition];
+        let former = Place { broker: std::mem::replace(broker, place.broker), ..place };
+        if former != place && traffic.records > 0 {
+            *self.places.entry(former).or_default() += std::mem::take(traffic);
+        }
+        traffic
+    }
+
     pub fn add_route(&mut self, topic: &str, records: u64) {
         match self.routes.get_mut(topic) {
             Some(total) => *total += records,
@@ -227,8 +245,11 @@ impl Stats {
         for (topic, records) in &mut other.routes {
             self.add_route(topic, std::mem::take(records));
         }
-        for (place, traffic) in &mut other.places {
-            *self.places.entry(*place).or_default() += std::mem::take(traffic);
+        let latest = (0..).zip(&mut other.latest_places);
+        let latest = latest.map(|(partition, (broker, traffic))| (Place { partition, broker: *broker }, traffic));
+        let earlier = other.places.iter_mut().map(|(place, traffic)| (*place, traffic));
+        for (place, traffic) in latest.chain(earlier).filter(|(_, traffic)| traffic.records > 0) {
+            *self.places.entry(place).or_default() += std::mem::take(traffic);
         }
     }
 

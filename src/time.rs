@@ -25,6 +25,17 @@ impl Time {
     pub const fn millis(self) -> i64 {
         (self.0 / 1_000_000) as i64
     }
+
+    /// The last multiple of `step` that is not after this. A step of zero changes nothing.
+    pub fn round_down(self, step: Duration) -> Self {
+        Self(self.0 - self.0.checked_rem(step.as_nanos() as u64).unwrap_or(0))
+    }
+
+    /// The first multiple of `step` that is not before this. A step of zero changes nothing.
+    pub fn round_up(self, step: Duration) -> Self {
+        let rounded = self.round_down(step);
+        if rounded == self { self } else { rounded + step }
+    }
 }
 
 impl Add<Duration> for Time {
@@ -85,6 +96,15 @@ impl Clock {
     pub fn next_turn(&self) -> Time {
         self.next_turn
     }
+}
+
+/// Runs `work`, and returns with its result the earliest turn that it booked. That turn is then the caller's to book,
+/// in an [`Agenda`](crate::agenda::Agenda) that remembers whose it is.
+#[inline]
+pub(crate) fn with_bookings<C: AsMut<Clock>, T>(holder: &mut C, work: impl FnOnce(&mut C) -> T) -> (T, Time) {
+    let others = std::mem::replace(&mut holder.as_mut().next_turn, Time::NEVER);
+    let result = work(holder);
+    (result, std::mem::replace(&mut holder.as_mut().next_turn, others))
 }
 
 /// A duration as Kafka's requests carry it.

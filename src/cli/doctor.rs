@@ -77,8 +77,8 @@ impl Doctor {
         let fits = quota.is_none_or(|quota| quota >= shards as f64);
         let cores = Finding::new("cores", state, fits, reason, "name no more cores in --cores than the quota pays for");
 
-        let io_uring = match Driver::choose(Some(Driver::IoUring), shards) {
-            Ok(_) => Finding::new("io_uring", "available", true, "", ""),
+        let io_uring = match Driver::check_ring(shards) {
+            Ok(()) => Finding::new("io_uring", "available", true, "", ""),
             Err(obstacle) => {
                 Finding::new("io_uring", obstacle.cause(), false, "the engine will use epoll", obstacle.remedy())
             }

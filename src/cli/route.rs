@@ -53,7 +53,8 @@ pub(super) struct Route {
 
 impl Route {
     pub fn run(self) -> Result<Verdict> {
-        let (config, format, schemas) = (router_config(&self.cluster)?, self.format.format(), self.format.schemas()?);
+        let config = router_config(&self.cluster)?.for_routing();
+        let (format, schemas) = (self.format.format(), self.format.schemas()?);
         let (rules, by_priority) = (self.rules.rules(&self.from, format, &schemas)?, PriorityRoutes::new(&self.from));
         if rules.is_none() && format != Format::Oms {
             return Err(Error::config("values in this format have no priority to be routed by", "Give a --route"));
@@ -100,7 +101,8 @@ pub(super) struct Replay {
 
 impl Replay {
     pub fn run(self) -> Result<Verdict> {
-        let (config, replay) = (router_config(&self.cluster)?, pipeline::Replay { input: self.from.clone() });
+        let config = router_config(&self.cluster)?.for_routing();
+        let replay = pipeline::Replay { input: self.from.clone() };
         let group = self.group.unwrap_or_else(|| format!("{}.replay", self.from));
         let topology = Topology::source(&errors_topic(&self.from), &group)
             .format(Format::Raw)

@@ -46,6 +46,8 @@ pub(crate) struct PartitionRef {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Leader {
+    /// -1 without a leader.
+    pub id: i32,
     pub endpoint: Option<Endpoint>,
     pub epoch: i32,
 }
@@ -388,7 +390,7 @@ impl Topic {
         }
         let count = described.partitions.len();
         if self.leaders.len() < count {
-            self.leaders.resize(count, Leader { endpoint: None, epoch: -1 });
+            self.leaders.resize(count, Leader { id: -1, endpoint: None, epoch: -1 });
         }
         let mut is_stale = false;
         for partition in &described.partitions {
@@ -397,8 +399,8 @@ impl Topic {
             };
             // Without topic ids, a lower epoch may also mean that the topic was made again.
             if partition.leader_epoch >= known.epoch || partition.leader_epoch < 0 || described.topic_id.is_nil() {
-                *known =
-                    Leader { endpoint: brokers.get(&partition.leader_id.0).copied(), epoch: partition.leader_epoch };
+                let id = partition.leader_id.0;
+                *known = Leader { id, endpoint: brokers.get(&id).copied(), epoch: partition.leader_epoch };
             } else {
                 is_stale = true;
             }

@@ -95,6 +95,18 @@ impl Client {
     }
 }
 
+impl AsMut<Clock> for Context {
+    fn as_mut(&mut self) -> &mut Clock {
+        &mut self.clock
+    }
+}
+
+impl AsMut<Clock> for Client {
+    fn as_mut(&mut self) -> &mut Clock {
+        &mut self.context.clock
+    }
+}
+
 /// Text as the protocol's messages hold it.
 pub(crate) fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())

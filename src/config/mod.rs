@@ -74,13 +74,15 @@ macro_rules! settings {
             $(pub(crate) $field: $type,)*
             /// Until a user chooses, idempotence follows `acks`.
             pub(crate) is_idempotence_chosen: bool,
+            /// Until a user chooses, routers have a linger of their own.
+            pub(crate) is_linger_chosen: bool,
             /// Clones share it, so that keys are read and decrypted once, and not by every shard.
             pub(crate) tls: Arc<OnceLock<Result<Arc<rustls::ClientConfig>>>>,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($field: $default,)* is_idempotence_chosen: false, tls: Arc::default() }
+                Self { $($field: $default,)* is_idempotence_chosen: false, is_linger_chosen: false, tls: Arc::default() }
             }
         }
 
@@ -194,6 +196,12 @@ impl Config {
         }
         self.credentials()?;
         self.tls().map(drop)
+    }
+
+    /// No one can read a router's output before the commit, so a batch gains nothing by leaving sooner.
+    pub(crate) fn for_routing(&self) -> Self {
+        let until_commit = self.commit_interval.min(self.delivery_timeout / 2);
+        Self { linger: if self.is_linger_chosen { self.linger } else { until_commit }, ..self.clone() }
     }
 
     /// The settings of one of `parts` clients that share the pools.

@@ -98,6 +98,7 @@ impl Config {
                 None => return Ok(Outcome::Unknown),
             }
             self.is_idempotence_chosen |= key == "enable.idempotence";
+            self.is_linger_chosen |= key == "linger.ms";
         }
         if !self.is_idempotence_chosen {
             self.idempotence = self.acks == Acks::All;

@@ -1,6 +1,6 @@
 //! The epoll driver, for hosts that deny io_uring and for calls that block.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -11,18 +11,23 @@ use std::time::Duration;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use socket2::Socket;
 
-use super::tcp::{Reactor, Stream, Tcp};
-use super::{Doorbell, Machine, Pump, cycle_all, host_error, now};
+use super::readiness::{Reactor, ReadySockets, Stream, send_vectored};
+use super::{Doorbell, Machine, Pump, SLEEP_MAX, cycle_all, host_error, now};
+use crate::client::network::Link;
 use crate::error::Result;
 use crate::time::Time;
 
 const EVENTS_PER_WAIT: usize = 256;
+/// An event's data has its machine's number in the high half and its link in the low one, unless it is this.
+const DOORBELL: u64 = u64::MAX;
+
+type EpollPump = Pump<ReadySockets<EpollReactor>>;
 
 pub(super) fn run<M: Machine>(machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
     let epoll = Epoll::new(doorbell)?;
-    let mut pumps: Vec<_> = machines.iter().map(|_| Some(epoll.pump())).collect();
+    let mut pumps: Vec<_> = (0..machines.len()).map(|machine| Some(epoll.pump(machine))).collect();
     while let Some(next) = cycle_all(machines, &mut pumps) {
-        epoll.wait_until(next)?;
+        epoll.wait_until(next, &mut pumps)?;
     }
     Ok(())
 }
@@ -30,21 +35,22 @@ pub(super) fn run<M: Machine>(machines: &mut [M], doorbell: &Arc<Doorbell>) -> R
 /// Drives one network on the caller's thread, a stretch at a time. Connections last between stretches.
 pub(crate) struct Blocking {
     epoll: Rc<Epoll>,
-    pump: Pump<Tcp<Rc<Epoll>>>,
+    pump: Option<EpollPump>,
 }
 
 impl Blocking {
     pub fn new() -> Result<Self> {
         let epoll = Epoll::new(&Doorbell::new().map_err(|error| host_error("open a socket", error))?)?;
-        Ok(Self { pump: epoll.pump(), epoll })
+        Ok(Self { pump: Some(epoll.pump(0)), epoll })
     }
 
     /// Returns when `machine` has finished.
     pub(super) fn run(&mut self, machine: &mut impl Machine) -> Result<()> {
+        self.pump.iter_mut().for_each(Pump::wake);
         let mut next = Some(Time::default());
         while let Some(due) = next {
-            self.epoll.wait_until(due)?;
-            next = self.pump.cycle(machine, now);
+            self.epoll.wait_until(due, std::slice::from_mut(&mut self.pump))?;
+            next = self.pump.as_mut().and_then(|pump| pump.cycle(machine, now));
         }
         Ok(())
     }
@@ -53,8 +59,6 @@ impl Blocking {
 struct Epoll {
     descriptor: OwnedFd,
     doorbell: Arc<Doorbell>,
-    /// By socket descriptor: what edges have reported, and no call has used up since.
-    readiness: RefCell<Vec<EventFlags>>,
     /// Timeouts finer than a millisecond need Linux 5.11, and a seccomp profile that knows the call.
     has_fine_timeouts: Cell<bool>,
 }
@@ -62,40 +66,37 @@ struct Epoll {
 impl Epoll {
     fn new(doorbell: &Arc<Doorbell>) -> Result<Rc<Self>> {
         let create = || -> io::Result<OwnedFd> {
-            let (descriptor, chime) = (epoll::create(CreateFlags::CLOEXEC)?, doorbell.chime());
-            epoll::add(&descriptor, chime, EventData::new_u64(chime.as_raw_fd() as u64), EventFlags::IN)?;
+            let descriptor = epoll::create(CreateFlags::CLOEXEC)?;
+            epoll::add(&descriptor, doorbell.chime(), EventData::new_u64(DOORBELL), EventFlags::IN)?;
             Ok(descriptor)
         };
         let descriptor = create().map_err(|error| host_error("start epoll", error))?;
-        Ok(Rc::new(Self {
-            descriptor,
-            doorbell: doorbell.clone(),
-            readiness: RefCell::default(),
-            has_fine_timeouts: Cell::new(true),
-        }))
+        Ok(Rc::new(Self { descriptor, doorbell: doorbell.clone(), has_fine_timeouts: Cell::new(true) }))
     }
 
-    fn pump(self: &Rc<Self>) -> Pump<Tcp<Rc<Self>>> {
-        Pump::new(Tcp::new(self.clone(), self.doorbell.clone()))
+    fn pump(self: &Rc<Self>, machine: usize) -> EpollPump {
+        Pump::new(ReadySockets::new(EpollReactor { epoll: self.clone(), machine }), self.doorbell.clone().into())
     }
 
-    fn wait_until(&self, deadline: Time) -> Result<()> {
+    /// Sleeps, and tells `pumps` what woke it.
+    fn wait_until(&self, deadline: Time, pumps: &mut [Option<EpollPump>]) -> Result<()> {
         let mut events = [MaybeUninit::uninit(); EVENTS_PER_WAIT];
-        let pause = (deadline - now()).min(Duration::from_secs(60));
-        let events = match self.wait(&mut events, pause) {
+        let events = match self.wait(&mut events, (deadline - now()).min(SLEEP_MAX)) {
             Ok(events) => events,
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
             Err(_) if self.has_fine_timeouts.replace(false) => return Ok(()),
             Err(error) => return Err(host_error("wait on epoll", error)),
         };
-        let (mut readiness, mut chime) = (self.readiness.borrow_mut(), self.doorbell.chime());
         for event in events {
-            let socket = { event.data }.u64() as usize;
-            if socket == chime.as_raw_fd() as usize {
-                let _ = chime.read(&mut [0; 64]);
+            let data = { event.data }.u64();
+            if data == DOORBELL {
+                let _ = self.doorbell.chime().read(&mut [0; 64]);
                 self.doorbell.answer();
-            } else {
-                readiness[socket] |= event.flags;
+                pumps.iter_mut().flatten().for_each(Pump::wake);
+            } else if let Some(pump) = &mut pumps[(data >> 32) as usize]
+                && let Some(stream) = pump.sockets.retry(Link::at(data as u32 as usize))
+            {
+                stream.edges |= event.flags;
             }
         }
         Ok(())
@@ -127,44 +128,45 @@ impl Epoll {
     }
 }
 
-impl Reactor for Rc<Epoll> {
+/// The epoll set, as one machine's sockets see it.
+struct EpollReactor {
+    epoll: Rc<Epoll>,
+    machine: usize,
+}
+
+impl Reactor for EpollReactor {
     type Stream = EpollStream;
 
-    fn adopt(&self, socket: Socket) -> io::Result<EpollStream> {
-        let index = socket.as_raw_fd() as usize;
+    fn adopt(&self, link: Link, socket: Socket) -> io::Result<EpollStream> {
+        let data = EventData::new_u64((self.machine as u64) << 32 | link.index() as u64);
         let interest = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
-        epoll::add(&self.descriptor, &socket, EventData::new_u64(index as u64), interest)?;
-        let mut readiness = self.readiness.borrow_mut();
-        let len = readiness.len().max(index + 1);
-        readiness.resize(len, EventFlags::empty());
-        readiness[index] = EventFlags::empty();
-        Ok(EpollStream { socket, epoll: self.clone() })
+        epoll::add(&self.epoll.descriptor, &socket, data, interest)?;
+        Ok(EpollStream { socket, edges: EventFlags::empty(), epoll: self.epoll.clone() })
     }
 }
 
-/// Closing the socket takes it off the epoll set.
 struct EpollStream {
     socket: Socket,
+    /// What edges have reported, and no call has used up since.
+    edges: EventFlags,
     epoll: Rc<Epoll>,
 }
 
 impl EpollStream {
     /// Makes the call only if an edge has come. A call that moves less than `wanted` has used the edge up.
     fn on_edge(
-        &self,
+        &mut self,
         edge: EventFlags,
         wanted: usize,
         call: impl FnOnce(&Socket) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let flags = &mut self.epoll.readiness.borrow_mut()[self.socket.as_raw_fd() as usize];
-        if !flags.intersects(edge | EventFlags::ERR | EventFlags::HUP | EventFlags::RDHUP) {
+        if !self.edges.intersects(edge | EventFlags::ERR | EventFlags::HUP | EventFlags::RDHUP) {
             return Err(ErrorKind::WouldBlock.into());
         }
         let result = call(&self.socket);
         match &result {
-            // The socket has no error, or the call had returned it. The flag was for a zero-copy notice.
-            Err(error) if error.kind() == ErrorKind::WouldBlock => flags.remove(edge | EventFlags::ERR),
-            Ok(moved) if *moved < wanted => flags.remove(edge),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.edges.remove(edge),
+            Ok(moved) if *moved < wanted => self.edges.remove(edge),
             _ => {}
         }
         result
@@ -176,7 +178,16 @@ impl Stream for EpollStream {
         self.on_edge(EventFlags::IN, buffer.len(), |mut socket| socket.read(buffer))
     }
 
-    fn write(&mut self, slices: &[IoSlice<'_>], send: impl FnOnce(&Socket) -> io::Result<usize>) -> io::Result<usize> {
-        self.on_edge(EventFlags::OUT, slices.iter().map(|slice| slice.len()).sum(), send)
+    fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let wanted = slices.iter().map(|slice| slice.len()).sum();
+        self.on_edge(EventFlags::OUT, wanted, |socket| send_vectored(socket, slices))
+    }
+}
+
+impl Drop for EpollStream {
+    /// Closing is not enough while a child process that is starting has a copy of the descriptor. The old socket's
+    /// events would then be taken for those of the link's next one.
+    fn drop(&mut self) {
+        let _ = epoll::delete(&self.epoll.descriptor, &self.socket);
     }
 }

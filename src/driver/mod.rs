@@ -1,34 +1,44 @@
 //! What joins the state machines to clocks, sockets and threads.
 //!
-//! Every driver runs the same cycle: read what has arrived, give the machine a turn, write what it queued.
-//! They differ only in how they learn that a socket is ready, and how they sleep.
+//! Every driver runs the same cycle: take in what has completed, give the machine a turn, submit what it queued.
+//! They differ only in how they carry out what is submitted, and how they sleep.
 
 mod clock;
+mod dial;
 mod doorbell;
 mod epoll;
+mod glommio;
+mod probe;
 mod pump;
+mod readiness;
+mod ring;
 mod server;
 #[cfg(feature = "internals")]
 pub(crate) mod socketless;
+mod sockets;
 mod stretch;
-mod tcp;
 mod tls;
-mod uring;
-mod zero_copy;
 
 pub(crate) use clock::{coarse_elapsed, now};
 pub(crate) use doorbell::Doorbell;
 pub(crate) use epoll::Blocking;
-pub(crate) use pump::{Pump, Sockets};
+pub(crate) use pump::Pump;
 pub use server::{EmbeddedBroker, EmbeddedBrokerBuilder};
+#[cfg(test)]
+pub(crate) use sockets::Event;
+pub(crate) use sockets::Sockets;
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crate::client::network::Network;
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Time;
+
+/// Keeps a timeout within what every system call takes.
+const SLEEP_MAX: Duration = Duration::from_secs(60);
 
 /// What a driver drives.
 pub(crate) trait Machine {
@@ -43,64 +53,95 @@ static HAS_FALLEN_BACK: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Driver {
+    /// Every byte goes through the ring.
     IoUring,
+    Glommio,
     Epoll,
-    /// io_uring, but epoll on a shard where that fails to start. No probe can foresee every such failure:
-    /// locked memory, for one, is counted over all of a user's processes.
+    /// The ring, but epoll on a shard where that fails to start. glommio is no faster than epoll.
     Auto,
     #[cfg(feature = "internals")]
     Socketless,
 }
 
 impl Driver {
-    /// The driver asked for, by the caller or else by `OMS_DRIVER`. Without a wish: io_uring where it works,
-    /// else epoll, with a line saying why.
+    /// The driver asked for, by the caller or else by `OMS_DRIVER`. Where another has to stand in, one line says why.
     pub fn choose(wish: Option<Self>, shards: usize) -> Result<Self> {
         match wish.map_or_else(Self::from_environment, Ok)? {
-            Self::IoUring => uring::probe(shards).map(|()| Self::IoUring),
-            Self::Auto => Ok(uring::probe(shards).map_or_else(
+            Self::Auto => Ok(Self::check_ring(shards).map_or_else(
                 |obstacle| {
                     tracing::warn!("using epoll: {}", obstacle.cause());
                     Self::Epoll
                 },
                 |()| Self::Auto,
             )),
+            Self::IoUring => {
+                probe::check_system_calls()?;
+                let Err(obstacle) = ring::check_kernel() else {
+                    return probe::check_locked_memory(ring::LOCKED_BYTES, shards).map(|()| Self::IoUring);
+                };
+                tracing::warn!("using glommio: {}", obstacle.cause());
+                Self::choose(Some(Self::Glommio), shards)
+            }
+            Self::Glommio => {
+                probe::check_system_calls()?;
+                probe::check_locked_memory(glommio::LOCKED_BYTES, shards).map(|()| Self::Glommio)
+            }
             needs_no_probe => Ok(needs_no_probe),
         }
+    }
+
+    /// Finds what keeps `shards` shards from running on the ring.
+    pub fn check_ring(shards: usize) -> Result<()> {
+        probe::check_system_calls()?;
+        ring::check_kernel()?;
+        probe::check_locked_memory(ring::LOCKED_BYTES, shards)
     }
 
     fn from_environment() -> Result<Self> {
         match &*std::env::var_os("OMS_DRIVER").unwrap_or_default().to_string_lossy() {
             "" | "auto" => Ok(Self::Auto),
             "io-uring" => Ok(Self::IoUring),
+            "glommio" => Ok(Self::Glommio),
             "epoll" => Ok(Self::Epoll),
-            other => Err(Error::config(format_args!("OMS_DRIVER={other} is invalid"), "Use auto, io-uring or epoll")),
+            other => Err(Error::config(
+                format_args!("OMS_DRIVER={other} is invalid"),
+                "Use auto, io-uring, glommio or epoll",
+            )),
         }
     }
 
     /// Runs `machines` on this thread until all have finished.
     pub fn run<M: Machine>(self, machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
-        #[cfg(feature = "internals")]
-        if self == Self::Socketless {
-            socketless::run(machines);
-            return Ok(());
-        }
-        match (self != Self::Epoll).then(uring::Executor::start) {
-            Some(Ok(executor)) => return executor.run(machines, doorbell),
-            Some(Err(obstacle)) if self == Self::IoUring => return Err(obstacle),
-            Some(Err(obstacle)) if !HAS_FALLEN_BACK.swap(true, Ordering::Relaxed) => {
-                tracing::warn!("using epoll: {}", obstacle.cause());
+        match self {
+            Self::IoUring => ring::run(ring::Ring::start()?, machines, doorbell),
+            Self::Glommio => glommio::Executor::start()?.run(machines, doorbell),
+            Self::Epoll => epoll::run(machines, doorbell),
+            Self::Auto => match ring::Ring::start() {
+                Ok(ring) => ring::run(ring, machines, doorbell),
+                Err(obstacle) => {
+                    if !HAS_FALLEN_BACK.swap(true, Ordering::Relaxed) {
+                        tracing::warn!("using epoll: {}", obstacle.cause());
+                    }
+                    epoll::run(machines, doorbell)
+                }
+            },
+            #[cfg(feature = "internals")]
+            Self::Socketless => {
+                socketless::run(machines);
+                Ok(())
             }
-            _ => {}
         }
-        epoll::run(machines, doorbell)
     }
 }
 
 impl fmt::Display for Driver {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_epoll = *self == Self::Epoll || *self == Self::Auto && HAS_FALLEN_BACK.load(Ordering::Relaxed);
-        out.write_str(if is_epoll { "epoll" } else { "io-uring" })
+        out.write_str(match self {
+            Self::Epoll => "epoll",
+            Self::Auto if HAS_FALLEN_BACK.load(Ordering::Relaxed) => "epoll",
+            Self::Glommio => "glommio",
+            _ => "io-uring",
+        })
     }
 }
 

@@ -1,122 +1,218 @@
 //! Moves bytes between a machine's connections and their sockets, real or simulated.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::io;
+use std::task::{Poll, Waker};
 
 use super::Machine;
-use super::tls::{Sessions, Tls};
+use super::dial::Dial;
+use super::sockets::{Event, Sockets, entry};
+use super::tls::Session;
+use crate::agenda::Worklist;
 use crate::client::network::{Action, Link, Network};
-use crate::config::Address;
 use crate::error::Error;
 use crate::time::Time;
 
-/// Each batch takes two: its header with the framing before it, and its records.
-const SLICES_PER_WRITE: usize = 256;
-
-/// Sockets that never block. After `WouldBlock`, the driver wakes when the call is worth repeating.
-pub(crate) trait Sockets {
-    /// Starts to connect. A failure shows in a later read or write.
-    fn open(&mut self, link: Link, address: &Address);
-
-    /// Also takes back the memory that was lent on `link`.
-    fn close(&mut self, link: Link);
-
-    fn read(&mut self, link: Link, buffer: &mut [u8]) -> io::Result<usize>;
-
-    fn write(&mut self, link: Link, slices: &[IoSlice<'_>]) -> io::Result<usize>;
-
-    /// A write of bytes that stay as they are until the peer has answered them, or the link is closed.
-    fn lend(&mut self, link: Link, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write(link, slices)
-    }
-}
-
 pub(crate) struct Pump<S> {
     pub sockets: S,
-    open: Vec<Link>,
-    /// Made in the first cycle, if the network wants TLS.
-    sessions: Option<Sessions>,
+    /// By link.
+    channels: Vec<Channel>,
+    /// The links whose names are being looked up.
+    resolving: Worklist,
+    /// Wakes the driver when a name has been looked up.
+    waker: Waker,
+    next_turn: Time,
+    awaited_replies: usize,
+}
+
+/// What stands between one connection and its socket.
+#[derive(Default)]
+struct Channel {
+    phase: Phase,
+    dial: Dial,
+    tls: Option<Box<Session>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    /// Not yet opened, failed, closing or closed. Completions only hand memory back.
+    #[default]
+    Down,
+    Resolving,
+    Connecting,
+    Connected,
 }
 
 impl<S: Sockets> Pump<S> {
-    pub fn new(sockets: S) -> Self {
-        Self { sockets, open: Vec::new(), sessions: None }
+    pub fn new(sockets: S, waker: Waker) -> Self {
+        Self {
+            sockets,
+            channels: Vec::new(),
+            resolving: Worklist::default(),
+            waker,
+            next_turn: Time::default(),
+            awaited_replies: 0,
+        }
     }
 
-    /// Reads, gives the machine a turn, and writes. Returns what the turn did.
+    /// Gives the machine a turn in the next cycle, for news that its connections know nothing of.
+    pub fn wake(&mut self) {
+        self.next_turn = Time::default();
+    }
+
+    /// How many brokers owe an answer to a Produce request.
+    pub fn awaited_replies(&self) -> usize {
+        self.awaited_replies
+    }
+
+    /// Takes in completions, gives the machine a turn if it has anything to do, and submits what it queued. Returns
+    /// when the next turn is due, or `None` when the machine has finished.
     pub fn cycle(&mut self, machine: &mut impl Machine, now: impl FnOnce() -> Time) -> Option<Time> {
-        let Self { sockets, open, sessions } = self;
-        let Some(config) = machine.network().tls() else { return cycle(sockets, open, machine, now) };
-        let mut tls = Tls { sockets, sessions: sessions.get_or_insert_with(|| Sessions::new(config.clone())) };
-        let next = cycle(&mut tls, open, machine, now)?;
-        let network = machine.network();
-        for &link in open.iter() {
-            if let Err(error) = tls.flush(link) {
-                fail(network, link, error);
-            }
+        self.connect_resolved(machine.network());
+        self.take_completions(machine.network());
+        let now = now();
+        if now >= self.next_turn || machine.network().is_stirred() {
+            self.next_turn = machine.turn(now)?;
+            let network = machine.network();
+            self.awaited_replies = network.awaited_replies();
+            self.act(network);
+            self.connect_resolved(network);
+            self.take_completions(network);
         }
-        Some(if network.is_stirred() { Time::default() } else { next })
+        Some(if machine.network().is_stirred() { now } else { self.next_turn })
     }
-}
 
-fn cycle(
-    sockets: &mut impl Sockets,
-    open: &mut Vec<Link>,
-    machine: &mut impl Machine,
-    now: impl FnOnce() -> Time,
-) -> Option<Time> {
-    receive(sockets, open, machine.network());
-    let now = now();
-    let next = machine.turn(now)?;
-    let network = machine.network();
-    transmit(sockets, open, network);
-    Some(if network.is_stirred() { now } else { next })
-}
-
-fn receive(sockets: &mut impl Sockets, open: &[Link], network: &mut Network) {
-    for &link in open {
-        while let Some(space) = network.input_space(link) {
-            match sockets.read(link, space) {
-                Ok(0) => network.broke(link, "the peer closed the connection".into()),
-                Ok(bytes) => network.received(link, bytes),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => fail(network, link, error),
+    fn act(&mut self, network: &mut Network) {
+        while let Some(action) = network.take_action() {
+            match action {
+                Action::Open(link) => self.open(network, link),
+                Action::Transfer(link) => self.transfer(network, link),
+                Action::Close(link) => {
+                    let channel = entry(&mut self.channels, link);
+                    channel.phase = Phase::Down;
+                    channel.dial.end();
+                    self.sockets.close(link);
+                }
+                Action::Register(pool) => self.sockets.register(pool),
             }
         }
     }
+
+    fn open(&mut self, network: &mut Network, link: Link) {
+        let channel = entry(&mut self.channels, link);
+        let address = network.address(link);
+        match network.tls().map(|config| Session::new(config, address)).transpose() {
+            Ok(session) => channel.tls = session.map(Box::new),
+            Err(error) => return network.reject(link, error),
+        }
+        channel.phase = Phase::Resolving;
+        channel.dial.start(address, &self.waker);
+        self.resolving.insert(link.index());
+    }
+
+    fn connect_resolved(&mut self, network: &mut Network) {
+        self.resolving.retain(|index| {
+            let (link, channel) = (Link::at(index), &mut self.channels[index]);
+            if channel.phase != Phase::Resolving {
+                return false;
+            }
+            match channel.dial.poll_lookup() {
+                Poll::Pending => return true,
+                Poll::Ready(Ok(())) => {
+                    channel.try_next_address(
+                        &mut self.sockets,
+                        network,
+                        link,
+                        io::Error::other("the name has no address"),
+                    );
+                }
+                Poll::Ready(Err(error)) => channel.fail(network, link, error),
+            }
+            false
+        });
+    }
+
+    fn take_completions(&mut self, network: &mut Network) {
+        while let Some((link, event)) = self.sockets.poll() {
+            let channel = &mut self.channels[link.index()];
+            if let Err(error) = channel.complete(&mut self.sockets, network, link, event) {
+                channel.fail(network, link, error);
+            }
+            self.transfer(network, link);
+        }
+    }
+
+    /// Submits the send and the receive that `link` has use for, unless they are under way.
+    fn transfer(&mut self, network: &mut Network, link: Link) {
+        let channel = entry(&mut self.channels, link);
+        if channel.phase != Phase::Connected {
+            return;
+        }
+        if let Some(session) = &mut channel.tls {
+            if let Err(error) = session.transfer(&mut self.sockets, network, link) {
+                channel.fail(network, link, error);
+            }
+            return;
+        }
+        if let Some(outgoing) = network.take_output(link) {
+            self.sockets.send(link, outgoing);
+        }
+        if let Some(incoming) = network.take_input(link) {
+            self.sockets.receive(link, incoming);
+        }
+    }
 }
 
-fn transmit(sockets: &mut impl Sockets, open: &mut Vec<Link>, network: &mut Network) {
-    while let Some(action) = network.take_action() {
-        match action {
-            Action::Open(link) => {
-                sockets.open(link, network.address(link));
-                open.push(link);
+impl Channel {
+    /// Passes a completion on, and returns the failure that it tells of.
+    fn complete(
+        &mut self,
+        sockets: &mut impl Sockets,
+        network: &mut Network,
+        link: Link,
+        event: Event,
+    ) -> io::Result<()> {
+        match (event, &mut self.tls) {
+            (Event::Connected(_), _) if self.phase != Phase::Connecting => {}
+            (Event::Connected(Ok(())), _) => self.phase = Phase::Connected,
+            (Event::Connected(Err(error)), _) => self.try_next_address(sockets, network, link, error),
+            (Event::Sent(outgoing, result), Some(session)) => session.sent(outgoing, result),
+            (Event::Sent(outgoing, result), None) => {
+                network.sent(link, outgoing, *result.as_ref().unwrap_or(&0));
+                result?;
             }
-            Action::Close(link) => {
-                sockets.close(link);
+            (Event::Received(incoming, result), Some(session)) => session.received(incoming, result),
+            (Event::Received(incoming, result), None) => {
+                network.received(link, incoming, *result.as_ref().unwrap_or(&0));
+                if result? == 0 {
+                    return Err(peer_closed());
+                }
+            }
+            (Event::Released, _) => network.released(link),
+            (Event::Closed, session) => {
+                *session = None;
                 network.closed(link);
-                open.retain(|open| *open != link);
             }
         }
+        Ok(())
     }
-    for &link in open.iter() {
-        while network.has_output(link) {
-            let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-            let count = network.gather(link, &mut slices);
-            let slices = &slices[..count];
-            match if network.lends(link) { sockets.lend(link, slices) } else { sockets.write(link, slices) } {
-                Ok(bytes) => network.wrote(link, bytes),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => fail(network, link, error),
-            }
+
+    /// Fails with `error` if there is none left.
+    fn try_next_address(&mut self, sockets: &mut impl Sockets, network: &mut Network, link: Link, error: io::Error) {
+        let Some(address) = self.dial.next_address() else { return self.fail(network, link, error) };
+        self.phase = Phase::Connecting;
+        sockets.connect(link, address);
+    }
+
+    /// A failure that another connection would meet too is an [`io::Error`] that holds an [`Error`].
+    fn fail(&mut self, network: &mut Network, link: Link, error: io::Error) {
+        self.phase = Phase::Down;
+        match error.downcast::<Error>() {
+            Ok(error) => network.reject(link, error),
+            Err(error) => network.broke(link, error.to_string().split(" (os error").next().unwrap_or_default().into()),
         }
     }
 }
 
-fn fail(network: &mut Network, link: Link, error: io::Error) {
-    match error.downcast::<Error>() {
-        Ok(error) => network.reject(link, error),
-        Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
-        Err(error) => network.broke(link, error.to_string().split(" (os error").next().unwrap_or_default().to_owned()),
-    }
+pub(super) fn peer_closed() -> io::Error {
+    io::Error::other("the peer closed the connection")
 }

@@ -1,16 +1,18 @@
 //! A driver for benchmarks. Each shard has a discarding broker on its own thread, in place of sockets.
 
-use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, IoSlice};
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::net::SocketAddr;
+use std::task::Waker;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use oms_protocol::frame::SIZE_LEN;
 
+use super::sockets::Event;
 use super::{Machine, Pump, Sockets, cycle_all, now};
 use crate::broker::{Cluster, ConnectionId, Output, Settings};
-use crate::client::network::Link;
-use crate::config::Address;
+use crate::client::network::{Incoming, Link, Outgoing};
 
 /// The one topic that such a broker has.
 pub(crate) const TOPIC: &str = "socketless";
@@ -19,46 +21,40 @@ const NODE: i32 = 1;
 
 /// Never sleeps: a reply is there as soon as its request is written.
 pub(super) fn run<M: Machine>(machines: &mut [M]) {
-    let mut pumps: Vec<_> = machines.iter().map(|_| Some(Pump::new(Socketless::new()))).collect();
-    while cycle_all(machines, &mut pumps).is_some() {}
+    let mut pumps: Vec<_> =
+        machines.iter().map(|_| Some(Pump::new(Socketless::new(), Waker::noop().clone()))).collect();
+    while cycle_all(machines, &mut pumps).is_some() {
+        // There is no doorbell to hear, so any cycle may be the one with new orders.
+        pumps.iter_mut().flatten().for_each(Pump::wake);
+    }
 }
 
 struct Socketless {
     cluster: Cluster,
-    /// The bytes of a request that is not whole yet, and the replies not yet read.
-    pipes: BTreeMap<Link, (BytesMut, BytesMut)>,
+    pipes: BTreeMap<Link, Pipe>,
+    completions: VecDeque<(Link, Event)>,
+}
+
+#[derive(Default)]
+struct Pipe {
+    requests: BytesMut,
+    replies: BytesMut,
+    receiving: Option<Incoming>,
 }
 
 impl Socketless {
     fn new() -> Self {
         let mut cluster = Cluster::new(Settings { discard: true, ..Settings::new(vec![([127, 0, 0, 1], 1).into()]) });
         cluster.create_topic(TOPIC, PARTITIONS);
-        Self { cluster, pipes: BTreeMap::new() }
-    }
-}
-
-impl Sockets for Socketless {
-    fn open(&mut self, link: Link, _: &Address) {
-        self.pipes.insert(link, Default::default());
+        Self { cluster, pipes: BTreeMap::new(), completions: VecDeque::new() }
     }
 
-    fn close(&mut self, link: Link) {
-        self.pipes.remove(&link);
-    }
-
-    fn read(&mut self, link: Link, buffer: &mut [u8]) -> io::Result<usize> {
-        let (_, replies) = self.pipes.get_mut(&link).filter(|pipe| !pipe.1.is_empty()).ok_or(ErrorKind::WouldBlock)?;
-        let len = buffer.len().min(replies.len());
-        replies.copy_to_slice(&mut buffer[..len]);
-        Ok(len)
-    }
-
-    fn write(&mut self, link: Link, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let (requests, replies) = self.pipes.get_mut(&link).ok_or(ErrorKind::NotConnected)?;
-        slices.iter().for_each(|slice| requests.extend_from_slice(slice));
-        while let Some(len) = requests.first_chunk().map(|size| SIZE_LEN + u32::from_be_bytes(*size) as usize)
-            && len <= requests.len()
-        {
+    /// Has the broker answer every request in `outgoing`.
+    fn serve(&mut self, link: Link, outgoing: &Outgoing) -> io::Result<usize> {
+        let Pipe { requests, replies, .. } = self.pipes.entry(link).or_default();
+        outgoing.parts().for_each(|part| requests.extend_from_slice(part));
+        let bytes = requests.len();
+        while let Some(len) = requests.first_chunk().map(|size| SIZE_LEN + u32::from_be_bytes(*size) as usize) {
             let frame = requests.split_to(len).freeze().slice(SIZE_LEN..);
             self.cluster.handle(Duration::from_nanos(now().nanos()), NODE, ConnectionId(link.index() as u64), frame);
             match self.cluster.poll_output() {
@@ -66,6 +62,43 @@ impl Sockets for Socketless {
                 _ => return Err(io::Error::other("the broker did not answer at once")),
             }
         }
-        Ok(slices.iter().map(|slice| slice.len()).sum())
+        Ok(bytes)
+    }
+
+    fn deliver_replies(&mut self, link: Link) {
+        let Pipe { replies, receiving, .. } = self.pipes.entry(link).or_default();
+        if let Some(mut incoming) = receiving.take_if(|_| !replies.is_empty()) {
+            let len = incoming.space().len().min(replies.len());
+            replies.copy_to_slice(&mut incoming.space()[..len]);
+            self.completions.push_back((link, Event::Received(incoming, Ok(len))));
+        }
+    }
+}
+
+impl Sockets for Socketless {
+    fn connect(&mut self, link: Link, _: SocketAddr) {
+        self.completions.push_back((link, Event::Connected(Ok(()))));
+    }
+
+    fn send(&mut self, link: Link, outgoing: Outgoing) {
+        let result = self.serve(link, &outgoing);
+        self.completions.push_back((link, Event::Sent(outgoing, result)));
+        self.deliver_replies(link);
+    }
+
+    fn receive(&mut self, link: Link, incoming: Incoming) {
+        self.pipes.entry(link).or_default().receiving = Some(incoming);
+        self.deliver_replies(link);
+    }
+
+    fn close(&mut self, link: Link) {
+        if let Some(incoming) = self.pipes.remove(&link).and_then(|pipe| pipe.receiving) {
+            self.completions.push_back((link, Event::Received(incoming, Ok(0))));
+        }
+        self.completions.push_back((link, Event::Closed));
+    }
+
+    fn poll(&mut self) -> Option<(Link, Event)> {
+        self.completions.pop_front()
     }
 }

@@ -1,148 +1,167 @@
-//! TLS, as a layer over any [`Sockets`].
+//! TLS between one connection and its socket. The socket gets buffers of ciphertext in place of the connection's own.
 //!
-//! Bytes count as written once they are encrypted, a little before they leave. That errs on the safe side:
+//! Bytes count as sent once they are encrypted, a little before they leave. That errs on the safe side:
 //! a request is never reported as unsent when the broker may have it.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection};
 
-use super::Sockets;
-use crate::client::network::Link;
+use super::pump::peer_closed;
+use super::sockets::Sockets;
+use crate::client::network::{Incoming, Link, Network, Outgoing};
 use crate::config::Address;
 use crate::error::Error;
+use crate::pool::Buffer;
 
-/// How much is encrypted ahead of the socket, and so the most that one system call sends.
-const ENCRYPTED_BYTES_MAX: usize = 256 << 10;
-/// Left to itself, rustls would make a system call for every 4 KiB.
-const READ_BYTES_MAX: usize = 64 << 10;
+/// How much is encrypted ahead of the socket, and so the most that one send carries.
+const SEND_BYTES_MAX: usize = 256 << 10;
+/// How much rustls is given at once. Its records are then still in the cache when they are copied out.
+const ENCRYPT_BYTES_MAX: usize = 64 << 10;
+const ENCRYPT_PARTS_MAX: usize = 64;
+/// Most connections never get more than this at once. One that fills it moves on to the larger size.
+const RECEIVE_BYTES_MIN: usize = 4 << 10;
+const RECEIVE_BYTES_MAX: usize = 256 << 10;
 const NOT_TLS: &str = "it does not answer the TLS handshake, so it may be a plaintext listener; see security.protocol";
 
-/// The TLS sessions of one machine.
-pub(super) struct Sessions {
-    config: Arc<ClientConfig>,
-    /// By link. One that could not start has the reason.
-    by_link: Vec<Option<Result<Session, Error>>>,
-}
-
-impl Sessions {
-    pub fn new(config: Arc<ClientConfig>) -> Self {
-        Self { config, by_link: Vec::new() }
-    }
-}
-
-/// A failure that another connection would meet too is an [`io::Error`] that holds an [`Error`].
-pub(super) struct Tls<'a, S> {
-    pub sockets: &'a mut S,
-    pub sessions: &'a mut Sessions,
-}
-
-impl<S: Sockets> Tls<'_, S> {
-    fn session(&mut self, link: Link) -> io::Result<(&mut Session, Wire<'_, S>)> {
-        match self.sessions.by_link[link.index()].as_mut().ok_or(ErrorKind::NotConnected)? {
-            Ok(session) => Ok((session, Wire { sockets: self.sockets, link })),
-            Err(error) => Err(io::Error::other(error.clone())),
-        }
-    }
-
-    /// Sends what is encrypted and still here.
-    pub fn flush(&mut self, link: Link) -> io::Result<()> {
-        let (session, mut wire) = self.session(link)?;
-        session.flush(&mut wire)
-    }
-}
-
-impl<S: Sockets> Sockets for Tls<'_, S> {
-    fn open(&mut self, link: Link, address: &Address) {
-        let Sessions { config, by_link } = self.sessions;
-        by_link.resize_with(by_link.len().max(link.index() + 1), || None);
-        by_link[link.index()] = Some(Session::new(config, address));
-        self.sockets.open(link, address);
-    }
-
-    fn close(&mut self, link: Link) {
-        self.sessions.by_link.get_mut(link.index()).map(Option::take);
-        self.sockets.close(link);
-    }
-
-    fn read(&mut self, link: Link, buffer: &mut [u8]) -> io::Result<usize> {
-        let (session, mut wire) = self.session(link)?;
-        loop {
-            match session.tls.reader().read(buffer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                result => return result,
-            }
-            // Frames have lengths, so an end without close_notify hides nothing, and is an end like any other.
-            if session.receive(&mut wire)? == 0 {
-                return Ok(0);
-            }
-        }
-    }
-
-    fn write(&mut self, link: Link, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let (session, mut wire) = self.session(link)?;
-        session.flush(&mut wire)?;
-        if session.tls.is_handshaking() {
-            return Err(ErrorKind::WouldBlock.into());
-        }
-        session.tls.writer().write_vectored(slices)
-    }
-}
-
-struct Session {
+pub(super) struct Session {
     tls: ClientConnection,
     broker: Address,
     has_heard: bool,
-    input: Vec<u8>,
-    /// The part of `input` that rustls has not taken yet.
-    unread: Range<usize>,
+    /// One frame of ciphertext. `None` while the socket has it, and after a send has failed.
+    output: Option<Outgoing>,
+    /// `None` while the socket has it.
+    input: Option<Incoming>,
+    /// How much of `input` rustls has taken.
+    input_taken: usize,
+    /// How the last receive ended, if it brought nothing. It is reported after all that came before.
+    end: Option<io::Error>,
 }
 
 impl Session {
-    fn new(config: &Arc<ClientConfig>, broker: &Address) -> Result<Self, Error> {
+    pub fn new(config: &Arc<ClientConfig>, broker: &Address) -> Result<Self, Error> {
         let unusable = |flaw: &dyn std::fmt::Display| {
             Error::config(format_args!("cannot use TLS with {broker}: {flaw}"), "Use a DNS name or an IP address")
         };
         let name = ServerName::try_from(broker.host.clone()).map_err(|flaw| unusable(&flaw))?;
         let mut tls = ClientConnection::new(config.clone(), name).map_err(|flaw| unusable(&flaw))?;
-        tls.set_buffer_limit(Some(ENCRYPTED_BYTES_MAX));
-        Ok(Self { tls, broker: broker.clone(), has_heard: false, input: vec![0; READ_BYTES_MAX], unread: 0..0 })
+        tls.set_buffer_limit(Some(ENCRYPT_BYTES_MAX));
+        Ok(Self {
+            tls,
+            broker: broker.clone(),
+            has_heard: false,
+            output: Some(Outgoing { frames: vec![Rc::default()], skip: 0 }),
+            input: Some(Incoming::new(Buffer::on_heap(RECEIVE_BYTES_MIN))),
+            input_taken: 0,
+            end: None,
+        })
     }
 
-    fn flush(&mut self, wire: &mut impl Write) -> io::Result<()> {
-        while self.tls.wants_write() {
-            self.tls.write_tls(wire)?;
+    /// A failed send is not reported. The receive fails too, after it has brought any alert that says why.
+    pub fn sent(&mut self, mut output: Outgoing, result: io::Result<usize>) {
+        if let Ok(bytes) = result {
+            output.skip += bytes;
+            self.output = Some(output);
         }
-        Ok(())
     }
 
-    fn refill(&mut self, wire: &mut impl Read) -> io::Result<()> {
-        let result = wire.read(&mut self.input);
+    pub fn received(&mut self, mut input: Incoming, result: io::Result<usize>) {
         // A plaintext listener takes our greeting for a request of absurd size, and hangs up.
         let has_hung_up = result.as_ref().map_or_else(|error| error.kind() == ErrorKind::ConnectionReset, |n| *n == 0);
-        if has_hung_up && !self.has_heard {
-            return Err(io::Error::other(NOT_TLS));
+        match result {
+            _ if has_hung_up && !self.has_heard => self.end = Some(io::Error::other(NOT_TLS)),
+            // Frames have lengths, so an end without close_notify hides nothing, and is an end like any other.
+            Ok(0) => self.end = Some(peer_closed()),
+            Ok(bytes) => input.advance(bytes),
+            Err(error) => self.end = Some(error),
         }
-        (self.unread, self.has_heard) = (0..result?, true);
+        self.has_heard = true;
+        self.input = Some(input);
+    }
+
+    /// Decrypts what has come, encrypts what is to go, and submits the receive and the send that follow from that.
+    pub fn transfer(&mut self, sockets: &mut impl Sockets, network: &mut Network, link: Link) -> io::Result<()> {
+        let result = self.decrypt(sockets, network, link);
+        // After a failure there is an alert to send, which tells the broker's log why.
+        self.encrypt(sockets, network, link, result.is_ok())?;
+        result
+    }
+
+    fn decrypt(&mut self, sockets: &mut impl Sockets, network: &mut Network, link: Link) -> io::Result<()> {
+        loop {
+            // Without room for plaintext nothing is received either, so the broker is held back as without TLS.
+            let Some(mut plaintext) = network.take_input(link) else { return Ok(()) };
+            let result = self.fill(plaintext.space());
+            network.received(link, plaintext, *result.as_ref().unwrap_or(&0));
+            if result? == 0 {
+                break;
+            }
+        }
+        if let Some(end) = self.end.take() {
+            return Err(end);
+        }
+        if let Some(mut input) = self.input.take() {
+            if input.space().is_empty() && self.input_taken < RECEIVE_BYTES_MAX {
+                input = Incoming::new(Buffer::on_heap(RECEIVE_BYTES_MAX));
+            }
+            input.consume(input.filled().len());
+            self.input_taken = 0;
+            sockets.receive(link, input);
+        }
         Ok(())
     }
 
-    /// Hands rustls more input, and returns how much. Zero is the end.
-    fn receive(&mut self, wire: &mut (impl Read + Write)) -> io::Result<usize> {
-        if self.unread.is_empty() {
-            self.refill(wire)?;
+    /// Writes some plaintext to `space`, and returns how much. Zero means that all input is used up.
+    fn fill(&mut self, space: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.tls.reader().read(space) {
+                Ok(0) => return Err(peer_closed()),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result,
+            }
+            let mut untaken = self.input.as_ref().map_or(&[][..], |input| &input.filled()[self.input_taken..]);
+            if untaken.is_empty() {
+                return Ok(0);
+            }
+            self.input_taken += self.tls.read_tls(&mut untaken)?;
+            self.tls.process_new_packets().map_err(|error| self.explain(&error))?;
         }
-        let bytes = self.tls.read_tls(&mut &self.input[self.unread.clone()])?;
-        self.unread.start += bytes;
-        if let Err(error) = self.tls.process_new_packets() {
-            // The alert tells the broker's log why.
-            let _ = self.flush(wire);
-            return Err(self.explain(&error));
+    }
+
+    fn encrypt(
+        &mut self,
+        sockets: &mut impl Sockets,
+        network: &mut Network,
+        link: Link,
+        takes_requests: bool,
+    ) -> io::Result<()> {
+        let Some(output) = &mut self.output else { return Ok(()) };
+        let ciphertext = &mut Rc::get_mut(&mut output.frames[0]).expect("the socket has given it back").bytes;
+        if output.skip == ciphertext.len() {
+            output.skip = 0;
+            ciphertext.clear();
+            loop {
+                while self.tls.wants_write() {
+                    self.tls.write_tls(ciphertext)?;
+                }
+                if !takes_requests || self.tls.is_handshaking() || ciphertext.len() >= SEND_BYTES_MAX {
+                    break;
+                }
+                let Some(plaintext) = network.take_output(link) else { break };
+                let mut slices = [IoSlice::new(&[]); ENCRYPT_PARTS_MAX];
+                let count = plaintext.gather(&mut slices);
+                let result = self.tls.writer().write_vectored(&slices[..count]);
+                network.sent(link, plaintext, *result.as_ref().unwrap_or(&0));
+                result?;
+            }
         }
-        Ok(bytes)
+        if !ciphertext.is_empty() {
+            sockets.send(link, self.output.take().expect("it was just filled"));
+        }
+        Ok(())
     }
 
     fn explain(&self, error: &rustls::Error) -> io::Error {
@@ -188,31 +207,5 @@ fn explain_certificate(flaw: &CertificateError) -> (String, &'static str) {
             format!("has a certificate that cannot be trusted ({flaw})"),
             "It must be X.509 version 3 without SHA-1, and be in ssl.truststore.location or signed by one that is",
         ),
-    }
-}
-
-/// One link's socket, in the form that rustls reads and writes.
-struct Wire<'a, S> {
-    sockets: &'a mut S,
-    link: Link,
-}
-
-impl<S: Sockets> Read for Wire<'_, S> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.sockets.read(self.link, buffer)
-    }
-}
-
-impl<S: Sockets> Write for Wire<'_, S> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_vectored(&[IoSlice::new(bytes)])
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.sockets.write(self.link, slices)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

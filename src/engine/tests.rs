@@ -39,8 +39,9 @@ fn run(driver: Driver, turn: fn(&mut Client, bool) -> Status) -> Arc<Team> {
     team
 }
 
-fn drivers() -> [Driver; 2] {
-    [Driver::choose(None, 1).unwrap(), Driver::Epoll]
+/// All that this host allows.
+fn drivers() -> impl Iterator<Item = Driver> {
+    [Driver::IoUring, Driver::Glommio, Driver::Epoll].into_iter().flat_map(|wish| Driver::choose(Some(wish), 1))
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Router {
         processor: Box<dyn Processor>,
     ) -> Result<Self> {
         let membership = Membership::Group { group: plan.group.clone(), instance: Some(seat.id.clone()) };
-        let mut producer = Producer::transactional(&client.context.config, &seat.id)?;
+        let mut producer = Producer::transactional(&client.context.config.for_routing(), &seat.id)?;
         producer.allow_records_up_to(2 * client.context.config.receive_bytes_max);
         Ok(Self {
             consumer: Consumer::new(client, &[&plan.input], &membership)?,

@@ -3,6 +3,7 @@
 //! Nothing here reads a clock or starts a thread, so a seed replays a run exactly.
 
 mod allocations;
+mod batching;
 mod checker;
 mod directed;
 mod faults;
@@ -14,6 +15,7 @@ mod wire;
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::task::Waker;
 use std::time::Duration;
 
 use crate::broker::{Cluster, Settings};
@@ -102,7 +104,7 @@ impl World {
         let job = Box::new(hire(&mut client).unwrap());
         self.processes.push(Scheduled {
             process: Process { task: Task::new(client, job), orders: Orders::default(), allocations: 0, turns: 0 },
-            pump: Some(Pump::new(SimulatedSockets::new(self.wires.clone(), pid))),
+            pump: Some(Pump::new(SimulatedSockets::new(self.wires.clone(), pid), Waker::noop().clone())),
             due: self.now,
             paused_until: self.now,
         });
@@ -121,6 +123,7 @@ impl World {
     pub fn order(&mut self, pid: Pid, change: impl FnOnce(&mut Orders)) {
         change(&mut self.processes[pid.0].process.orders);
         self.processes[pid.0].due = self.now;
+        self.processes[pid.0].pump.iter_mut().for_each(Pump::wake);
     }
 
     pub fn has_ended(&self, pid: Pid) -> bool {

@@ -2,7 +2,8 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,9 +13,8 @@ use oms_protocol::frame::{self, RequestHeader};
 
 use super::{Pid, allocations};
 use crate::broker::{Cluster, ConnectionId, Output};
-use crate::client::network::Link;
-use crate::config::Address;
-use crate::driver::Sockets;
+use crate::client::network::{Incoming, Link, Outgoing};
+use crate::driver::{Event, Sockets};
 use crate::time::Time;
 
 #[derive(Debug, Clone, Default)]
@@ -37,6 +37,7 @@ pub(super) struct Wires {
     pub send_buffer_bytes: usize,
     /// Whether reads and writes stop at any byte.
     pub is_choppy: bool,
+    pub requests_read: u64,
     random: fastrand::Rng,
     now: Time,
     opened: u64,
@@ -53,6 +54,8 @@ pub(super) struct Wire {
     is_being_served: bool,
     /// The client's reads and writes fail. What it wrote before may still arrive.
     pub is_reset: bool,
+    /// When the close that the client has asked for completes.
+    closes_at: Time,
     is_closed: bool,
     is_write_blocked: bool,
     /// Whether the client has been woken for what it can read.
@@ -104,6 +107,7 @@ impl Wires {
             latency: Duration::from_micros(200),
             send_buffer_bytes: 4 << 20,
             is_choppy: false,
+            requests_read: 0,
             random,
             now: Time::default(),
             opened: 0,
@@ -150,7 +154,7 @@ impl Wires {
             }
             let is_readable = wire.is_reset || wire.replies.next_arrival() <= now;
             let is_writable = wire.is_write_blocked && wire.requests.packets.is_empty();
-            if !wire.is_closed && (is_readable && !wire.is_announced || is_writable) {
+            if !wire.is_closed && (is_readable && !wire.is_announced || is_writable || wire.closes_at <= now) {
                 (wire.is_announced, wire.is_write_blocked) = (is_readable, false);
                 wake(wire.owner);
             }
@@ -175,6 +179,7 @@ impl Wires {
                 node.busy_until = self.now + Duration::from_secs_f64(len as f64 / rate);
             }
             wire.is_being_served = true;
+            self.requests_read += 1;
             let frame = wire.partial.split_to(4 + len).split_off(4).freeze();
             tracing::debug!("{:?} {:?} wire {id}: {}", self.now - super::EPOCH, wire.owner, describe(frame.clone()));
             cluster.handle(self.now - Time::default(), wire.node as i32 + 1, ConnectionId(id), frame);
@@ -184,100 +189,160 @@ impl Wires {
     pub fn next_event(&self) -> Time {
         let events = self.wires.values().map(|wire| {
             let news = if wire.is_reset { self.now } else { wire.replies.next_arrival() };
-            wire.next_service(&self.nodes[wire.node]).min(if wire.is_closed || wire.is_announced {
-                Time::NEVER
-            } else {
-                news
-            })
+            let news = if wire.is_closed || wire.is_announced { Time::NEVER } else { news };
+            // A process that is paused comes to its close by itself.
+            let close = if wire.is_closed || wire.closes_at <= self.now { Time::NEVER } else { wire.closes_at };
+            wire.next_service(&self.nodes[wire.node]).min(news).min(close)
         });
         events.min().unwrap_or(Time::NEVER)
     }
 }
 
 /// One process's sockets. A port is a node's id.
+///
+/// As on the ring, closing takes a moment, and a send that is under way may get its bytes out meanwhile.
 pub(super) struct SimulatedSockets {
     wires: Rc<RefCell<Wires>>,
     owner: Pid,
-    open: BTreeMap<Link, u64>,
+    open: BTreeMap<Link, OpenSocket>,
+}
+
+struct OpenSocket {
+    wire: u64,
+    is_connecting: bool,
+    sending: Option<Outgoing>,
+    receiving: Option<Incoming>,
 }
 
 impl SimulatedSockets {
     pub fn new(wires: Rc<RefCell<Wires>>, owner: Pid) -> Self {
         Self { wires, owner, open: BTreeMap::new() }
     }
+
+    fn socket(&mut self, link: Link) -> &mut OpenSocket {
+        self.open.get_mut(&link).expect("it is open")
+    }
 }
 
 impl Sockets for SimulatedSockets {
-    fn open(&mut self, link: Link, address: &Address) {
+    fn connect(&mut self, link: Link, address: SocketAddr) {
         let wires = &mut *self.wires.borrow_mut();
         wires.opened += 1;
         let wire = Wire {
             owner: self.owner,
-            node: usize::from(address.port) - 1,
+            node: usize::from(address.port()) - 1,
             requests: Stream::default(),
             replies: Stream::default(),
             partial: BytesMut::new(),
             is_being_served: false,
             is_reset: false,
+            closes_at: Time::NEVER,
             is_closed: false,
             is_write_blocked: false,
             is_announced: false,
         };
         wires.wires.insert(wires.opened, wire);
-        assert!(self.open.insert(link, wires.opened).is_none(), "a link was opened twice");
+        let socket = OpenSocket { wire: wires.opened, is_connecting: true, sending: None, receiving: None };
+        assert!(self.open.insert(link, socket).is_none(), "a link was opened twice");
+    }
+
+    fn send(&mut self, link: Link, outgoing: Outgoing) {
+        assert!(self.socket(link).sending.replace(outgoing).is_none(), "two sends are under way");
+    }
+
+    fn receive(&mut self, link: Link, incoming: Incoming) {
+        assert!(self.socket(link).receiving.replace(incoming).is_none(), "two receives are under way");
     }
 
     fn close(&mut self, link: Link) {
-        if let Some(id) = self.open.remove(&link) {
-            self.wires.borrow_mut().wires.get_mut(&id).expect("it was open").is_closed = true;
-        }
+        let id = self.socket(link).wire;
+        let wires = &mut *self.wires.borrow_mut();
+        let closes_at = if wires.random.bool() { wires.now } else { wires.arrival() };
+        let wire = wires.wires.get_mut(&id).expect("it is open");
+        assert_eq!(std::mem::replace(&mut wire.closes_at, closes_at), Time::NEVER, "a link was closed twice");
     }
 
-    fn read(&mut self, link: Link, buffer: &mut [u8]) -> io::Result<usize> {
+    fn poll(&mut self) -> Option<(Link, Event)> {
         let wires = &mut *self.wires.borrow_mut();
-        let (now, len_max) = (wires.now, wires.chop(buffer.len()));
-        let wire = wires.wires.get_mut(&self.open[&link]).expect("it is open");
+        let (link, event) = self.open.iter_mut().find_map(|(link, socket)| Some((*link, socket.poll(wires)?)))?;
+        if matches!(event, Event::Closed) {
+            self.open.remove(&link);
+        }
+        Some((link, event))
+    }
+}
+
+impl OpenSocket {
+    fn poll(&mut self, wires: &mut Wires) -> Option<Event> {
+        if std::mem::take(&mut self.is_connecting) {
+            return Some(Event::Connected(Ok(())));
+        }
+        let is_closing = wires.wires[&self.wire].closes_at <= wires.now;
+        let cancelled = || is_closing.then(|| Err(ErrorKind::ConnectionAborted.into()));
+        if let Some(incoming) = &mut self.receiving
+            && let Some(result) = wires.read(self.wire, incoming.space()).or_else(cancelled)
+        {
+            return Some(Event::Received(self.receiving.take()?, result));
+        }
+        if let Some(outgoing) = &self.sending
+            && let Some(result) = wires.write(self.wire, outgoing).or_else(cancelled)
+        {
+            return Some(Event::Sent(self.sending.take()?, result));
+        }
+        wires.wires.get_mut(&self.wire)?.is_closed = is_closing;
+        is_closing.then_some(Event::Closed)
+    }
+}
+
+/// The client's end. `None` means that the operation has to wait.
+impl Wires {
+    fn read(&mut self, id: u64, buffer: &mut [u8]) -> Option<io::Result<usize>> {
+        let wire = self.wires.get_mut(&id).expect("it is open");
         if wire.is_reset {
-            return Err(ErrorKind::ConnectionReset.into());
+            return Some(Err(ErrorKind::ConnectionReset.into()));
         }
-        if wire.replies.next_arrival() > now {
+        if wire.replies.next_arrival() > self.now {
             wire.is_announced = false;
-            return Err(ErrorKind::WouldBlock.into());
+            return None;
         }
-        let packet = &mut wire.replies.packets[0].1;
+        let len_max = self.chop(buffer.len());
+        let packets = &mut self.wires.get_mut(&id).expect("it is open").replies.packets;
+        let packet = &mut packets[0].1;
         let len = len_max.min(packet.len());
         packet.copy_to_slice(&mut buffer[..len]);
         if packet.is_empty() {
-            wire.replies.packets.pop_front();
+            packets.pop_front();
         }
-        Ok(len)
+        Some(Ok(len))
     }
 
-    fn write(&mut self, link: Link, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let wires = &mut *self.wires.borrow_mut();
-        let (arrival, offered) = (wires.arrival(), wires.chop(slices.iter().map(|slice| slice.len()).sum()));
-        let wire = wires.wires.get_mut(&self.open[&link]).expect("it is open");
+    fn write(&mut self, id: u64, outgoing: &Outgoing) -> Option<io::Result<usize>> {
+        let (arrival, offered) = (self.arrival(), self.chop(outgoing.parts().map(<[u8]>::len).sum()));
+        let wire = self.wires.get_mut(&id).expect("it is open");
         if wire.is_reset {
-            return Err(ErrorKind::BrokenPipe.into());
+            return Some(Err(ErrorKind::BrokenPipe.into()));
         }
         let buffered: usize = wire.requests.packets.iter().map(|(_, packet)| packet.len()).sum();
-        let len = offered.min(wires.send_buffer_bytes.saturating_sub(buffered));
+        let len = offered.min(self.send_buffer_bytes.saturating_sub(buffered));
         if len == 0 {
             wire.is_write_blocked = true;
-            return Err(ErrorKind::WouldBlock.into());
+            return None;
         }
         // The kernel's memory is not the process's.
         allocations::count(|| {
             let mut packet = Vec::with_capacity(len);
-            slices.iter().for_each(|slice| packet.extend_from_slice(&slice[..slice.len().min(len - packet.len())]));
+            outgoing.parts().for_each(|part| packet.extend_from_slice(&part[..part.len().min(len - packet.len())]));
             wire.requests.packets.push_back((arrival, packet.into()));
         });
-        Ok(len)
+        Some(Ok(len))
     }
 }
 
 impl Drop for SimulatedSockets {
     fn drop(&mut self) {
-        self.open.clone().into_keys().for_each(|link| self.close(link));
+        let wires = &mut self.wires.borrow_mut().wires;
+        for socket in self.open.values() {
+            wires.get_mut(&socket.wire).expect("it was open").is_closed = true;
+        }
     }
 }

@@ -199,6 +199,10 @@ impl Source for Generator {
         Ok(Supply::Appended(bytes))
     }
 
+    fn is_keyless(&self) -> bool {
+        matches!(self.shape.keys, Keys::None)
+    }
+
     /// A bare value may be so cheap to make that finding its batch would be most of the cost.
     #[inline(always)]
     fn append_many(&mut self, producer: &mut Producer, topic: TopicRef, due: Time, limit: u64) -> (u32, usize) {

@@ -14,9 +14,13 @@ use crate::shard::{Job, Orders, Status};
 use crate::stats::{Count, Gauge};
 use crate::time::Time;
 
-/// Waking for every record would cost more than the record. Those that fall due meanwhile are taken together.
-const PACE: Duration = Duration::from_millis(1);
-const PACE_MIN: Duration = Duration::from_micros(200);
+/// Waking for every record would cost more than the record. Those that fall due within this are taken together, even
+/// if they could have left at once.
+const PAUSE_MIN: Duration = Duration::from_micros(100);
+/// For how long one full batch suggests that the next will be full too.
+const FILLING_MEMORY: Duration = Duration::from_millis(100);
+/// A load that is this far behind its schedule has a backlog.
+const LATENESS_MAX: Duration = Duration::from_millis(10);
 
 /// What a source did when asked for a record.
 pub(crate) enum Supply {
@@ -41,6 +45,11 @@ pub(crate) trait Source {
     /// Returns how many, and about how many bytes.
     fn append_many(&mut self, _: &mut Producer, _: TopicRef, _due: Time, _limit: u64) -> (u32, usize) {
         (0, 0)
+    }
+
+    /// Whether it is known that no record has a key or names a partition.
+    fn is_keyless(&self) -> bool {
+        false
     }
 
     /// Whether records exist before they are asked for. Those are sent even after the order to stop.
@@ -134,7 +143,7 @@ impl<S: Source> Load<S> {
         let (now, submitted) = (client.now(), client.context.stats[Count::Submitted]);
         let end = self.pacer.follow(&self.plan, now, start, rate);
         if let Some(sizer) = &mut self.sizer {
-            let has_backlog = self.producer.backlog_bytes() > 0 || now - self.pacer.next_due(now) > 10 * PACE;
+            let has_backlog = self.producer.backlog_bytes() > 0 || now - self.pacer.next_due(now) > LATENESS_MAX;
             self.producer.set_batch_bytes(sizer.bytes(now, rate, has_backlog));
         }
         let result = self.append_due(client, end, rate);
@@ -159,11 +168,12 @@ impl<S: Source> Load<S> {
             return Ok(());
         };
         let (now, mut budget, mut left) = (client.now(), room.min(TURN_BYTES), self.records_left(client));
+        self.producer.linger_from(self.pacer.next_due(now));
         while left > 0 {
             let due = self.pacer.next_due(now);
             if due > now || due >= end {
-                let pause = self.time_to_fill(client, rate).map_or(PACE, |time| time.clamp(PACE_MIN, PACE));
-                client.context.clock.wake_at(due.max(now + pause));
+                let wake_time = self.wake_time(client, due, rate);
+                client.context.clock.wake_at(wake_time);
                 return Ok(());
             }
             match self.source.append_next(client, &mut self.producer, self.topic, due) {
@@ -195,11 +205,29 @@ impl<S: Source> Load<S> {
         Ok(())
     }
 
-    /// About when the open batch will be full, and could leave. Sleeping past that would delay all of its records.
+    /// When to take the record that is `due` next, and those after it. Until the producer's next tick they would only
+    /// linger, unless they fill a batch first.
+    fn wake_time(&mut self, client: &Client, due: Time, rate: Option<f64>) -> Time {
+        let now = client.now();
+        let tick = self.producer.tick();
+        if tick.is_zero() {
+            return due.max(now + PAUSE_MIN);
+        }
+        match self.time_to_fill(client, rate).filter(|time| *time < tick) {
+            Some(time) => due.max(now + time.max(PAUSE_MIN)),
+            None => due.max(now + Duration::from_nanos(1)).round_up(tick),
+        }
+    }
+
+    /// About when a batch will be full, and could leave. Sleeping past that would delay all of its records.
     fn time_to_fill(&mut self, client: &Client, rate: Option<f64>) -> Option<Duration> {
+        if !self.source.is_keyless() {
+            // There is no telling which partition's batch is next to fill.
+            return (client.now() - self.producer.last_filled_at() < FILLING_MEMORY).then_some(Duration::ZERO);
+        }
         let stats = &client.context.stats;
         let record_bytes = stats[Count::AcknowledgedBytes].checked_div(stats[Count::Acknowledged])?;
-        let records = (self.producer.keyless_room(self.topic)? as u64).checked_div(record_bytes)? + 1;
+        let records = (self.producer.keyless_room(self.topic) as u64).checked_div(record_bytes)? + 1;
         Duration::try_from_secs_f64(records as f64 / rate?).ok()
     }
 

@@ -47,7 +47,7 @@ impl Receipt {
         stats[Count::BrokerMicros] = stats[Count::BrokerMicros].wrapping_add(broker_micros * self.records);
         if measured > 0 {
             stats.record(Span::Broker, broker_time, measured);
-            let (traffic, measured) = (stats.places.entry(self.place).or_default(), u64::from(measured));
+            let (traffic, measured) = (stats.traffic_at(self.place), u64::from(measured));
             traffic.records += measured;
             traffic.bytes += self.bytes * measured / self.records;
             traffic.broker_micros += broker_micros * measured;
@@ -58,6 +58,5 @@ impl Receipt {
 /// -1 if the partition has lost its leader since, as in Kafka's own metadata.
 fn leader_id(client: &Client, partition: PartitionRef) -> i32 {
     let leader = client.metadata.topic(partition.topic).leaders.get(partition.index as usize);
-    let endpoint = leader.and_then(|leader| leader.endpoint);
-    client.metadata.brokers().iter().find(|(_, known)| Some(**known) == endpoint).map_or(-1, |(id, _)| *id)
+    leader.filter(|leader| leader.endpoint.is_some()).map_or(-1, |leader| leader.id)
 }

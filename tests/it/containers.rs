@@ -4,7 +4,9 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use libc::{ENOMEM, ENOSYS, EPERM, SYS_epoll_pwait2, SYS_io_uring_enter, SYS_io_uring_register, SYS_io_uring_setup};
+use libc::{
+    EINVAL, ENOMEM, ENOSYS, EPERM, SYS_epoll_pwait2, SYS_io_uring_enter, SYS_io_uring_register, SYS_io_uring_setup,
+};
 use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition};
 use seccompiler::{SeccompFilter, SeccompRule};
 
@@ -62,6 +64,33 @@ fn an_executor_that_fails_after_the_probe_has_passed_is_replaced_by_epoll() {
         vec![SeccompRule::new(vec![is_larger_than_probes]).unwrap()],
         ENOMEM,
     ));
+}
+
+#[test]
+fn a_kernel_too_old_for_the_ring_gives_glommio_or_epoll() {
+    // Such a kernel does not know the ring's flags. The probe that asks with them is the only ring of 4 entries.
+    let old_kernel = || {
+        let is_probe = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, 4).unwrap();
+        denied(&[SYS_io_uring_setup], vec![SeccompRule::new(vec![is_probe]).unwrap()], EINVAL)
+    };
+    assert_fell_back(old_kernel()).says("Linux 6.1");
+    let run = flow(old_kernel(), "--driver io-uring").exits(0);
+    run.says("using glommio: ").reports([("verified", 2000)]);
+    assert_eq!(run.report["driver"], "glommio");
+}
+
+#[test]
+#[ignore = "needs strace and io_uring"]
+fn on_the_ring_no_shard_sends_or_receives_by_a_plain_call() {
+    let plain_calls_of_shards = |driver: &str| {
+        let (log, mut strace) = (tempfile::NamedTempFile::new().unwrap(), Command::new("strace"));
+        strace.args(["--follow-forks", "--seccomp-bpf", "--decode-pids=comm", "--trace=/^(send|recv)", "--output"]);
+        strace.arg(log.path()).arg(engine_command().get_program());
+        flow(strace, &format!("--driver {driver}")).exits(0).reports([("verified", 2000)]);
+        std::fs::read_to_string(log.path()).unwrap().lines().filter(|line| line.contains("<oms-shard-")).count()
+    };
+    assert!(plain_calls_of_shards("epoll") > 0);
+    assert_eq!(plain_calls_of_shards("io-uring"), 0);
 }
 
 #[test]

@@ -34,9 +34,9 @@ fn eight_shards_share_each_core() {
 
 #[test]
 fn each_driver_runs_it() {
-    for driver in ["epoll", "io-uring"] {
+    for driver in ["epoll", "glommio", "io-uring"] {
         let run = engine(&format!("--driver {driver} --num-records 2000 {OPTIONS}")).finish();
-        if driver == "io-uring" && host_blocks_io_uring() {
+        if driver != "epoll" && host_blocks_io_uring() {
             assert_eq!(run.says("io_uring").says("--driver epoll").code, Some(1));
         } else {
             assert_eq!((run.code, run.report["driver"].as_str()), (Some(0), Some(driver)), "{}", run.stderr);

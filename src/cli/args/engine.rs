@@ -22,7 +22,7 @@ pub(in crate::cli) struct EngineArgs {
     /// How many shards share each core
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
     shards_per_core: u16,
-    /// How shards wait for their sockets. auto is $OMS_DRIVER, or else io-uring where the host allows it
+    /// How shards move their bytes. auto is $OMS_DRIVER, or else the fastest that the host allows
     #[arg(long, value_enum, default_value_t = DriverName::Auto)]
     driver: DriverName,
     /// Serve /metrics, /healthz and /readyz at HOST:PORT. A port alone is on loopback
@@ -37,6 +37,7 @@ pub(in crate::cli) struct EngineArgs {
 enum DriverName {
     Auto,
     IoUring,
+    Glommio,
     Epoll,
 }
 
@@ -55,6 +56,7 @@ impl EngineArgs {
         let wish = match self.driver {
             DriverName::Auto => None,
             DriverName::IoUring => Some(Driver::IoUring),
+            DriverName::Glommio => Some(Driver::Glommio),
             DriverName::Epoll => Some(Driver::Epoll),
         };
         let metrics = self.metrics_listen.map(MetricsServer::bind).transpose()?.map(Arc::new);

@@ -31,8 +31,8 @@ impl Received {
 
 /// How a request ended.
 pub(crate) struct Completion {
-    /// The request, with the buffers that it borrowed.
-    pub frame: Frame,
+    /// The request, with the buffers that it borrowed. No one else holds it any more.
+    pub frame: Rc<Frame>,
     /// Nothing if the connection failed first.
     pub received: Option<Received>,
     /// Whether the whole request left this process, so that the broker may have acted on it.

@@ -1,7 +1,6 @@
 //! One connection: its handshake, its requests in order, and its deadlines.
 
 use std::collections::VecDeque;
-use std::io::IoSlice;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use oms_protocol::version::{self, Versions};
 use super::call::Deferred;
 use super::inbox::{Inbox, Oversized, ReplyPools};
 use super::sasl::Login;
-use super::{Call, Completion, Frame, Lane, Received, Reply, Terms, Ticket};
+use super::{Call, Completion, Frame, Incoming, Lane, Outgoing, Received, Reply, Terms, Ticket};
 use crate::client::{Backoff, Context};
 use crate::config::{Address, Config};
 use crate::error::{Error, ErrorKind, Result};
@@ -30,6 +29,7 @@ pub(super) struct Connection {
     lane: Lane,
     config: Rc<Config>,
     state: State,
+    socket: Socket,
     /// Nothing without SASL.
     login: Option<Box<Login>>,
     /// Whether the broker has answered anything beyond the handshakes.
@@ -39,8 +39,10 @@ pub(super) struct Connection {
     exchanges: VecDeque<Exchange>,
     written: usize,
     written_bytes: usize,
-    /// Requests that a fault has ended. The kernel may read their frames until the socket is closed.
-    severed: Vec<(Ticket, Completion)>,
+    /// `None` while the driver has it.
+    outgoing: Option<Outgoing>,
+    /// Requests that have ended, oldest first, while the kernel still holds the frame of the first.
+    unreleased: VecDeque<(Ticket, Completion)>,
     next_correlation_id: i32,
     inbox: Inbox,
     /// When the broker became free to answer the oldest request. Timeouts count from here.
@@ -63,6 +65,15 @@ enum State {
     Ready(Versions),
 }
 
+/// What the driver has been told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Socket {
+    Closed,
+    Open,
+    /// A send may still be under way, so it is not yet known which requests have left.
+    Closing,
+}
+
 enum Fault {
     /// A new connection may do better.
     Passing(String),
@@ -71,7 +82,7 @@ enum Fault {
 
 struct Exchange {
     header: RequestHeader,
-    frame: Frame,
+    frame: Rc<Frame>,
     len: usize,
     timeout: Duration,
     ticket: Ticket,
@@ -84,13 +95,15 @@ impl Connection {
             lane,
             config,
             state: State::Unused,
+            socket: Socket::Closed,
             login,
             has_served: false,
             deferred: VecDeque::new(),
             exchanges: VecDeque::new(),
             written: 0,
             written_bytes: 0,
-            severed: Vec::new(),
+            outgoing: Some(Outgoing::default()),
+            unreleased: VecDeque::new(),
             next_correlation_id: 0,
             inbox: Inbox::default(),
             waiting_since: None,
@@ -115,6 +128,19 @@ impl Connection {
 
     pub fn is_in_use(&self) -> bool {
         !matches!(self.state, State::Unused)
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.socket == Socket::Closing
+    }
+
+    pub fn awaits_reply(&self) -> bool {
+        self.socket == Socket::Open && !self.exchanges.is_empty()
+    }
+
+    /// Whether a reply waits for room in its pool.
+    pub fn is_starved(&self) -> bool {
+        self.socket == Socket::Open && self.inbox.is_starved()
     }
 
     pub fn versions(&self) -> Option<&Versions> {
@@ -151,17 +177,19 @@ impl Connection {
         header
     }
 
-    pub fn enqueue(&mut self, header: RequestHeader, mut frame: Frame, ticket: Ticket, timeout: Duration) {
-        let spliced_len = frame.spliced_len();
-        frame::set_size(&mut frame.bytes, spliced_len);
-        self.exchanges.push_back(Exchange { header, len: frame.bytes.len() + spliced_len, frame, timeout, ticket });
+    /// `frame` is [finished](Frame::finish).
+    pub fn enqueue(&mut self, header: RequestHeader, frame: Rc<Frame>, ticket: Ticket, timeout: Duration) {
+        self.exchanges.push_back(Exchange { header, len: frame.len(), frame, timeout, ticket });
     }
 
     fn encode(&mut self, request: Deferred, version: i16) {
         let mut frame = Frame::default();
         let header = self.begin(request.api, version, &mut frame);
         match (request.encode)(version, &mut frame.bytes) {
-            Ok(()) => self.enqueue(header, frame, request.ticket, request.terms.timeout),
+            Ok(()) => {
+                frame.finish();
+                self.enqueue(header, Rc::new(frame), request.ticket, request.terms.timeout);
+            }
             Err(flaw) => {
                 let cause = format_args!("cannot encode a {:?} request: {flaw}", request.api);
                 self.fault = Some(Fault::Fatal(Error::config(cause, "Check the length of names and ids")));
@@ -169,7 +197,8 @@ impl Connection {
         }
     }
 
-    /// At the start of a turn: acts on the handshake's reply, faults and timeouts. A fault leaves it unused.
+    /// At the start of a turn: acts on the handshake's reply, faults and timeouts. A fault leaves it unused,
+    /// and its socket closing.
     pub fn review(&mut self, context: &mut Context) -> Result<()> {
         self.negotiate();
         // A broker hangs up after it has refused a login. The refusal says more.
@@ -209,8 +238,10 @@ impl Connection {
 
     /// At the end of a turn: moves requests on. Returns whether to open a socket.
     pub fn advance(&mut self, pools: &ReplyPools, context: &mut Context) -> bool {
-        let opening = matches!(self.state, State::Wanted) && self.backoff.elapsed(context);
+        let opening =
+            matches!(self.state, State::Wanted) && self.socket == Socket::Closed && self.backoff.elapsed(context);
         if opening {
+            self.socket = Socket::Open;
             self.ask_versions(*version::spoken(ApiKey::ApiVersions).end());
         }
         while let State::Ready(versions) = &self.state
@@ -223,10 +254,10 @@ impl Connection {
                 Err(unsupported) => self.fault = Some(Fault::Fatal(unsupported.into())),
             }
         }
-        if self.inbox.is_starved() {
+        if self.is_starved() {
             // The wait is ours, not the broker's.
             self.waiting_since = None;
-            self.received(0, pools);
+            self.take_replies(pools);
             if !self.inbox.is_starved() {
                 context.clock.again();
             }
@@ -238,9 +269,11 @@ impl Connection {
     }
 
     fn has_timed_out(&mut self, context: &mut Context) -> bool {
-        let Some(oldest) = self.exchanges.front().filter(|_| !self.inbox.is_starved()) else { return false };
+        if !self.awaits_reply() || self.is_starved() {
+            return false;
+        }
         let since = *self.waiting_since.get_or_insert(context.clock.now());
-        context.clock.reached(since.max(self.throttled_until) + oldest.timeout)
+        context.clock.reached(since.max(self.throttled_until) + self.exchanges[0].timeout)
     }
 
     fn ask_versions(&mut self, version: i16) {
@@ -282,53 +315,75 @@ impl Connection {
         Ok(())
     }
 
-    /// Gives up every request, and forgets the socket.
+    /// Gives the socket up. Its requests are reported lost once it is [closed](Self::closed).
     fn reset(&mut self) {
-        for (index, exchange) in self.exchanges.drain(..).enumerate() {
-            let lost = Completion { frame: exchange.frame, received: None, written: index < self.written };
-            self.severed.push((exchange.ticket, lost));
-        }
         for request in self.deferred.drain(..) {
-            request.ticket.complete(Completion { frame: Frame::default(), received: None, written: false });
+            request.ticket.complete(Completion { frame: Rc::default(), received: None, written: false });
         }
-        (self.written, self.written_bytes, self.waiting_since) = (0, 0, None);
-        self.inbox = Inbox::default();
-        (self.state, self.has_served) = (State::Unused, false);
+        self.state = State::Unused;
+        self.socket = Socket::Closing;
+        self.has_served = false;
         if let Some(login) = &mut self.login {
             login.reset();
         }
     }
 
-    /// Reports the requests of the last socket as lost. Returns whether there were any.
-    pub fn release_severed(&mut self) -> bool {
-        self.severed.drain(..).map(|(ticket, lost)| ticket.complete(lost)).count() > 0
+    /// The socket is gone, and the driver has handed back every send and receive.
+    pub fn closed(&mut self) {
+        for (index, exchange) in self.exchanges.drain(..).enumerate() {
+            let lost = Completion { frame: exchange.frame, received: None, written: index < self.written };
+            self.unreleased.push_back((exchange.ticket, lost));
+        }
+        self.socket = Socket::Closed;
+        self.written = 0;
+        self.written_bytes = 0;
+        self.waiting_since = None;
+        self.inbox = Inbox::default();
+        self.release();
+    }
+
+    /// Hands ended requests to their senders, in order, as far as the kernel has let go of their frames. Returns
+    /// whether there were any.
+    pub fn release(&mut self) -> bool {
+        let before = self.unreleased.len();
+        while self.unreleased.front().is_some_and(|(_, ended)| Rc::strong_count(&ended.frame) == 1) {
+            let (ticket, ended) = self.unreleased.pop_front().expect("it was just looked at");
+            ticket.complete(ended);
+        }
+        self.unreleased.len() < before
     }
 
     pub fn reject(&mut self, error: Error) {
-        self.fault.take_if(|fault| matches!(fault, Fault::Passing(_)));
-        self.fault.get_or_insert(Fault::Fatal(error));
+        if self.socket == Socket::Open && !matches!(self.fault, Some(Fault::Fatal(_))) {
+            self.fault = Some(Fault::Fatal(error));
+        }
     }
 
     pub fn broke(&mut self, reason: String) {
-        self.fault.get_or_insert(Fault::Passing(reason));
+        if self.is_usable() {
+            self.fault = Some(Fault::Passing(reason));
+        }
     }
 
-    pub fn has_output(&self) -> bool {
-        self.written < self.exchanges.len() && self.fault.is_none()
+    fn is_usable(&self) -> bool {
+        self.socket == Socket::Open && self.fault.is_none()
     }
 
-    pub fn gather<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let mut skip = self.written_bytes;
-        let parts = self.exchanges.range(self.written..).flat_map(|exchange| exchange.frame.parts());
-        let unwritten = parts.filter_map(|part| {
-            let rest = part.get(skip..).filter(|rest| !rest.is_empty());
-            skip = skip.saturating_sub(part.len());
-            rest
-        });
-        slices.iter_mut().zip(unwritten).map(|(slice, part)| *slice = IoSlice::new(part)).count()
+    /// The requests that have yet to leave, unless the driver is sending already.
+    pub fn take_output(&mut self) -> Option<Outgoing> {
+        if self.written == self.exchanges.len() || !self.is_usable() {
+            return None;
+        }
+        let mut outgoing = self.outgoing.take()?;
+        outgoing.frames.extend(self.exchanges.range(self.written..).map(|exchange| exchange.frame.clone()));
+        outgoing.skip = self.written_bytes;
+        Some(outgoing)
     }
 
-    pub fn wrote(&mut self, bytes: usize) {
+    /// The first `bytes` of `outgoing` have left.
+    pub fn sent(&mut self, mut outgoing: Outgoing, bytes: usize) {
+        outgoing.frames.clear();
+        self.outgoing = Some(outgoing);
         self.written_bytes += bytes;
         while let Some(exchange) =
             self.exchanges.get(self.written).filter(|exchange| exchange.len <= self.written_bytes)
@@ -338,13 +393,18 @@ impl Connection {
         }
     }
 
-    pub fn input_space(&mut self) -> Option<&mut [u8]> {
-        self.inbox.space().filter(|_| self.fault.is_none())
+    pub fn take_input(&mut self) -> Option<Incoming> {
+        if self.is_usable() { self.inbox.lend() } else { None }
     }
 
-    /// Takes in `bytes` more of input. Returns whether that completed a reply, or revealed a fault.
-    pub fn received(&mut self, bytes: usize, pools: &ReplyPools) -> bool {
-        self.inbox.filled(bytes);
+    /// Takes back what `take_input` gave. Returns whether the next turn has anything to see to.
+    pub fn received(&mut self, incoming: Incoming, pools: &ReplyPools) -> bool {
+        self.inbox.take_back(incoming);
+        self.is_usable() && (self.take_replies(pools) || self.is_starved())
+    }
+
+    /// Returns whether a reply was complete, or revealed a fault.
+    fn take_replies(&mut self, pools: &ReplyPools) -> bool {
         let len_max = if self.versions().is_some() { self.config.receive_bytes_max } else { HANDSHAKE_REPLY_BYTES_MAX };
         let unanswered = self.exchanges.len();
         while self.fault.is_none() {
@@ -391,7 +451,8 @@ impl Connection {
             (self.has_served, self.trouble) = (true, None);
         }
         let received = Some(Received { frame, body_start, version: header.version });
-        exchange.ticket.complete(Completion { frame: exchange.frame, received, written: true });
+        self.unreleased.push_back((exchange.ticket, Completion { frame: exchange.frame, received, written: true }));
+        self.release();
         Ok(())
     }
 }

@@ -36,39 +36,77 @@ impl ReplyPools {
 /// A frame's size is above the limit. The four bytes may say what the peer really speaks.
 pub(super) struct Oversized(pub [u8; SIZE_LEN]);
 
+/// Memory to receive into. A driver owns it for as long as the kernel may write to it.
+pub(crate) struct Incoming {
+    buffer: Buffer,
+    filled: usize,
+}
+
+impl Incoming {
+    pub fn new(buffer: Buffer) -> Self {
+        Self { buffer, filled: 0 }
+    }
+
+    /// Where the next bytes go. It stays where it is when this value is moved.
+    pub fn space(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.filled..]
+    }
+
+    /// Notes that `bytes` of the space have been written.
+    pub fn advance(&mut self, bytes: usize) {
+        self.filled += bytes;
+    }
+
+    pub fn filled(&self) -> &[u8] {
+        &self.buffer[..self.filled]
+    }
+
+    /// Drops the first `bytes`, and moves the rest to the front.
+    pub fn consume(&mut self, bytes: usize) {
+        self.buffer.copy_within(bytes..self.filled, 0);
+        self.filled -= bytes;
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Inbox {
-    staging: Vec<u8>,
-    staged: usize,
-    /// The frame being read, and how much of it is there.
-    frame: Option<(Buffer, usize)>,
+    /// `None` before the first receive, and while it is lent.
+    staging: Option<Incoming>,
+    /// The frame being read, unless it is lent.
+    frame: Option<Incoming>,
+    is_lent: bool,
 }
 
 impl Inbox {
     /// Whether a frame has begun that the pool had no room for.
     pub fn is_starved(&self) -> bool {
-        self.frame.is_none() && self.staged >= SIZE_LEN
+        self.staging.as_ref().is_some_and(|staging| staging.filled >= SIZE_LEN)
     }
 
-    pub fn space(&mut self) -> Option<&mut [u8]> {
-        if self.is_starved() {
+    /// Where the next bytes belong. There is one receive at a time, and none while the pool is empty.
+    pub fn lend(&mut self) -> Option<Incoming> {
+        if self.is_lent || self.is_starved() {
             return None;
         }
-        self.staging.resize(STAGING_LEN, 0);
-        Some(match &mut self.frame {
-            Some((buffer, filled)) => &mut buffer[*filled..],
-            None => &mut self.staging[self.staged..],
-        })
+        self.is_lent = true;
+        let known = self.frame.take().or_else(|| self.staging.take());
+        Some(known.unwrap_or_else(|| Incoming::new(Buffer::on_heap(STAGING_LEN))))
     }
 
-    pub fn filled(&mut self, bytes: usize) {
-        *self.frame.as_mut().map_or(&mut self.staged, |(_, filled)| filled) += bytes;
+    pub fn take_back(&mut self, incoming: Incoming) {
+        self.is_lent = false;
+        match self.staging {
+            None => self.staging = Some(incoming),
+            Some(_) => self.frame = Some(incoming),
+        }
     }
 
     /// The next whole frame, without its size.
     pub fn next(&mut self, lane: Lane, len_max: usize, pools: &ReplyPools) -> Result<Option<Buffer>, Oversized> {
-        if self.frame.is_none() {
-            let Some((size, staged)) = self.staging[..self.staged].split_first_chunk() else { return Ok(None) };
+        if self.frame.is_none()
+            && let Some(staging) = &mut self.staging
+            && let Some((size, staged)) = staging.filled().split_first_chunk()
+        {
             let len = u32::from_be_bytes(*size) as usize;
             if len > len_max {
                 return Err(Oversized(*size));
@@ -76,10 +114,9 @@ impl Inbox {
             let Some(mut buffer) = pools.take(lane, len) else { return Ok(None) };
             let moved = len.min(staged.len());
             buffer[..moved].copy_from_slice(&staged[..moved]);
-            self.staging.copy_within(SIZE_LEN + moved..self.staged, 0);
-            self.staged -= SIZE_LEN + moved;
-            self.frame = Some((buffer, moved));
+            staging.consume(SIZE_LEN + moved);
+            self.frame = Some(Incoming { buffer, filled: moved });
         }
-        Ok(self.frame.take_if(|(buffer, filled)| *filled == buffer.len()).map(|(buffer, _)| buffer))
+        Ok(self.frame.take_if(|frame| frame.filled == frame.buffer.len()).map(|frame| frame.buffer))
     }
 }

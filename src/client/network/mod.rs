@@ -2,6 +2,8 @@
 //!
 //! Connections open when first used. When one fails, every request on it is reported lost, and whoever
 //! sent it decides what to do: nothing is resent here.
+//!
+//! A turn looks only at the connections that were used, that the driver has news of, or whose deadline has come.
 
 mod call;
 mod connection;
@@ -11,10 +13,10 @@ mod sasl;
 mod scram;
 
 pub(crate) use call::{Call, Completion, Received, Reply, Terms, Ticket};
-pub(crate) use frame::{Frame, Splice};
+pub(crate) use frame::{Frame, Outgoing, Splice};
+pub(crate) use inbox::Incoming;
 
-use std::collections::BTreeMap;
-use std::io::IoSlice;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,10 +27,12 @@ use oms_protocol::frame::RequestHeader;
 use oms_protocol::version::{TransactionProtocol, Versions};
 
 use super::Context;
+use crate::agenda::{Agenda, Worklist};
 use crate::config::{Address, Config};
 use crate::error::{Error, Result};
 use crate::pool::Pool;
 use crate::stats::Count;
+use crate::time::with_bookings;
 use connection::Connection;
 use inbox::ReplyPools;
 use sasl::{Identity, Login};
@@ -40,6 +44,14 @@ const THROTTLE_MAX: Duration = Duration::from_secs(300);
 /// A broker's address, interned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Endpoint(u32);
+
+impl Endpoint {
+    /// Small and dense, for tables.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// A broker serves one request at a time on a connection. Traffic that may wait long gets its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,13 +82,27 @@ impl Link {
     pub fn index(self) -> usize {
         self.0 as usize
     }
+
+    /// The link whose [`index`](Self::index) this is.
+    #[inline]
+    pub fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    #[inline]
+    pub fn endpoint(self) -> Endpoint {
+        Endpoint(self.0 / Lane::ALL.len() as u32)
+    }
 }
 
-/// What the driver is to do with a socket.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What the driver is to do.
 pub(crate) enum Action {
     Open(Link),
+    /// See whether there is anything to send, or anywhere to receive.
+    Transfer(Link),
     Close(Link),
+    /// Prepare to send from this pool without copying.
+    Register(Pool),
 }
 
 pub(crate) struct Network {
@@ -86,10 +112,18 @@ pub(crate) struct Network {
     endpoints: BTreeMap<Address, Endpoint>,
     /// Indexed by link.
     connections: Vec<Connection>,
-    /// The links that have a socket, or requests that wait for one.
-    in_use: Vec<Link>,
-    actions: Vec<Action>,
+    /// The links that this turn, or else the next, has to look at.
+    touched: Worklist,
+    deadlines: Agenda,
+    /// The produce links that have changed since the producer last asked.
+    produce_news: Worklist,
+    /// By link: whether it counts in `awaited_replies`.
+    is_awaited: Vec<bool>,
+    awaited_replies: usize,
+    actions: VecDeque<Action>,
     pools: ReplyPools,
+    /// The producer's pool, if its batches are sent without copying.
+    zero_copy_pool: Option<Pool>,
     /// Something happened that state machines have not seen yet.
     stirred: bool,
     bytes_sent: u64,
@@ -107,8 +141,13 @@ impl Network {
             config,
             endpoints: BTreeMap::new(),
             connections: Vec::new(),
-            in_use: Vec::new(),
-            actions: Vec::new(),
+            touched: Worklist::default(),
+            deadlines: Agenda::default(),
+            produce_news: Worklist::default(),
+            is_awaited: Vec::new(),
+            awaited_replies: 0,
+            actions: VecDeque::new(),
+            zero_copy_pool: None,
             stirred: false,
             bytes_sent: 0,
             bytes_received: 0,
@@ -131,6 +170,7 @@ impl Network {
             let login = self.identity.clone().map(|identity| Box::new(Login::new(identity, shared.clone())));
             Connection::new(shared.clone(), lane, self.config.clone(), login)
         }));
+        self.is_awaited.resize(self.connections.len(), false);
         self.endpoints.insert(address, endpoint);
         Ok(endpoint)
     }
@@ -139,7 +179,7 @@ impl Network {
         let connection = &mut self.connections[link.index()];
         if !connection.is_in_use() {
             connection.want();
-            self.in_use.push(link);
+            self.touched.insert(link.index());
         }
         connection
     }
@@ -148,6 +188,7 @@ impl Network {
     pub fn call<R: Request + 'static>(&mut self, link: Link, request: R, terms: Terms) -> Call<R> {
         let (call, deferred) = Call::new(request, terms);
         self.enlist(link).defer(deferred);
+        self.touched.insert(link.index());
         call
     }
 
@@ -162,8 +203,35 @@ impl Network {
         self.connections[link.index()].begin(api, version, frame)
     }
 
-    pub fn send(&mut self, link: Link, header: RequestHeader, frame: Frame, ticket: &Ticket, timeout: Duration) {
+    /// No one else may hold `frame`. It is counted only so that its memory can serve request after request.
+    pub fn send(
+        &mut self,
+        link: Link,
+        header: RequestHeader,
+        mut frame: Rc<Frame>,
+        ticket: &Ticket,
+        timeout: Duration,
+    ) {
+        let unshared = Rc::get_mut(&mut frame).expect("the sender has given it up");
+        unshared.finish();
+        if let Some(pool) = &self.zero_copy_pool {
+            unshared.prepare_zero_copy(pool);
+        }
         self.connections[link.index()].enqueue(header, frame, ticket.clone(), timeout);
+        self.touched.insert(link.index());
+    }
+
+    /// Has what is [sent](Self::send) leave without a copy, if `socket.zero.copy` says so. Only the first call counts.
+    pub fn send_from(&mut self, pool: &Pool) {
+        if self.config.zero_copy && self.zero_copy_pool.is_none() {
+            self.zero_copy_pool = Some(pool.clone());
+            self.actions.push_back(Action::Register(pool.clone()));
+        }
+    }
+
+    /// A produce link that has had a reply, or has come up or failed, since it was last given.
+    pub fn next_produce_news(&mut self) -> Option<Link> {
+        self.produce_news.pop().map(Link::at)
     }
 
     /// Pauses `link` for as long as its broker asked (KIP-219).
@@ -182,7 +250,7 @@ impl Network {
 
     /// The transaction protocol that every connected broker has.
     pub fn transaction_protocol(&self) -> TransactionProtocol {
-        let mut offered = self.in_use.iter().filter_map(|link| self.connections[link.index()].versions()).peekable();
+        let mut offered = self.connections.iter().filter_map(Connection::versions).peekable();
         let all_v2 =
             offered.peek().is_some() && offered.all(|versions| versions.transactions() == TransactionProtocol::V2);
         if all_v2 { TransactionProtocol::V2 } else { TransactionProtocol::V1 }
@@ -199,26 +267,42 @@ impl Network {
         if std::mem::take(&mut self.stirred) {
             context.clock.again();
         }
+        while let Some(index) = self.deadlines.take_due(context.clock.now()) {
+            self.touched.insert(index);
+        }
         let mut result = Ok(());
-        self.in_use.retain(|&link| {
-            let connection = &mut self.connections[link.index()];
-            if let Err(error) = connection.review(context) {
-                result = Err(error);
+        for index in self.touched.iter() {
+            let connection = &mut self.connections[index];
+            let was_closing = connection.is_closing();
+            let (review, deadline) = with_bookings(context, |context| connection.review(context));
+            self.deadlines.book(index, deadline);
+            result = review.and(result);
+            if connection.is_closing() && !was_closing {
+                self.actions.push_back(Action::Close(Link::at(index)));
             }
-            if !connection.is_in_use() {
-                self.actions.push(Action::Close(link));
+            if connection.lane() == Lane::Produce {
+                self.produce_news.insert(index);
             }
-            connection.is_in_use()
-        });
+        }
         result
     }
 
     pub(super) fn end_turn(&mut self, context: &mut Context) {
-        for &link in &self.in_use {
-            if self.connections[link.index()].advance(&self.pools, context) {
-                self.actions.push(Action::Open(link));
-            }
-        }
+        self.touched.retain(|index| {
+            let connection = &mut self.connections[index];
+            let (is_opening, deadline) = with_bookings(context, |context| connection.advance(&self.pools, context));
+            self.deadlines.book(index, deadline);
+            let link = Link::at(index);
+            self.actions.push_back(if is_opening { Action::Open(link) } else { Action::Transfer(link) });
+
+            let is_awaited = connection.lane() == Lane::Produce && connection.awaits_reply();
+            self.awaited_replies -= usize::from(self.is_awaited[index]);
+            self.awaited_replies += usize::from(is_awaited);
+            self.is_awaited[index] = is_awaited;
+            // Any turn may free the memory that it waits for.
+            connection.is_starved()
+        });
+        context.clock.wake_at(self.deadlines.earliest());
     }
 }
 
@@ -231,57 +315,71 @@ impl Network {
     }
 
     pub fn take_action(&mut self) -> Option<Action> {
-        (!self.actions.is_empty()).then(|| self.actions.remove(0))
-    }
-
-    /// The socket is gone, so the requests that it never answered can go back to their senders.
-    pub fn closed(&mut self, link: Link) {
-        self.stirred |= self.connections[link.index()].release_severed();
-    }
-
-    /// Whether what is written to `link` is to be lent to the kernel, and not copied.
-    pub fn lends(&self, link: Link) -> bool {
-        self.config.zero_copy && self.connections[link.index()].lane() == Lane::Produce
+        self.actions.pop_front()
     }
 
     pub fn address(&self, link: Link) -> &Address {
         self.connections[link.index()].address()
     }
 
-    /// Fills `slices` with what is to be written next, and returns how many it filled.
-    pub fn gather<'a>(&'a self, link: Link, slices: &mut [IoSlice<'a>]) -> usize {
-        self.connections[link.index()].gather(slices)
+    /// How many brokers owe an answer to a Produce request.
+    pub fn awaited_replies(&self) -> usize {
+        self.awaited_replies
     }
 
-    pub fn has_output(&self, link: Link) -> bool {
-        self.connections[link.index()].has_output()
+    /// What to send next, if anything. It must come back through [`sent`](Self::sent), before any reply to it.
+    pub fn take_output(&mut self, link: Link) -> Option<Outgoing> {
+        self.connections[link.index()].take_output()
     }
 
-    pub fn wrote(&mut self, link: Link, bytes: usize) {
+    /// The first `bytes` of `outgoing` have left.
+    pub fn sent(&mut self, link: Link, outgoing: Outgoing, bytes: usize) {
         self.bytes_sent += bytes as u64;
-        self.connections[link.index()].wrote(bytes);
+        self.connections[link.index()].sent(outgoing, bytes);
     }
 
-    /// Where to read to. There is nowhere while the fetch pool is empty.
-    pub fn input_space(&mut self, link: Link) -> Option<&mut [u8]> {
-        self.connections[link.index()].input_space()
+    /// Where to receive, if anywhere. It must come back through [`received`](Self::received).
+    pub fn take_input(&mut self, link: Link) -> Option<Incoming> {
+        self.connections[link.index()].take_input()
     }
 
-    pub fn received(&mut self, link: Link, bytes: usize) {
+    /// The first `bytes` of the space in `incoming` have been written.
+    pub fn received(&mut self, link: Link, mut incoming: Incoming, bytes: usize) {
         self.bytes_received += bytes as u64;
-        self.stirred |= self.connections[link.index()].received(bytes, &self.pools);
+        incoming.advance(bytes);
+        if self.connections[link.index()].received(incoming, &self.pools) {
+            self.stir(link);
+        }
+    }
+
+    /// The kernel has let go of a frame that it sent without copying.
+    pub fn released(&mut self, link: Link) {
+        if self.connections[link.index()].release() {
+            self.stir(link);
+        }
+    }
+
+    /// The socket is gone, so the requests that it never answered can go back to their senders.
+    pub fn closed(&mut self, link: Link) {
+        self.connections[link.index()].closed();
+        self.stir(link);
     }
 
     /// The socket failed. The next turn closes it.
     pub fn broke(&mut self, link: Link, reason: String) {
-        self.stirred = true;
         self.connections[link.index()].broke(reason);
+        self.stir(link);
     }
 
     /// The socket failed as any other would. The next turn closes it, and returns `error`.
     pub fn reject(&mut self, link: Link, error: Error) {
-        self.stirred = true;
         self.connections[link.index()].reject(error);
+        self.stir(link);
+    }
+
+    fn stir(&mut self, link: Link) {
+        self.stirred = true;
+        self.touched.insert(link.index());
     }
 
     /// Whether something happened that the next turn should see at once.
@@ -296,20 +394,45 @@ mod tests {
     use crate::client::Client;
     use crate::time::Time;
 
+    /// A client whose produce link has failed, while the driver was sending a request with this ticket.
+    fn cut_while_sending() -> (Client, Link, Ticket, Outgoing) {
+        let mut client = Client::new(Config::new("localhost:1").unwrap(), 0).unwrap();
+        let link = Link::new(client.metadata.any_endpoint(), Lane::Produce);
+        client.ready(link, 1);
+        client.end_turn();
+        let (ticket, mut frame) = (Ticket::default(), Frame::default());
+        let header = client.network.begin(link, ApiKey::Produce, 12, &mut frame);
+        client.network.send(link, header, Rc::new(frame), &ticket, Duration::from_secs(1));
+        let outgoing = client.network.take_output(link).unwrap();
+        client.network.broke(link, "it was cut".into());
+        client.begin_turn(Time::default()).unwrap();
+        let mut actions = std::iter::from_fn(|| client.network.take_action());
+        assert!(actions.any(|action| matches!(action, Action::Close(closed) if closed == link)));
+        (client, link, ticket, outgoing)
+    }
+
     #[test]
     fn a_lost_request_gets_its_memory_back_only_once_the_socket_is_closed() {
-        let mut client = Client::new(Config::new("localhost:1").unwrap(), 0).unwrap();
-        let (link, ticket) = (Link::new(client.metadata.any_endpoint(), Lane::Produce), Ticket::default());
-        let mut frame = Frame::default();
-        client.ready(link, 1);
-        let header = client.network.begin(link, ApiKey::Produce, 12, &mut frame);
-        client.network.send(link, header, frame, &ticket, Duration::from_secs(1));
-        client.network.broke(link, "it was cut".into());
+        for has_left in [false, true] {
+            let (mut client, link, ticket, outgoing) = cut_while_sending();
+            let bytes = outgoing.parts().map(<[u8]>::len).sum::<usize>() - usize::from(!has_left);
+            client.network.sent(link, outgoing, bytes);
+            assert!(ticket.take().is_none());
+            client.network.closed(link);
+            assert!(client.network.is_stirred());
+            assert!(ticket.take().is_some_and(|lost| lost.received.is_none() && lost.written == has_left));
+        }
+    }
 
-        client.begin_turn(Time::default()).unwrap();
-        assert!(ticket.take().is_none());
-        assert_eq!(client.network.take_action(), Some(Action::Close(link)));
+    #[test]
+    fn a_frame_that_the_kernel_holds_outlasts_its_socket() {
+        let (mut client, link, ticket, outgoing) = cut_while_sending();
+        let held = outgoing.frames.last().cloned();
+        client.network.sent(link, outgoing, 0);
         client.network.closed(link);
-        assert!(client.network.is_stirred() && ticket.take().is_some_and(|lost| lost.received.is_none()));
+        assert!(ticket.take().is_none());
+        drop(held);
+        client.network.released(link);
+        assert!(ticket.take().is_some());
     }
 }

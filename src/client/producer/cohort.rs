@@ -32,6 +32,10 @@ impl Cohorts {
         self.filling
     }
 
+    pub fn released(&self) -> u64 {
+        self.released
+    }
+
     pub fn admits(&self, queue: &Queue, cohort: u64) -> bool {
         cohort <= self.released
             && self.failure.is_none()
@@ -69,6 +73,8 @@ impl Producer {
         if protocol == TransactionProtocol::V1 {
             self.queues.iter_mut().for_each(|queue| queue.enlisted = false);
         }
+        (0..self.queues.len()).for_each(|queue| self.recount(queue));
+        self.nodes.book_all_now();
     }
 
     /// Sends nothing more until the next [`release`](Self::release).
@@ -78,25 +84,19 @@ impl Producer {
 
     /// Records appended from now on belong to the next transaction.
     pub(in crate::client) fn close_cohort(&mut self, client: &mut Client) {
-        for index in 0..self.listed.len() {
-            self.seal(client, self.listed[index]);
-        }
+        (0..self.queues.len()).for_each(|queue| self.seal(client, queue));
+        self.nodes.book_all_now();
         self.cohorts.filling += 1;
-    }
-
-    fn released_queues(&self) -> impl Iterator<Item = &Queue> {
-        let queues = self.listed.iter().map(|queue| &self.queues[*queue]);
-        queues.filter(|queue| queue.oldest().is_some_and(|oldest| oldest.cohort <= self.cohorts.released))
     }
 
     /// The bytes of sealed batches that have not left, without those that wait for an earlier transaction to end.
     pub fn released_backlog_bytes(&self) -> usize {
-        self.listed.iter().map(|queue| self.queues[*queue].waiting_bytes(self.cohorts.released)).sum()
+        self.totals.released_bytes
     }
 
     /// Whether any batch of the released cohort has yet to end.
     pub(in crate::client) fn has_released_batches(&self) -> bool {
-        self.released_queues().next().is_some()
+        self.totals.released > 0
     }
 
     pub(in crate::client) fn has_sent(&self) -> bool {
@@ -104,7 +104,7 @@ impl Producer {
     }
 
     pub(in crate::client) fn has_in_flight(&self) -> bool {
-        self.released_queues().any(Queue::has_in_flight)
+        self.totals.in_flight > 0
     }
 
     pub(in crate::client) fn failure(&self) -> Option<&Error> {
@@ -113,14 +113,17 @@ impl Producer {
 
     /// The partitions that wait to be added to the transaction, under protocol 1.
     pub(in crate::client) fn unenlisted(&self) -> impl Iterator<Item = PartitionRef> {
-        self.released_queues().filter(|queue| !queue.enlisted).map(|queue| queue.partition)
+        let waiting = self.queues.iter().filter(|queue| queue.counted.unenlisted > 0);
+        waiting.take(self.totals.unenlisted).map(|queue| queue.partition)
     }
 
     pub(in crate::client) fn enlist(&mut self, partition: PartitionRef) {
-        if let Some(queue) =
+        if let Some(&queue) =
             self.topics.get(partition.topic.index()).and_then(|topic| topic.queues.get(partition.index as usize))
         {
-            self.queues[*queue].enlisted = true;
+            self.queues[queue].enlisted = true;
+            self.recount(queue);
+            self.attend(queue);
         }
     }
 

@@ -22,8 +22,8 @@ impl Identity {
         Self { current, call: None, backoff: Backoff::default() }
     }
 
-    /// Asks for an idempotent producer's id, if there is none.
-    pub fn obtain(&mut self, client: &mut Client) -> Result<()> {
+    /// Asks for an idempotent producer's id, if there is none. Returns whether one has just come.
+    pub fn obtain(&mut self, client: &mut Client) -> Result<bool> {
         match Call::poll_slot(&mut self.call)? {
             Reply::Waiting => {}
             Reply::Lost => {
@@ -32,7 +32,8 @@ impl Identity {
             }
             Reply::Got(reply) => match code::check(reply.error_code) {
                 Ok(()) => {
-                    self.current = Some(ProducerIdentity { id: reply.producer_id.0, epoch: reply.producer_epoch })
+                    self.current = Some(ProducerIdentity { id: reply.producer_id.0, epoch: reply.producer_epoch });
+                    return Ok(true);
                 }
                 Err(code) if Recovery::of(code) == Recovery::GiveUp => {
                     return Err(Error::refused("get a producer id", code, None));
@@ -45,6 +46,6 @@ impl Identity {
                 InitProducerIdRequest::default().with_transactional_id(None).with_transaction_timeout_ms(i32::MAX);
             self.call = Some(client.call_any(request));
         }
-        Ok(())
+        Ok(false)
     }
 }

@@ -1,15 +1,19 @@
 //! The producer. Records are encoded straight into pooled batches, and each ends in an [`Outcome`].
 //!
 //! A turn is [`receive`](Producer::receive), any number of [`append`](Producer::append)s, then
-//! [`send`](Producer::send). This file fills batches; `dispatch` puts them in requests; `queue` holds
-//! the rules of one partition.
+//! [`send`](Producer::send). This file fills batches; `linger` says how long they stay open; `dispatch` puts them
+//! in requests; `replies` takes the answers; `queue` holds the rules of one partition.
 
 mod batch;
 mod cohort;
 mod compress;
 mod dispatch;
 mod identity;
+mod linger;
+mod nodes;
 mod queue;
+mod replies;
+mod totals;
 
 pub(crate) use batch::{Delivery, Filler, Manifest, Outcome, Run};
 
@@ -26,12 +30,19 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::Pool;
 use crate::stats::{Count, ShardStats};
+use crate::time::Time;
 use batch::OpenBatch;
 use cohort::Cohorts;
 use compress::{BatchCompressor, Prospects};
 use dispatch::Requests;
 use identity::Identity;
-use queue::{Guarantee, Queue};
+use linger::Linger;
+use nodes::Nodes;
+use queue::{Guarantee, Queue, SpareLists};
+use totals::Totals;
+
+/// What a keyed batch starts with, until its partition has shown how much it gets.
+const FIRST_BUFFER_BYTES: usize = 1 << 10;
 
 /// How a record finds its partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,20 +77,23 @@ pub(crate) struct Producer {
     /// By [`TopicRef`].
     topics: Vec<TopicState>,
     queues: Vec<Queue>,
-    /// The queues that hold batches, so that a turn's cost does not grow with idle partitions.
-    listed: Vec<usize>,
+    nodes: Nodes,
+    totals: Totals,
+    /// No batch that is not in flight runs out of time before this.
+    first_expiry: Time,
+    /// When metadata was last compared with the queues.
+    leaders_learned_at: Time,
+    linger: Linger,
     requests: Requests,
     deliveries: Vec<Delivery>,
     spare_runs: Vec<Vec<Run>>,
+    spare_lists: SpareLists,
     batch_bytes_max: usize,
     batch_bytes_wanted: Option<usize>,
     record_bytes_max: usize,
     delivery_timeout: Duration,
-    /// Sealed batches that are not on the wire.
-    backlog: usize,
-    /// The last request for a buffer failed.
-    starved: bool,
-    flushing: bool,
+    /// When a batch was last sealed because it was full.
+    last_filled_at: Time,
 }
 
 #[derive(Default)]
@@ -109,18 +123,21 @@ impl Producer {
             compressor: BatchCompressor::new(config),
             topics: Vec::new(),
             queues: Vec::new(),
-            listed: Vec::new(),
+            nodes: Nodes::default(),
+            totals: Totals::default(),
+            first_expiry: Time::NEVER,
+            leaders_learned_at: Time::default(),
+            linger: Linger::new(config.linger),
             requests: Requests::default(),
             deliveries: Vec::new(),
             spare_runs: Vec::new(),
+            spare_lists: SpareLists::default(),
             batch_bytes_max: config.batch_bytes_max.min(config.request_bytes_max).min(pool.capacity() / 4),
             batch_bytes_wanted: None,
             record_bytes_max: config.request_bytes_max,
             delivery_timeout: config.delivery_timeout,
             pool,
-            backlog: 0,
-            starved: false,
-            flushing: false,
+            last_filled_at: Time::default(),
         })
     }
 
@@ -156,9 +173,20 @@ impl Producer {
         self.keyless_batch(topic).map_or((0, 0), |open| open.fill(tag, write))
     }
 
-    /// How many more bytes fit the batch that keyless records go to, if one is open.
-    pub fn keyless_room(&mut self, topic: TopicRef) -> Option<usize> {
-        self.keyless_batch(topic).map(|open| open.buffer.len() - open.records_len())
+    /// How many more bytes of keyless records fill a batch.
+    pub fn keyless_room(&mut self, topic: TopicRef) -> usize {
+        let open_room = self.keyless_batch(topic).map(|open| open.buffer.len() - open.records_len());
+        open_room.unwrap_or_else(|| self.batch_bytes_for(topic))
+    }
+
+    /// When a batch was last sealed because it was full, and not because its time was up.
+    pub fn last_filled_at(&self) -> Time {
+        self.last_filled_at
+    }
+
+    fn batch_bytes_for(&self, topic: TopicRef) -> usize {
+        let limits = [self.topics.get(topic.index()).and_then(|state| state.batch_bytes_max), self.batch_bytes_wanted];
+        limits.into_iter().flatten().fold(self.batch_bytes_max, usize::min)
     }
 
     #[inline]
@@ -189,8 +217,7 @@ impl Producer {
         self.learn_partitions(client, topic);
         // Later in a batch, a record's two deltas and its length may each take more bytes.
         let needed = record_len + 16;
-        let limits = [self.topics[topic.index()].batch_bytes_max, self.batch_bytes_wanted];
-        let batch_bytes_max = limits.into_iter().flatten().fold(self.batch_bytes_max, usize::min);
+        let batch_bytes_max = self.batch_bytes_for(topic);
         let is_sticky = placement == Placement::Default && key.is_none();
 
         let (queue, len) = loop {
@@ -200,12 +227,19 @@ impl Producer {
                 return Err(Error::new(ErrorKind::UnknownTopic, cause, "Name one that it has, or none").into());
             };
             match &self.queues[queue].open {
-                // Keys and sources spread over all partitions at once, so each starts with its share of the pool.
+                // Keys and sources spread over all partitions at once. Each starts with what it is likely to need,
+                // which keeps small batches together in the cache, but with no more than its share of the pool.
                 None if !is_sticky => {
-                    break (queue, (self.pool.capacity() / 2 / self.queues.len()).min(batch_bytes_max).max(record_len));
+                    let likely = (2 * self.queues[queue].recent_len).max(FIRST_BUFFER_BYTES);
+                    let share = self.pool.capacity() / 2 / self.queues.len();
+                    break (queue, likely.min(share).min(batch_bytes_max).max(record_len));
                 }
                 None => break (queue, batch_bytes_max.max(record_len)),
-                Some(open) if open.records_len() + needed > batch_bytes_max => self.seal(client, queue),
+                Some(open) if open.records_len() + needed > batch_bytes_max => {
+                    self.seal(client, queue);
+                    self.attend(queue);
+                    self.last_filled_at = client.now();
+                }
                 Some(open) if open.records_len() + needed > open.buffer.len() => {
                     break (queue, (2 * open.buffer.len()).clamp(open.records_len() + needed, batch_bytes_max));
                 }
@@ -214,24 +248,49 @@ impl Producer {
         };
 
         let Some(buffer) = self.pool.take(len) else {
-            if !std::mem::replace(&mut self.starved, true) {
+            if !std::mem::replace(&mut self.linger.is_starved, true) {
                 client.context.stats[Count::PoolWaits] += 1;
             }
             return Err(Refusal::Later);
         };
-        self.starved = false;
-        if !std::mem::replace(&mut self.queues[queue].listed, true) {
-            self.listed.push(queue);
-        }
+        self.linger.is_starved = false;
         match &mut self.queues[queue].open {
             Some(open) => open.move_to(buffer),
             none => {
-                let manifest =
-                    Manifest::new(self.spare_runs.pop().unwrap_or_default(), client.now(), self.cohorts.filling());
-                *none = Some(OpenBatch::new(buffer, manifest));
+                let opened_at = self.linger.opening_time(client.now());
+                let runs = self.spare_runs.pop().unwrap_or_default();
+                *none = Some(OpenBatch::new(buffer, Manifest::new(runs, opened_at, self.cohorts.filling())));
+                self.queues[queue].goes_along = !is_sticky;
+                let node = self.list(client, queue);
+                self.nodes.book(node, self.linger.deadline(opened_at));
             }
         }
+        self.recount(queue);
         Ok(())
+    }
+
+    /// Makes sure that `queue` is listed at its leader.
+    fn list(&mut self, client: &mut Client, queue: usize) -> nodes::NodeRef {
+        let Queue { node, partition, .. } = &mut self.queues[queue];
+        *node
+            .get_or_insert_with(|| self.nodes.list(queue, client.metadata.leader(*partition).map(|(leader, _)| leader)))
+    }
+
+    /// Has this turn's [`send`](Self::send) look at `queue`, if it has anything to send.
+    fn attend(&mut self, queue: usize) {
+        if let Some(node) = self.queues[queue].node {
+            self.nodes.book_now(node);
+        }
+    }
+
+    /// Follows every change to a queue's batches.
+    fn recount(&mut self, queue: usize) {
+        let queue = &mut self.queues[queue];
+        let share = queue.totals(self.cohorts.released());
+        self.totals.replace(std::mem::replace(&mut queue.counted, share), share);
+        if let Some(oldest) = queue.oldest().filter(|_| !queue.has_in_flight()) {
+            self.first_expiry = self.first_expiry.min(oldest.opened_at + self.delivery_timeout);
+        }
     }
 
     /// Gives each partition that metadata knows a queue. Queues are never dropped: they hold sequences.
@@ -257,6 +316,8 @@ impl Producer {
         let partition = self.queues[queue].partition;
         let (state, stats, mut batch) =
             (&mut self.topics[partition.topic.index()], &mut client.context.stats, open.seal());
+        let recent_len = &mut self.queues[queue].recent_len;
+        *recent_len = batch.records_len.max(*recent_len - *recent_len / 8);
         stats[Count::BatchesSealed] += 1;
         stats[Count::BytesBeforeCompression] += batch.records_len as u64;
         if batch.records_len > self.batch_bytes_max {
@@ -265,9 +326,8 @@ impl Producer {
         }
         self.compressor.compress(&mut batch, &mut state.prospects);
         stats[Count::BytesAfterCompression] += batch.records_len as u64;
-        self.queues[queue].push(batch);
-        self.backlog += 1;
-
+        self.queues[queue].push(batch, &mut self.spare_lists);
+        self.recount(queue);
         self.move_on_from(client, partition, true);
     }
 
@@ -315,18 +375,29 @@ impl Producer {
 
     /// While set, batches do not linger.
     pub fn set_flushing(&mut self, flushing: bool) {
-        self.flushing = flushing;
+        self.linger.is_flushing = flushing;
+    }
+
+    /// Batches that are opened in this turn linger from `time`, when their records could first have been appended.
+    pub fn linger_from(&mut self, time: Time) {
+        self.linger.backdate(time);
+    }
+
+    /// Batches that linger leave at multiples of this. A record that waits to be appended until the next of them
+    /// loses no time.
+    pub fn tick(&self) -> Duration {
+        self.linger.tick()
     }
 
     /// Whether every record appended so far has had its delivery.
     pub fn is_idle(&self) -> bool {
-        self.listed.iter().all(|queue| self.queues[*queue].is_empty()) && self.deliveries.is_empty()
+        self.totals.occupied == 0 && self.deliveries.is_empty()
     }
 
     /// About how many bytes are ready to go and have not gone.
     #[inline]
     pub fn backlog_bytes(&self) -> usize {
-        self.backlog * self.batch_bytes_max
+        self.totals.backlog * self.batch_bytes_max
     }
 
     pub fn pool(&self) -> &Pool {
@@ -344,27 +415,30 @@ impl Producer {
 
     /// Ends every batch at once: as unknown if a broker may have it, else as failed.
     pub fn fail_all(&mut self, error: &Error) {
-        self.requests = Requests::default();
-        for index in 0..self.listed.len() {
-            self.queues[self.listed[index]].fail_all(error);
-            self.collect(self.listed[index]);
+        self.nodes.iter_mut().for_each(|node| node.in_flight.clear());
+        for queue in 0..self.queues.len() {
+            self.queues[queue].fail_all(error);
+            self.collect(queue);
         }
     }
 
     fn collect(&mut self, queue: usize) {
-        while let Some(delivery) = self.queues[queue].pop_settled() {
+        while let Some(delivery) = self.queues[queue].pop_settled(&mut self.spare_lists) {
             self.cohorts.note(&delivery.outcome);
             self.deliveries.push(delivery);
         }
+        self.recount(queue);
     }
 }
 
 /// Whether `partition` has a leader that has not just failed us. One that has is dialled again.
 fn is_reachable(client: &mut Client, partition: PartitionRef) -> bool {
-    client.metadata.leader(partition).is_some_and(|(leader, _)| {
-        let link = Link::new(leader, Lane::Produce);
-        client.network.trouble(link).is_none() || client.ready(link, usize::MAX).is_some()
-    })
+    let leader = client.metadata.leader(partition);
+    leader.is_some_and(|(leader, _)| is_sound(client, Link::new(leader, Lane::Produce)))
+}
+
+fn is_sound(client: &mut Client, link: Link) -> bool {
+    client.network.trouble(link).is_none() || client.ready(link, usize::MAX).is_some()
 }
 
 impl TopicState {

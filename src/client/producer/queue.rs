@@ -16,6 +16,8 @@ use oms_protocol::code::{self, Code, Recovery};
 use oms_protocol::produce::Answer;
 
 use super::batch::{Batch, Delivery, OpenBatch, Outcome};
+use super::nodes::NodeRef;
+use super::totals::Totals;
 use crate::client::metadata::PartitionRef;
 use crate::client::network::Link;
 use crate::client::{Backoff, Client};
@@ -50,18 +52,30 @@ impl Sequence {
     }
 }
 
+/// Lists that empty queues have given up. Among many partitions few have a sealed batch at any time, and the list
+/// that was used last is still in the cache.
+#[derive(Default)]
+pub(super) struct SpareLists(Vec<VecDeque<Batch>>);
+
 pub(super) struct Queue {
     pub partition: PartitionRef,
     guarantee: Guarantee,
     pub open: Option<OpenBatch>,
+    /// Whether the open batch leaves early when another is due for its broker. One that takes all keyless records
+    /// does not: the next would begin at once, so that would only make more and smaller batches.
+    pub goes_along: bool,
     /// Oldest first.
     batches: VecDeque<Batch>,
     in_flight: usize,
     link: Option<Link>,
     sequence: Sequence,
     pub backoff: Backoff,
-    /// Whether it is in the producer's list of queues that hold batches.
-    pub listed: bool,
+    /// Where it is listed, while it has anything to send.
+    pub node: Option<NodeRef>,
+    /// What it last added to the producer's totals.
+    pub counted: Totals,
+    /// The size of its largest recent batch, fading with each smaller one.
+    pub recent_len: usize,
     /// Whether the transaction coordinator has been told of it.
     pub enlisted: bool,
 }
@@ -72,12 +86,15 @@ impl Queue {
             partition,
             guarantee,
             open: None,
+            goes_along: true,
             batches: VecDeque::new(),
             in_flight: 0,
             link: None,
             sequence: Sequence::start(ProducerIdentity::NONE),
             backoff: Backoff::default(),
-            listed: false,
+            node: None,
+            counted: Totals::default(),
+            recent_len: 0,
             enlisted: false,
         }
     }
@@ -95,17 +112,33 @@ impl Queue {
         self.batches.len() - self.in_flight
     }
 
-    /// The size of the sealed batches up to `cohort` that are not on the wire.
-    pub fn waiting_bytes(&self, cohort: u64) -> usize {
-        let batches = self.batches.iter().take_while(|batch| batch.manifest.cohort <= cohort);
-        batches.filter(|batch| batch.is_waiting()).map(Batch::wire_len).sum()
+    pub fn has_unsent(&self) -> bool {
+        self.open.is_some() || self.backlog() > 0
+    }
+
+    /// Its share of the totals, while the cohorts up to `released` may go out.
+    pub fn totals(&self, released: u64) -> Totals {
+        let is_released = self.oldest().is_some_and(|oldest| oldest.cohort <= released);
+        let batches = self.batches.iter().take_while(|batch| batch.manifest.cohort <= released);
+        Totals {
+            occupied: usize::from(!self.is_empty()),
+            backlog: self.backlog(),
+            in_flight: self.in_flight,
+            open_bytes: self.open.as_ref().map_or(0, |open| open.buffer.len()),
+            released: usize::from(is_released),
+            unenlisted: usize::from(is_released && !self.enlisted),
+            released_bytes: batches.filter(|batch| batch.is_waiting()).map(Batch::wire_len).sum(),
+        }
     }
 
     pub fn oldest(&self) -> Option<&super::Manifest> {
         self.batches.front().map(|batch| &batch.manifest).or(self.open.as_ref().map(|open| &open.manifest))
     }
 
-    pub fn push(&mut self, batch: Batch) {
+    pub fn push(&mut self, batch: Batch, spare: &mut SpareLists) {
+        if self.batches.capacity() == 0 {
+            self.batches = spare.0.pop().unwrap_or_default();
+        }
         self.batches.push_back(batch);
     }
 
@@ -282,9 +315,15 @@ impl Queue {
     }
 
     /// The oldest batch, if it has ended. Its buffer goes back to the pool.
-    pub fn pop_settled(&mut self) -> Option<Delivery> {
+    pub fn pop_settled(&mut self, spare: &mut SpareLists) -> Option<Delivery> {
         let outcome = self.batches.front_mut()?.outcome.take()?;
-        self.batches.pop_front().map(|batch| Delivery { partition: self.partition, outcome, manifest: batch.manifest })
+        let manifest = self.batches.pop_front()?.manifest;
+        if self.batches.is_empty() {
+            // This moves the list's start back to its first place.
+            self.batches.clear();
+            spare.0.push(std::mem::take(&mut self.batches));
+        }
+        Some(Delivery { partition: self.partition, outcome, manifest })
     }
 }
 
@@ -332,7 +371,7 @@ mod tests {
         let sequences = [(); 3].map(|()| {
             let mut open = OpenBatch::new(Buffer::on_heap(100), Manifest::new(Vec::new(), client.now(), 0));
             assert!((0..3).all(|tag| open.append(&record, tag)));
-            queue.push(open.seal());
+            queue.push(open.seal(), &mut SpareLists::default());
             queue.dispatch(link, client).0.header.base_sequence
         });
         assert_eq!(sequences, [i32::MAX - 4, i32::MAX - 1, 1]);

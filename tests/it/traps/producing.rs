@@ -52,7 +52,7 @@ fn a_batch_whose_reply_is_lost_is_resent_unchanged_and_lands_once() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn zero_copy_sends_land_once_through_cut_connections_and_a_pool_that_is_reused() {
-    for driver in ["auto", "epoll"] {
+    for driver in ["auto", "glommio", "epoll"] {
         let topic = shared_topic(2);
         let faults = Faults::default()
             .reply(ApiKey::Produce, |frame| (frame.nth % 5 == 1).then_some(Verdict::Cut))
@@ -60,7 +60,7 @@ fn zero_copy_sends_land_once_through_cut_connections_and_a_pool_that_is_reused()
         let proxy = faults.before(&topic.brokers);
         let options = "-X socket.zero.copy=true -X compression.type=none -X batch.size=32768 -X buffer.memory=262144";
         let run = topic.run_via(&proxy.address, &format!("{PRODUCE_LINES} --driver {driver} {options}"));
-        // The kernel's own word that it took the sends as loans, and on loopback had to copy them.
+        // On the ring, that is the kernel's own word that it took the sends as loans, and on loopback had to copy them.
         run.input(numbered(&topic, 0..20_000)).exits(0).says("the kernel copies");
         assert_holds_numbers(&topic, 20_000);
     }

@@ -16,74 +16,27 @@ use futures_lite::{AsyncRead, AsyncWrite, FutureExt};
 use glommio::net::TcpStream;
 use glommio::timer::Timer;
 use glommio::{LocalExecutor, LocalExecutorBuilder};
-use rustix::io_uring::{IoringEnterFlags, IoringRegisterOp, io_uring_enter, io_uring_register, io_uring_setup};
-use rustix::process::{Resource, getrlimit};
 use socket2::{SockRef, Socket};
 
-use super::tcp::{Reactor, Stream, Tcp};
-use super::{Doorbell, Machine, Pump, cycle_all, host_error, now};
-use crate::error::{Error, Result};
+use super::readiness::{Reactor, ReadySockets, Stream, send_vectored};
+use super::{Doorbell, Machine, Pump, cycle_all, host_error, now, probe};
+use crate::client::network::Link;
+use crate::error::Result;
 
 /// A wait up to this long is one `ppoll`. A sleep in glommio takes ten system calls and more, one of which
 /// interrupts every other shard.
 const NAP: Duration = Duration::from_millis(10);
 /// After its thread was paused, glommio may sleep though the task is runnable. So a timer is always set.
 const FALLBACK: Duration = Duration::from_millis(100);
-const KERNEL_MIN: (u32, u32) = (5, 8);
-const MEMLOCK_BYTES_PER_EXECUTOR: u64 = 512 << 10;
-/// `CAP_IPC_LOCK` lifts the limit, but glommio insists on this much regardless.
-const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
-
-/// Finds what would make glommio panic or exit the process.
-pub(super) fn probe(executors: usize) -> Result<()> {
-    let obstacle = |cause: String, remedy: &str| {
-        Err(Error::new(crate::ErrorKind::Host, cause, format_args!("{remedy}, or use --driver epoll")))
-    };
-    let uname = rustix::system::uname();
-    let release = uname.release().to_string_lossy();
-    let mut numbers = release.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
-    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < KERNEL_MIN {
-        return obstacle(format!("io_uring needs Linux 5.8, and this is {release}"), "Upgrade the kernel");
-    }
-    if let Err(error) = try_each_call() {
-        let remedy = "Allow it in the seccomp profile (Docker's default does not) and in kernel.io_uring_disabled";
-        return obstacle(format!("io_uring is not available to this process: {error}"), remedy);
-    }
-    let may_lock_any = rustix::thread::capabilities(None)
-        .is_ok_and(|held| held.effective.contains(rustix::thread::CapabilitySet::IPC_LOCK));
-    let needed = if may_lock_any { MEMLOCK_BYTES_MIN } else { MEMLOCK_BYTES_PER_EXECUTOR * executors as u64 };
-    match getrlimit(Resource::Memlock).current {
-        Some(limit) if limit < needed => {
-            let cause =
-                format!("io_uring needs {} KiB of locked memory, and the limit is {} KiB", needed >> 10, limit >> 10);
-            obstacle(cause, "Raise it with ulimit -l or LimitMEMLOCK")
-        }
-        _ => Ok(()),
-    }
-}
-
-/// A seccomp profile may deny any one of the three.
-fn try_each_call() -> rustix::io::Result<()> {
-    // The kernel wants a probe's header zeroed. With no entries asked for, it writes nothing beyond it.
-    let mut header = [0u64; 2];
-    // SAFETY: the parameters are all zero, so they name no descriptor and no memory, and nothing is submitted.
-    // `header` has the size of `io_uring_probe`, and outlives the call.
-    unsafe {
-        let ring = io_uring_setup(1, &mut Default::default())?;
-        io_uring_register(&ring, IoringRegisterOp::RegisterProbe, header.as_mut_ptr().cast(), 0)?;
-        io_uring_enter(&ring, 0, 0, IoringEnterFlags::empty()).map(drop)
-    }
-}
+/// Under less, glommio panics or exits the process.
+pub(super) const LOCKED_BYTES: u64 = 512 << 10;
 
 pub(super) struct Executor(LocalExecutor);
 
 impl Executor {
     pub fn start() -> Result<Self> {
         // The thread is pinned already. The registered memory is for file I/O, of which there is none.
-        LocalExecutorBuilder::default().io_memory(0).ring_depth(64).make().map(Self).map_err(|error| {
-            let remedy = "Raise the limit on locked memory (ulimit -l or LimitMEMLOCK), or use --driver epoll";
-            Error::new(crate::ErrorKind::Host, format_args!("io_uring did not start: {error}"), remedy)
-        })
+        LocalExecutorBuilder::default().io_memory(0).ring_depth(64).make().map(Self).map_err(probe::did_not_start)
     }
 
     pub fn run<M: Machine>(self, machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
@@ -94,16 +47,19 @@ impl Executor {
 async fn drive<M: Machine>(machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
     let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
     let task = Rc::new(Task { waker, lookout: RefCell::default() });
-    let chime = doorbell.chime().try_clone().and_then(|chime| task.adopt(OwnedFd::from(chime).into()));
+    let chime = doorbell.chime().try_clone().map(|chime| task.watch(OwnedFd::from(chime).into()));
     let mut chime = chime.map_err(|error| host_error("open a socket", error))?;
     let mut pumps: Vec<_> =
-        machines.iter().map(|_| Some(Pump::new(Tcp::new(task.clone(), doorbell.clone())))).collect();
+        machines.iter().map(|_| Some(Pump::new(ReadySockets::new(task.clone()), doorbell.clone().into()))).collect();
     let mut timer = Timer::new(Duration::ZERO);
 
     poll_fn(|context| {
         while chime.read(&mut [0; 64]).is_ok_and(|rings| rings > 0) {
             doorbell.answer();
+            pumps.iter_mut().flatten().for_each(Pump::wake);
         }
+        // glommio does not say which socket woke the task, and each call that blocks renews the interest in its own.
+        pumps.iter_mut().flatten().for_each(|pump| pump.sockets.retry_all());
         let Some(next) = cycle_all(machines, &mut pumps) else { return Poll::Ready(Ok(())) };
         let pause = next - now();
         let is_idle = !task.lookout.borrow_mut().wait(pause.min(NAP)) && pause > NAP;
@@ -158,25 +114,28 @@ impl Lookout {
     }
 }
 
-impl Reactor for Rc<Task> {
-    type Stream = UringStream;
-
-    fn adopt(&self, socket: Socket) -> io::Result<UringStream> {
-        // Only a read tells glommio of the interest in replies, so another cycle must come before it sleeps.
-        self.waker.wake_by_ref();
-        self.lookout.borrow_mut().watch(socket.as_raw_fd(), libc::POLLIN);
+impl Task {
+    fn watch(self: &Rc<Self>, socket: Socket) -> GlommioStream {
         // SAFETY: the descriptor is an open socket, and `into_raw_fd` gives up its only other owner.
         let stream = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
-        Ok(UringStream { stream, task: self.clone() })
+        GlommioStream { stream, task: self.clone() }
     }
 }
 
-struct UringStream {
+impl Reactor for Rc<Task> {
+    type Stream = GlommioStream;
+
+    fn adopt(&self, _: Link, socket: Socket) -> io::Result<GlommioStream> {
+        Ok(self.watch(socket))
+    }
+}
+
+struct GlommioStream {
     stream: TcpStream,
     task: Rc<Task>,
 }
 
-impl UringStream {
+impl GlommioStream {
     fn directly<T>(&self, operation: impl FnOnce(&Socket) -> T) -> T {
         // SAFETY: `stream` owns the descriptor, and outlives the borrow.
         let descriptor = unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) };
@@ -190,7 +149,7 @@ impl UringStream {
     }
 }
 
-impl Stream for UringStream {
+impl Stream for GlommioStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let socket = self.stream.as_raw_fd();
         if self.task.lookout.borrow().ready.contains(&socket) {
@@ -208,8 +167,8 @@ impl Stream for UringStream {
         }
     }
 
-    fn write(&mut self, slices: &[IoSlice<'_>], send: impl FnOnce(&Socket) -> io::Result<usize>) -> io::Result<usize> {
-        match self.directly(send) {
+    fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        match self.directly(|socket| send_vectored(socket, slices)) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 // glommio has no vectored write, and registers interest only through a write of its own.
                 match Pin::new(&mut self.stream).poll_write(&mut Context::from_waker(&self.task.waker), &slices[0]) {

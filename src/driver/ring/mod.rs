@@ -1,0 +1,38 @@
+//! The ring driver: every byte is sent and received through io_uring.
+//!
+//! A shard has one ring. What the turns of a cycle submit, on however many connections, goes to the kernel in one
+//! entry. The kernel completes operations only while the shard is inside such an entry (`DEFER_TASKRUN`), so a
+//! turn is never interrupted, and a shard that has stalled sends nothing.
+
+mod operation;
+mod queues;
+mod sockets;
+#[cfg(test)]
+mod tests;
+mod zero_copy;
+
+pub(super) use queues::{LOCKED_BYTES, Ring, check_kernel};
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Doorbell, Machine, Pump, SLEEP_MAX, cycle_all, host_error, now};
+use crate::error::Result;
+use sockets::RingSockets;
+
+pub(super) fn run<M: Machine>(ring: Ring, machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
+    let ring = Rc::new(RefCell::new(ring));
+    ring.borrow_mut().listen_to(doorbell.clone());
+    let mut pumps: Vec<_> =
+        machines.iter().map(|_| Some(Pump::new(RingSockets::new(ring.clone()), doorbell.clone().into()))).collect();
+    while let Some(next) = cycle_all(machines, &mut pumps) {
+        let replies = pumps.iter().flatten().map(Pump::awaited_replies).sum();
+        let mut ring = ring.borrow_mut();
+        ring.enter((next - now()).min(SLEEP_MAX), replies).map_err(|error| host_error("wait on io_uring", error))?;
+        if ring.take_doorbell() {
+            pumps.iter_mut().flatten().for_each(Pump::wake);
+        }
+    }
+    Ok(())
+}
