@@ -59,12 +59,41 @@ pub struct Summary {
     pub result: Result<(), Code>,
 }
 
+/// All that a reply says of one partition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionReply<'a> {
+    /// Its records and offsets, or its error.
+    pub answer: Answer<'a>,
+    /// The broker that the leader wants this partition read from (KIP-392).
+    pub preferred_read_replica: Option<i32>,
+}
+
+/// All that a reply says apart from its partitions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SessionReply {
+    /// Its throttle time and its error.
+    pub summary: Summary,
+    /// The fetch session that the next request may continue (KIP-227), or 0 if there is none.
+    pub session_id: i32,
+}
+
 /// Visits each answer in the body of a Fetch reply.
 pub fn read_reply<'a>(body: &'a [u8], version: i16, mut visit: impl FnMut(Answer<'a>)) -> Result<Summary, Malformed> {
+    read_session_reply(body, version, |partition| visit(partition.answer)).map(|reply| reply.summary)
+}
+
+/// Like [`read_reply`], with the session id and the preferred read replicas.
+pub fn read_session_reply<'a>(
+    body: &'a [u8],
+    version: i16,
+    mut visit: impl FnMut(PartitionReply<'a>),
+) -> Result<SessionReply, Malformed> {
     let dialect = Dialect::of(version, FIRST_FLEXIBLE_VERSION);
     let reader = &mut Reader::new(body);
     let summary = Summary { throttle_time_ms: reader.i32()?, result: code::check(reader.i16()?) };
-    let _session_id = reader.i32()?;
+    let session_id = reader.i32()?;
     for _ in 0..dialect.count(reader)? {
         let topic = match version {
             FIRST_TOPIC_ID_VERSION.. => TopicKey::Id(reader.array()?),
@@ -75,7 +104,7 @@ pub fn read_reply<'a>(body: &'a [u8], version: i16, mut visit: impl FnMut(Answer
         }
         dialect.skip_tags(reader)?;
     }
-    Ok(summary)
+    Ok(SessionReply { summary, session_id })
 }
 
 fn read_partition<'a>(
@@ -83,7 +112,7 @@ fn read_partition<'a>(
     dialect: Dialect,
     topic: TopicKey<'a>,
     body_len: usize,
-) -> Result<Answer<'a>, Malformed> {
+) -> Result<PartitionReply<'a>, Malformed> {
     let (partition, result) = (reader.i32()?, code::check(reader.i16()?));
     let (high_watermark, last_stable_offset, _log_start_offset) = (reader.i64()?, reader.i64()?, reader.i64()?);
     let mut aborted = Vec::new();
@@ -91,7 +120,7 @@ fn read_partition<'a>(
         aborted.push(AbortedTransaction { producer_id: reader.i64()?, first_offset: reader.i64()? });
         dialect.skip_tags(reader)?;
     }
-    let _preferred_read_replica = reader.i32()?;
+    let preferred_read_replica = Some(reader.i32()?).filter(|id| *id >= 0);
     let batches_len = dialect.bytes(reader)?.len();
     let batches_end = body_len - reader.rest().len();
     let diverges_at = match dialect.tagged(reader, DIVERGING_EPOCH_TAG)? {
@@ -103,5 +132,6 @@ fn read_partition<'a>(
         None => None,
     };
     let batches = batches_end - batches_len..batches_end;
-    Ok(Answer { topic, partition, result, high_watermark, last_stable_offset, diverges_at, aborted, batches })
+    let answer = Answer { topic, partition, result, high_watermark, last_stable_offset, diverges_at, aborted, batches };
+    Ok(PartitionReply { answer, preferred_read_replica })
 }

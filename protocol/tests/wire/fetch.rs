@@ -8,7 +8,7 @@ use kafka_protocol::messages::fetch_response::{
     AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, PartitionData,
 };
 use oms_protocol::code;
-use oms_protocol::fetch::{Answer, Summary, TopicKey, read_reply};
+use oms_protocol::fetch::{Answer, Summary, TopicKey, read_reply, read_session_reply};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
@@ -37,6 +37,7 @@ prop_compose! {
         records in option::of(blob()),
         diverges_at in option::of(-1..3_i64),
         leader_epoch in -1..1,
+        preferred_read_replica in -1..3_i32,
     ) -> PartitionData {
         let mut partition = PartitionData::default()
             .with_partition_index(index)
@@ -45,6 +46,7 @@ prop_compose! {
             .with_last_stable_offset(offsets[1])
             .with_log_start_offset(offsets[2])
             .with_aborted_transactions(aborted)
+            .with_preferred_read_replica(preferred_read_replica.into())
             .with_records(records.map(Bytes::from));
         if version >= 12 {
             partition.current_leader = LeaderIdAndEpoch::default().with_leader_epoch(leader_epoch);
@@ -70,11 +72,12 @@ prop_compose! {
 
 prop_compose! {
     pub fn reply(version: i16)(
-        throttle_time_ms: i32, error_code in error_code(), topics in vec(topic(version), 0..3),
+        throttle_time_ms: i32, session_id: i32, error_code in error_code(), topics in vec(topic(version), 0..3),
     ) -> FetchResponse {
         FetchResponse::default()
             .with_throttle_time_ms(throttle_time_ms)
             .with_error_code(error_code)
+            .with_session_id(session_id)
             .with_responses(topics)
     }
 }
@@ -118,6 +121,13 @@ proptest! {
                 }
             }
             prop_assert_eq!(answers.next(), None);
+
+            let mut replicas = Vec::new();
+            let whole = read_session_reply(&body, version, |partition| replicas.push(partition.preferred_read_replica));
+            prop_assert_eq!(whole.map(|whole| whole.session_id), Ok(reply.session_id));
+            let partitions = reply.responses.iter().flat_map(|topic| &topic.partitions);
+            let expected = partitions.map(|partition| Some(*partition.preferred_read_replica).filter(|id| *id != -1));
+            prop_assert_eq!(replicas, expected.collect::<Vec<_>>());
 
             // The tags that end a flexible reply are not read.
             for length in 0..body.len() - 1 {
