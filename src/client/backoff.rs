@@ -28,6 +28,11 @@ impl Backoff {
         context.clock.reached(self.until)
     }
 
+    /// When the next attempt may start.
+    pub fn until(&self) -> Time {
+        self.until
+    }
+
     pub fn failures(&self) -> u32 {
         self.failures
     }

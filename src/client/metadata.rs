@@ -3,7 +3,7 @@
 //! What is known is only ever replaced by something newer. A broker with a stale view may omit a live
 //! topic or name an old leader, and believing it would void sequences or send to the wrong log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -60,6 +60,8 @@ pub(crate) struct Topic {
     pub incarnation: u32,
     /// By partition. Empty until a broker has described the topic.
     pub leaders: Vec<Leader>,
+    /// By partition: the ids of the brokers that have a replica of it online.
+    replicas: Vec<Vec<i32>>,
     /// What brokers have said instead of describing it, and since when.
     absence: Option<(Code, Time)>,
     /// It was seen to exist before this client started.
@@ -149,6 +151,7 @@ impl Metadata {
             id: Uuid::nil(),
             incarnation: 0,
             leaders: Vec::new(),
+            replicas: Vec::new(),
             absence: None,
             is_expected: false,
             awaited_since: None,
@@ -226,6 +229,12 @@ impl Metadata {
         let leader = leader.and_then(|leader| Some((leader.endpoint?, leader.epoch)));
         self.wanted |= leader.is_none();
         leader
+    }
+
+    /// The address of broker `id`, if it is live and has a replica of `partition` online.
+    pub fn replica(&self, partition: PartitionRef, id: i32) -> Option<Endpoint> {
+        let replicas = self.topic(partition.topic).replicas.get(partition.index as usize)?;
+        self.brokers.get(&id).copied().filter(|_| replicas.contains(&id))
     }
 
     pub fn refresh(&mut self) {
@@ -387,10 +396,12 @@ impl Topic {
             tracing::warn!("topic '{}' was deleted and created again", &*self.name);
             self.incarnation += 1;
             self.leaders.clear();
+            self.replicas.clear();
         }
         let count = described.partitions.len();
         if self.leaders.len() < count {
             self.leaders.resize(count, Leader { id: -1, endpoint: None, epoch: -1 });
+            self.replicas.resize(count, Vec::new());
         }
         let mut is_stale = false;
         for partition in &described.partitions {
@@ -401,6 +412,9 @@ impl Topic {
             if partition.leader_epoch >= known.epoch || partition.leader_epoch < 0 || described.topic_id.is_nil() {
                 let id = partition.leader_id.0;
                 *known = Leader { id, endpoint: brokers.get(&id).copied(), epoch: partition.leader_epoch };
+                let offline = BTreeSet::from_iter(&partition.offline_replicas);
+                let online = partition.replica_nodes.iter().filter(|id| !offline.contains(id));
+                self.replicas[partition.partition_index as usize] = online.map(|id| id.0).collect();
             } else {
                 is_stale = true;
             }

@@ -139,6 +139,7 @@ settings! {
 
     "isolation.level" => isolation: Isolation = Isolation::Committed;
     "auto.offset.reset" => reset: Reset = Reset::Earliest;
+    "client.rack" => rack: Option<String> = None;
     "fetch.memory" => fetch_pool_bytes: usize = 64 * MIB, in POOL_BYTES_MIN..=1 << 40;
     "fetch.min.bytes" => fetch_bytes_min: usize = 1, in 1..=1024 * MIB;
     "fetch.max.bytes" => fetch_bytes_max: usize = 4 * MIB, in 1..=1024 * MIB;

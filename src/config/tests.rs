@@ -92,6 +92,12 @@ fn code_may_not_set_a_key_that_would_do_nothing() {
 }
 
 #[test]
+fn a_rack_is_taken_from_a_file_and_an_empty_one_is_none() {
+    assert_eq!(read("client.rack=use1-az2").unwrap().rack.as_deref(), Some("use1-az2"));
+    assert_eq!(read("client.rack=").unwrap().rack, None);
+}
+
+#[test]
 fn idempotence_follows_acks_unless_it_was_chosen() {
     assert!(!read("acks=1").unwrap().idempotence);
     assert!(read("acks=1\nrequest.required.acks=-1").unwrap().idempotence);

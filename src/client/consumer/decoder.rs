@@ -61,6 +61,7 @@ struct OpenBatch {
 
 pub(super) struct Decoder {
     replies: VecDeque<(Received, VecDeque<Part>)>,
+    held_bytes: usize,
     /// Belongs to the first part of the first reply.
     open: Option<OpenBatch>,
     inflater: Inflater,
@@ -111,6 +112,11 @@ impl Part {
     }
 }
 
+/// Counts the bookkeeping too, which outweighs a reply of one small record.
+fn footprint(reply: &Received) -> usize {
+    reply.body().len() + size_of::<(Received, VecDeque<Part>)>() + 4 * size_of::<Part>()
+}
+
 /// Moves past offsets that hold nothing for the user.
 fn pass(reading: &mut Reading, offset: i64) {
     reading.position = reading.position.max(offset.min(reading.end));
@@ -118,11 +124,17 @@ fn pass(reading: &mut Reading, offset: i64) {
 
 impl Decoder {
     pub fn new(inflated_bytes_max: usize) -> Self {
-        Self { replies: VecDeque::new(), open: None, inflater: Inflater::new(inflated_bytes_max) }
+        Self { replies: VecDeque::new(), held_bytes: 0, open: None, inflater: Inflater::new(inflated_bytes_max) }
     }
 
     pub fn push(&mut self, reply: Received, parts: Vec<Part>) {
+        self.held_bytes += footprint(&reply);
         self.replies.push_back((reply, parts.into()));
+    }
+
+    /// The memory of the replies that are not yet delivered in full.
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     pub fn is_empty(&self) -> bool {
@@ -140,6 +152,7 @@ impl Decoder {
         self.open = None;
         self.replies[0].1.pop_front();
         if self.replies[0].1.is_empty() {
+            self.held_bytes -= footprint(&self.replies[0].0);
             self.replies.pop_front();
         }
     }
@@ -156,12 +169,13 @@ impl Decoder {
             let part = &mut parts[0];
             let partition = part.partition;
             let has_more = self.open.is_some() || !part.batches.is_empty();
-            let Some(reading) =
+            let Some(mut reading) =
                 readings.leased(partition, part.lease).filter(|reading| has_more && reading.position < reading.end)
             else {
                 self.pop_part();
                 continue;
             };
+            let reading = &mut *reading;
             if budget.bytes == 0 || budget.records == 0 {
                 client.context.clock.again();
                 return Ok(());

@@ -1,298 +1,350 @@
-//! Fetch requests: one at a time per broker, and only while the fetch pool has room.
+//! Fetch requests: one at a time per broker, and only while little is waiting to be delivered.
 //!
-//! Every request is a full one. Fetch sessions would save a few bytes per idle partition, at the price of
-//! state that must be rebuilt after every lost reply.
+//! Each partition that is to be fetched is in the [`Session`] of exactly one broker. It is looked at again only when
+//! its reading changes, its backoff ends, its replica changes or new metadata arrives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{ApiKey, FetchRequest};
-use oms_protocol::batch::Batches;
-use oms_protocol::code::{Code, Recovery};
-use oms_protocol::fetch::{self, Answer, FIRST_TOPIC_ID_VERSION, TopicKey};
+use oms_protocol::code::{self, Code, Recovery};
 
-use super::decoder::{Decoder, Part, corrupt_batch};
-use super::reading::{Lease, Place, Reading, Readings};
-use crate::client::Client;
-use crate::client::metadata::{PartitionRef, Topic, by_topic};
-use crate::client::network::{Call, Lane, Link, Received, Reply, Terms};
+use super::decoder::Decoder;
+use super::reading::Readings;
+use super::replicas::Replicas;
+use super::reply;
+use super::session::{FetchPosition, Session};
+use crate::client::metadata::PartitionRef;
+use crate::client::network::{Call, Link, Received, Reply, Terms};
+use crate::client::{Backoff, Client, text};
 use crate::config::Isolation;
 use crate::error::{Error, ErrorKind, Result};
-use crate::time::wire_millis;
+use crate::time::{Time, wire_millis};
 
-/// A new leader's end of log may trail the old one's for a moment.
+/// A new leader's end of log may trail the old one's for a moment, and a follower's its leader's.
 const SHORT_LOG_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct Fetcher {
-    in_flight: BTreeMap<Link, Fetch>,
-    /// By link: the last partition that got records. The next request starts after it, or those at the
-    /// end of the list would starve whenever the reply's size limit is reached.
-    served_last: BTreeMap<Link, PartitionRef>,
+    /// Each is either in `in_flight` or in `idle`.
+    brokers: BTreeMap<Link, Broker>,
+    in_flight: Vec<(Link, Call<FetchRequest>)>,
+    idle: Vec<Link>,
+    /// The brokers that have sent no small reply lately, and so share the pool.
+    busy: BTreeSet<Link>,
+    /// Whose session each partition is in.
+    sources: BTreeMap<PartitionRef, Link>,
+    backing_off: BTreeSet<(Time, PartitionRef)>,
+    replicas: Replicas,
+    /// When metadata was last compared with the sources.
+    as_of: Time,
 }
 
-struct Fetch {
-    call: Call<FetchRequest>,
-    /// Sorted by partition.
-    asked: Vec<Asked>,
-}
-
-#[derive(Clone, Copy)]
-struct Asked {
-    partition: PartitionRef,
-    lease: Lease,
-    topic_id: uuid::Uuid,
-    is_answered: bool,
-}
-
-/// What a reply brought.
 #[derive(Default)]
-struct Harvest {
-    parts: Vec<Part>,
-    /// A partition that got bytes, and no batch that moves it on.
-    stuck: Option<(PartitionRef, i64)>,
-    relocations: Vec<(PartitionRef, Place)>,
+struct Broker {
+    session: Session,
+    backoff: Backoff,
+    /// How often in a row its connection had failed when last looked at. Only a further failure is news.
+    connection_failures: u32,
 }
 
+fn connection_failures(client: &Client, link: Link) -> u32 {
+    client.network.trouble(link).map_or(0, |(_, failures)| failures)
+}
+
+/// The most that one request asks for.
+fn reply_bytes_max(client: &Client) -> usize {
+    let config = &client.context.config;
+    config.fetch_bytes_max.min(client.network.fetch_pool().capacity() / 4).min(config.receive_bytes_max / 2)
+}
+
+/// Keeping the sessions up to date.
 impl Fetcher {
-    pub fn send(&mut self, client: &mut Client, readings: &mut Readings) {
-        let config = client.context.config.clone();
-        let pool = client.network.fetch_pool();
-        let reply_bytes_max = config.fetch_bytes_max.min(pool.capacity() / 4).min(config.receive_bytes_max / 2);
-        // One reply to work on and one on its way keep a shard busy. More would only age in the cache.
-        if pool.lent_bytes() > reply_bytes_max + reply_bytes_max / 2 {
-            return;
+    fn update_sessions(&mut self, client: &mut Client, readings: &mut Readings) {
+        while let Some(partition) = readings.pop_changed() {
+            self.assign(client, readings, partition);
         }
-        let mut by_link = BTreeMap::<Link, Vec<_>>::new();
-        for (partition, reading) in readings.iter_mut() {
-            let is_wanted = reading.place == Place::Known && !reading.is_busy && reading.fetch_offset < reading.end;
-            if !is_wanted || !reading.backoff.elapsed(&mut client.context) {
-                continue;
-            }
-            let Some((leader, epoch)) = client.metadata.leader(partition) else { continue };
-            let link = Link::new(leader, Lane::Fetch);
-            if self.in_flight.contains_key(&link) || client.ready(link, 1).is_none() {
-                continue;
-            }
-            reading.is_busy = true;
-            let wanted = FetchPartition::default()
-                .with_partition(partition.index)
-                .with_current_leader_epoch(epoch)
-                .with_fetch_offset(reading.fetch_offset)
-                .with_last_fetched_epoch(reading.last_epoch)
-                .with_partition_max_bytes(config.partition_fetch_bytes_max as i32);
-            let asked = Asked {
-                partition,
-                lease: reading.lease,
-                topic_id: client.metadata.topic(partition.topic).id,
-                is_answered: false,
-            };
-            by_link.entry(link).or_default().push((partition, (asked, wanted)));
-        }
-
-        for (link, mut wanted) in by_link {
-            let asked: Vec<_> = wanted.iter().map(|(_, (asked, _))| *asked).collect();
-            let served = wanted.partition_point(|(partition, _)| Some(partition) <= self.served_last.get(&link));
-            wanted.rotate_left(served);
-            let has_ids = asked.iter().all(|asked| !asked.topic_id.is_nil());
-            let version =
-                client.ready(link, 1).and_then(|versions| versions.choose(ApiKey::Fetch, i16::MAX).ok()).unwrap_or(0);
-            let partition = |_, (_, wanted): &(Asked, FetchPartition)| {
-                // Version 11 has no field for it, and the crate refuses to drop one silently.
-                if version >= 12 { wanted.clone() } else { wanted.clone().with_last_fetched_epoch(-1) }
-            };
-            let topic = |topic: &Topic, partitions| {
-                FetchTopic::default().with_topic(topic.name.clone()).with_topic_id(topic.id).with_partitions(partitions)
-            };
-            let request = FetchRequest::default()
-                .with_max_wait_ms(wire_millis(config.fetch_wait_max))
-                .with_min_bytes(config.fetch_bytes_min as i32)
-                .with_max_bytes(reply_bytes_max as i32)
-                .with_isolation_level((config.isolation == Isolation::Committed).into())
-                .with_topics(by_topic(&client.metadata, &wanted, partition, topic));
-            let version_max = if has_ids { i16::MAX } else { FIRST_TOPIC_ID_VERSION - 1 };
-            let terms = Terms { timeout: config.request_timeout + config.fetch_wait_max, version_max };
-            self.in_flight.insert(link, Fetch { call: client.network.call(link, request, terms), asked });
-        }
-    }
-
-    pub fn receive(&mut self, client: &mut Client, readings: &mut Readings, decoder: &mut Decoder) -> Result<()> {
-        while let Some((link, received)) = self.in_flight.iter().find_map(|(link, fetch)| match fetch.call.poll_raw() {
-            Reply::Waiting => None,
-            Reply::Lost => Some((*link, None)),
-            Reply::Got(received) => Some((*link, Some(received))),
-        }) {
-            let mut asked = self.in_flight.remove(&link).expect("it was just found").asked;
-            let mut is_throttled = false;
-            if let Some(received) = received {
-                let (harvest, throttle_ms) = read(client, readings, &received, &mut asked)?;
-                client.network.throttle(link, throttle_ms, &mut client.context);
-                is_throttled = throttle_ms > 0;
-                if let Some(last) = harvest.parts.last() {
-                    self.served_last.insert(link, last.partition);
-                    decoder.push(received, harvest.parts);
-                }
-                if !harvest.relocations.is_empty() {
-                    readings.relocate(|at, _| {
-                        harvest.relocations.iter().find(|(partition, _)| *partition == at).map(|(_, place)| *place)
-                    });
-                }
-            }
-            for asked in asked {
-                let Some(reading) = readings.leased(asked.partition, asked.lease) else { continue };
-                reading.is_busy = false;
-                // A throttled reply is empty on purpose.
-                if !asked.is_answered && !is_throttled {
-                    client.metadata.refresh();
-                    reading.backoff.fail(&mut client.context);
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-fn read(
-    client: &mut Client,
-    readings: &mut Readings,
-    received: &Received,
-    asked: &mut [Asked],
-) -> Result<(Harvest, i32)> {
-    let (mut harvest, mut result) = (Harvest::default(), Ok(()));
-    let summary = fetch::read_reply(received.body(), received.version, |answer| {
-        let topic = match answer.topic {
-            TopicKey::Name(name) => client.metadata.find(name),
-            TopicKey::Id(id) => {
-                asked.iter().find(|asked| *asked.topic_id.as_bytes() == id).map(|asked| asked.partition.topic)
-            }
-        };
-        let partition = topic.map(|topic| PartitionRef { topic, index: answer.partition });
-        let Ok(index) = asked.binary_search_by_key(&partition, |asked| Some(asked.partition)) else { return };
-        let Asked { partition, lease, is_answered, .. } = &mut asked[index];
-        if let Some(reading) =
-            readings.leased(*partition, *lease).filter(|_| !std::mem::replace(is_answered, true) && result.is_ok())
+        while let Some(&(until, partition)) = self.backing_off.first()
+            && client.context.clock.reached(until)
         {
-            result = harvest.take(client, *partition, reading, answer, received.body());
+            self.backing_off.pop_first();
+            self.assign(client, readings, partition);
         }
-    });
-    let summary = summary.map_err(|flaw| Error::corrupt_reply("a Fetch reply", flaw))?;
-    result?;
-    if let Err(code) = summary.result
-        && Recovery::of(code) == Recovery::GiveUp
-    {
-        return Err(Error::refused("fetch", code, None));
+        if self.as_of != client.metadata.answered_at() {
+            self.as_of = client.metadata.answered_at();
+            for partition in Vec::from_iter(readings.partitions()) {
+                self.assign(client, readings, partition);
+            }
+        }
     }
-    // A reply always holds its first batch whole, however large (KIP-74). Asking again would spin.
-    if let Some((partition, offset)) = harvest.stuck.filter(|_| harvest.parts.is_empty()) {
-        return Err(corrupt_batch(
-            client,
-            partition,
-            offset,
-            "the broker sent no whole batch that reaches this offset",
-        ));
-    }
-    Ok((harvest, summary.throttle_time_ms))
-}
 
-impl Harvest {
-    fn take(
-        &mut self,
-        client: &mut Client,
-        partition: PartitionRef,
-        reading: &mut Reading,
-        answer: Answer<'_>,
-        body: &[u8],
-    ) -> Result<()> {
-        let has_undelivered = reading.position < reading.fetch_offset;
-        match (answer.result, answer.diverges_at) {
-            // What we hold is delivered first: it may be the only copy left.
-            (Err(Code::OffsetOutOfRange), _) | (Ok(()), Some(_)) if has_undelivered => {
-                reading.backoff.fail(&mut client.context)
-            }
-            (Err(Code::OffsetOutOfRange), _) => {
-                reading.out_of_range = Some(reading.fetch_offset);
-                self.relocations.push((partition, Place::Reset));
-            }
-            (Err(code), _) if Recovery::of(code) == Recovery::GiveUp => {
-                return Err(Error::refused(format_args!("read {}", client.metadata.label(partition)), code, None));
-            }
-            (Err(_), _) => {
-                client.metadata.refresh();
+    /// Puts `partition` in the session where it belongs now, or in none.
+    fn assign(&mut self, client: &mut Client, readings: &mut Readings, partition: PartitionRef) {
+        let Some(mut reading) = readings.get_mut(partition).filter(|reading| reading.is_fetchable()) else {
+            self.replicas.return_to_leader(partition);
+            return self.unassign(partition);
+        };
+        if !reading.backoff.elapsed(&mut client.context) {
+            self.backing_off.insert((reading.backoff.until(), partition));
+            return self.unassign(partition);
+        }
+        let Some((link, leader_epoch)) = self.replicas.choose(client, partition) else {
+            return self.unassign(partition);
+        };
+        if self.sources.get(&partition) != Some(&link) {
+            self.unassign(partition);
+            self.sources.insert(partition, link);
+            reading.high_watermark = -1;
+            reading.short_since = None;
+        }
+        let broker = self.brokers.entry(link).or_insert_with(|| {
+            self.idle.push(link);
+            self.busy.insert(link);
+            Broker { connection_failures: connection_failures(client, link), ..Broker::default() }
+        });
+        let position = FetchPosition {
+            lease: reading.lease,
+            topic_id: client.metadata.topic(partition.topic).id,
+            leader_epoch,
+            fetch_offset: reading.fetch_offset,
+            last_epoch: reading.last_epoch,
+        };
+        broker.session.set(partition, position);
+    }
+
+    fn unassign(&mut self, partition: PartitionRef) {
+        if let Some(link) = self.sources.remove(&partition) {
+            self.broker(link).session.forget(partition);
+        }
+    }
+
+    fn broker(&mut self, link: Link) -> &mut Broker {
+        self.brokers.get_mut(&link).expect("a broker is kept while it has partitions or a request")
+    }
+
+    /// Sends the partitions that `link` serves as a follower back to their leaders.
+    fn fall_back(&mut self, client: &mut Client, readings: &mut Readings, link: Link, reason: &str) {
+        for partition in self.replicas.followed_on(link, Time::NEVER) {
+            self.replicas.fall_back(client, partition, reason);
+            if let Some(mut reading) = readings.get_mut(partition) {
                 reading.backoff.fail(&mut client.context);
             }
-            (Ok(()), Some(offset)) => {
-                if offset < reading.position {
-                    let (label, position) = (client.metadata.label(partition), reading.position);
-                    tracing::warn!(
-                        "{label} was truncated: offsets {offset} to {position}, already read, are gone; reading on from {offset}"
-                    );
-                }
-                reading.settle_at(offset.min(reading.position));
-            }
-            (Ok(()), None) => {
-                reading.backoff.succeed();
-                let is_committed_only = client.context.config.isolation == Isolation::Committed;
-                reading.log_end = if is_committed_only { answer.last_stable_offset } else { answer.high_watermark };
-                check_reaches_end(client, partition, reading, answer.high_watermark)?;
-                self.take_batches(client, partition, reading, answer, body)?;
-            }
         }
-        Ok(())
-    }
-
-    /// Reads only the batches' headers, so that the next fetch can leave before these are decoded.
-    fn take_batches(
-        &mut self,
-        client: &Client,
-        partition: PartitionRef,
-        reading: &mut Reading,
-        answer: Answer<'_>,
-        body: &[u8],
-    ) -> Result<()> {
-        let (from, mut whole_len) = (reading.fetch_offset, 0);
-        for batch in Batches::new(&body[answer.batches.clone()]) {
-            let batch = match batch {
-                Ok(batch) => batch,
-                Err(flaw) if whole_len == 0 => return Err(corrupt_batch(client, partition, from, flaw)),
-                // The sound batches before it are delivered, and the next fetch meets it first.
-                Err(_) => break,
-            };
-            whole_len += batch.bytes().len();
-            if batch.header.next_offset() > reading.fetch_offset {
-                (reading.fetch_offset, reading.last_epoch) = (batch.header.next_offset(), batch.header.leader_epoch);
-            }
-        }
-        if reading.fetch_offset > from {
-            let batches = answer.batches.start..answer.batches.start + whole_len;
-            self.parts.push(Part::new(partition, reading.lease, batches, answer.aborted));
-        } else if !answer.batches.is_empty() {
-            self.stuck = Some((partition, from));
-        }
-        Ok(())
     }
 }
 
-/// A bounded run would wait for ever for an end that truncation has taken away.
-fn check_reaches_end(
-    client: &Client,
-    partition: PartitionRef,
-    reading: &mut Reading,
-    high_watermark: i64,
-) -> Result<()> {
-    if reading.end == i64::MAX || high_watermark >= reading.end {
-        reading.short_since = None;
-    } else if client.now() - *reading.short_since.get_or_insert(client.now()) > SHORT_LOG_PATIENCE {
-        let label = client.metadata.label(partition);
-        let cause = format_args!(
-            "{label} ended at offset {} when the run began, and now ends at {high_watermark}",
-            reading.end
-        );
-        return Err(Error::new(
-            ErrorKind::Interrupted,
-            cause,
-            "It was truncated or made again: check the cluster, then run again",
-        ));
+/// Sending.
+impl Fetcher {
+    /// `held_bytes` are those of the replies that wait to be delivered.
+    pub fn send(&mut self, client: &mut Client, readings: &mut Readings, held_bytes: usize) {
+        self.update_sessions(client, readings);
+        // One reply to work on and one on its way keep a shard busy. More would only age in the cache. Replies that
+        // are still arriving do not count, or a broker that hangs in the middle of one would hold up the others.
+        if held_bytes > reply_bytes_max(client) * 3 / 2 {
+            return;
+        }
+        let mut idle = std::mem::take(&mut self.idle);
+        idle.retain(|&link| {
+            if self.broker(link).session.is_empty() {
+                self.retire(client, link);
+                return false;
+            }
+            !self.fetch(client, readings, link)
+        });
+        self.idle = idle;
     }
-    Ok(())
+
+    /// Returns whether a request was sent.
+    fn fetch(&mut self, client: &mut Client, readings: &mut Readings, link: Link) -> bool {
+        let failures = connection_failures(client, link);
+        if failures > std::mem::replace(&mut self.broker(link).connection_failures, failures) {
+            self.fall_back(client, readings, link, "cannot be reached");
+        }
+        let Some(versions) = client.ready(link, 1) else { return false };
+        // Without a common version, the connection reports the failure when it gets the request.
+        let version_max = versions.choose(ApiKey::Fetch, i16::MAX).unwrap_or(0);
+        if !self.broker(link).backoff.elapsed(&mut client.context) {
+            return false;
+        }
+        // The busy brokers' replies fit in half of the pool together, so none waits for room while others take it.
+        let share_bytes = client.network.fetch_pool().capacity() / 2 / self.busy.len().max(1);
+        let config = &client.context.config;
+        let rack = config.rack.as_deref().filter(|_| !self.replicas.is_rack_withheld(link, client.now()));
+        let session = &mut self.broker(link).session;
+        let request = session
+            .next_request(client, version_max)
+            .with_max_wait_ms(wire_millis(config.fetch_wait_max))
+            .with_min_bytes(config.fetch_bytes_min as i32)
+            .with_max_bytes(reply_bytes_max(client).min(share_bytes) as i32)
+            .with_isolation_level((config.isolation == Isolation::Committed).into())
+            .with_rack_id(rack.map(text).unwrap_or_default());
+        let terms = Terms { timeout: config.request_timeout + config.fetch_wait_max, version_max: session.version() };
+        self.in_flight.push((link, client.network.call(link, request, terms)));
+        true
+    }
+
+    /// Ends the dealings with an idle broker. Its session is closed if that needs no wait. Otherwise the broker
+    /// evicts it when it needs the slot.
+    fn retire(&mut self, client: &mut Client, link: Link) {
+        self.busy.remove(&link);
+        let session = &mut self.broker(link).session;
+        if session.is_open() && client.network.trouble(link).is_none() && client.ready(link, 1).is_some() {
+            let terms = Terms { version_max: session.version(), ..Terms::quick(&client.context.config) };
+            let call = client.network.call(link, session.closing_request(), terms);
+            self.in_flight.push((link, call));
+        } else if session.is_empty() {
+            self.brokers.remove(&link);
+        }
+    }
+
+    /// For a consumer that will fetch no more. Returns whether any request was queued.
+    ///
+    /// A session with a fetch in flight stays open, since a broker reads nothing behind a fetch that waits.
+    pub fn close_sessions(&mut self, client: &mut Client) -> bool {
+        let requests_before = self.in_flight.len();
+        for link in std::mem::take(&mut self.idle) {
+            self.retire(client, link);
+        }
+        self.in_flight.len() > requests_before
+    }
+}
+
+/// Receiving.
+impl Fetcher {
+    pub fn receive(&mut self, client: &mut Client, readings: &mut Readings, decoder: &mut Decoder) -> Result<()> {
+        let mut index = 0;
+        while let Some((link, call)) = self.in_flight.get(index) {
+            let link = *link;
+            let received = match call.poll_raw() {
+                Reply::Waiting => {
+                    index += 1;
+                    continue;
+                }
+                Reply::Lost => None,
+                Reply::Got(received) => Some(received),
+            };
+            self.in_flight.swap_remove(index);
+            self.idle.push(link);
+            // The session must know what has changed, to tell which answers are out of date.
+            self.update_sessions(client, readings);
+            match received {
+                _ if self.broker(link).session.is_closing() => {}
+                None => self.fail(client, readings, link, "did not answer"),
+                Some(received) => {
+                    let result = self.take_reply(client, readings, decoder, link, received);
+                    result.inspect_err(|_| self.broker(link).session.restart())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_reply(
+        &mut self,
+        client: &mut Client,
+        readings: &mut Readings,
+        decoder: &mut Decoder,
+        link: Link,
+        received: Received,
+    ) -> Result<()> {
+        // Small replies from all brokers at once take a quarter of the pool at most.
+        if received.body().len() > client.network.fetch_pool().capacity() / 4 / self.brokers.len() {
+            self.busy.insert(link);
+        } else {
+            self.busy.remove(&link);
+        }
+        let broker = self.brokers.get_mut(&link).expect("it had a request in flight");
+        let (reply, contents) = reply::read(client, readings, &mut self.replicas, &mut broker.session, &received)?;
+        client.network.throttle(link, reply.summary.throttle_time_ms, &mut client.context);
+        if let Some(last) = contents.parts.last() {
+            broker.session.note_served(last.partition);
+            decoder.push(received, contents.parts);
+        }
+        match reply.summary.result {
+            Err(code) => self.recover(client, readings, link, code)?,
+            Ok(()) if broker.session.confirm(reply.session_id) => {
+                broker.backoff.succeed();
+                self.check_reaches_ends(client, readings, link)?;
+                self.expire_followers(client, readings, link);
+            }
+            // A throttled reply is empty on purpose.
+            Ok(()) if reply.summary.throttle_time_ms > 0 => {}
+            Ok(()) => self.fail(client, readings, link, "left partitions out of its reply"),
+        }
+        for partition in contents.redirected {
+            self.assign(client, readings, partition);
+        }
+        Ok(())
+    }
+
+    /// Acts on an error for the request as a whole.
+    fn recover(&mut self, client: &mut Client, readings: &mut Readings, link: Link, code: Code) -> Result<()> {
+        let is_about_session = matches!(
+            code,
+            Code::FetchSessionIdNotFound
+                | Code::InvalidFetchSessionEpoch
+                | Code::FetchSessionTopicIdError
+                | Code::InconsistentTopicId
+        );
+        if !is_about_session && Recovery::of(code) == Recovery::GiveUp {
+            return Err(Error::refused("fetch", code, None));
+        }
+        let session = &mut self.broker(link).session;
+        match code {
+            Code::FetchSessionIdNotFound => session.note_evicted(),
+            Code::FetchSessionTopicIdError | Code::InconsistentTopicId => client.metadata.refresh(),
+            _ => {}
+        }
+        if is_about_session && session.was_incremental() {
+            // Brokers evict sessions as a matter of course, and a full request mends that at once.
+            session.restart();
+        } else {
+            self.fail(client, readings, link, &format!("answered {}", code::Name(code)));
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, client: &mut Client, readings: &mut Readings, link: Link, reason: &str) {
+        let broker = self.broker(link);
+        broker.session.restart();
+        broker.backoff.fail(&mut client.context);
+        client.metadata.refresh();
+        self.fall_back(client, readings, link, reason);
+    }
+
+    /// Followers expire only once they have replied, so reading goes on however low `metadata.max.age.ms` is.
+    fn expire_followers(&mut self, client: &mut Client, readings: &mut Readings, link: Link) {
+        for partition in self.replicas.followed_on(link, client.now()) {
+            if self.broker(link).session.has_sent(partition) {
+                self.replicas.return_to_leader(partition);
+                self.assign(client, readings, partition);
+            }
+        }
+    }
+
+    /// A bounded run would wait for ever for an end that truncation has taken away. A partition that a reply leaves
+    /// out ends where it did before, so this goes by the readings and not by the answers.
+    fn check_reaches_ends(&mut self, client: &mut Client, readings: &mut Readings, link: Link) -> Result<()> {
+        let short = Vec::from_iter(readings.short().filter(|partition| self.sources.get(partition) == Some(&link)));
+        for partition in short {
+            let mut reading = readings.get_mut(partition).expect("it was just listed");
+            if client.now() - *reading.short_since.get_or_insert(client.now()) <= SHORT_LOG_PATIENCE {
+                continue;
+            }
+            if self.replicas.is_on_follower(partition) {
+                self.replicas.fall_back(client, partition, "lags behind");
+                reading.backoff.fail(&mut client.context);
+                continue;
+            }
+            let cause = format_args!(
+                "{} ended at offset {} when the run began, and now ends at {}",
+                client.metadata.label(partition),
+                reading.end,
+                reading.high_watermark
+            );
+            let remedy = "It was truncated or made again: check the cluster, then run again";
+            return Err(Error::new(ErrorKind::Interrupted, cause, remedy));
+        }
+        Ok(())
+    }
 }

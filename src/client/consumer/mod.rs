@@ -11,13 +11,16 @@ mod fetcher;
 mod group;
 mod offsets;
 mod reading;
+mod replicas;
+mod reply;
+mod session;
 
 pub(crate) use assignor::Share;
 pub(crate) use decoder::{Fetched, Flow};
 pub(crate) use group::{Credentials, Summons};
 pub(crate) use offsets::{EARLIEST, LATEST, fetch_committed, list_offsets, listed_offset};
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::metadata::{PartitionRef, TopicRef};
@@ -125,6 +128,7 @@ impl Consumer {
         match &mut self.source {
             Source::Group(group, offsets) => {
                 if let Some(Assignment { partitions, continuous }) = group.turn(client)? {
+                    let partitions = BTreeSet::from_iter(partitions);
                     // Only with no generation in between is it certain that no one else had them meanwhile.
                     self.readings.retain(|partition| continuous && partitions.contains(&partition));
                     for partition in partitions {
@@ -197,7 +201,7 @@ impl Consumer {
     pub fn fetch(&mut self, client: &mut Client) {
         self.decoder.drop_stale(&self.readings);
         if self.is_delivering() {
-            self.fetcher.send(client, &mut self.readings);
+            self.fetcher.send(client, &mut self.readings, self.decoder.held_bytes());
         }
     }
 
@@ -242,7 +246,7 @@ impl Consumer {
     }
 
     pub fn has_uncommitted(&self) -> bool {
-        self.readings.uncommitted().next().is_some()
+        self.readings.has_uncommitted()
     }
 
     /// Notes offsets that a transaction has committed.
@@ -301,7 +305,12 @@ impl Consumer {
 
     /// Leaves the group, so that others take over at once. Returns whether that is done.
     pub fn leave(&mut self, client: &mut Client) -> bool {
+        // Requests are written between turns, so closing sessions takes one more. Their replies are not awaited.
+        let is_closing = !self.is_leaving && self.fetcher.close_sessions(client);
         self.is_leaving = true;
-        self.group_mut().is_none_or(|group| group.leave(client))
+        if is_closing {
+            client.context.clock.again();
+        }
+        self.group_mut().is_none_or(|group| group.leave(client)) && !is_closing
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionResponse;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
@@ -51,11 +52,11 @@ impl GroupOffsets {
             return Ok(());
         }
         self.send_commit(client, group, readings)?;
-        if readings.may_lack_places { self.look_up(client, group, readings) } else { Ok(()) }
+        self.look_up(client, group, readings)
     }
 
     fn look_up(&mut self, client: &mut Client, group: &mut Group, readings: &mut Readings) -> Result<()> {
-        let unplaced = readings.iter_mut().filter(|(_, reading)| reading.place == Place::Committed);
+        let unplaced = readings.unplaced().filter(|(_, reading)| reading.place == Place::Committed);
         let wanted: Vec<_> = unplaced.map(|(partition, _)| (partition, ())).collect();
         if wanted.is_empty() || !self.lookup_pause.elapsed(&mut client.context) {
             return Ok(());
@@ -63,7 +64,8 @@ impl GroupOffsets {
         let Some(committed) = fetch_committed(client, &mut group.coordinator, &mut self.lookup, &wanted)? else {
             return Ok(());
         };
-        for (partition, reading) in readings.iter_mut().filter(|(_, reading)| reading.place == Place::Committed) {
+        for (partition, ()) in wanted {
+            let mut reading = readings.get_mut(partition).expect("it was just listed");
             match committed.get(&partition) {
                 // A partition that the reply leaves out is not one without an offset.
                 None => self.lookup_pause.fail(&mut client.context),
@@ -197,11 +199,16 @@ pub(crate) fn listed_offset(
     partition: PartitionRef,
 ) -> Result<Option<i64>> {
     let topics = reply.topics.iter().filter(|topic| &**topic.name == metadata.name(partition.topic));
-    let Some(answer) =
-        topics.flat_map(|topic| &topic.partitions).find(|answer| answer.partition_index == partition.index)
-    else {
-        return Ok(None);
-    };
+    let answer = topics.flat_map(|topic| &topic.partitions).find(|answer| answer.partition_index == partition.index);
+    offset_in(metadata, partition, answer)
+}
+
+fn offset_in(
+    metadata: &Metadata,
+    partition: PartitionRef,
+    answer: Option<&ListOffsetsPartitionResponse>,
+) -> Result<Option<i64>> {
+    let Some(answer) = answer else { return Ok(None) };
     match code::check(answer.error_code) {
         Err(code) if Recovery::of(code) == Recovery::GiveUp => {
             Err(Error::refused(format_args!("list the offsets of {}", metadata.label(partition)), code, None))
@@ -219,14 +226,12 @@ impl Resets {
                 Reply::Got(reply) => lookup.finish(client, readings, &reply)?,
             }
         }
-        if readings.may_lack_places { self.ask(client, readings) } else { Ok(()) }
+        self.ask(client, readings)
     }
 
     fn ask(&mut self, client: &mut Client, readings: &mut Readings) -> Result<()> {
         let mut by_leader = BTreeMap::<Endpoint, (Vec<_>, Vec<_>)>::new();
-        let mut lacks_places = false;
-        for (partition, reading) in readings.iter_mut() {
-            lacks_places |= reading.place != Place::Known;
+        for (partition, reading) in readings.unplaced() {
             if !matches!(reading.place, Place::Reset | Place::Start)
                 || reading.is_busy
                 || !reading.backoff.elapsed(&mut client.context)
@@ -244,11 +249,12 @@ impl Resets {
                 let (wanted, asked) = by_leader.entry(leader).or_default();
                 wanted.push((partition, (epoch, if to_start { EARLIEST } else { LATEST })));
                 asked.push((partition, reading.lease));
-                reading.is_busy = true;
             }
         }
-        readings.may_lack_places = lacks_places;
         for (leader, (wanted, asked)) in by_leader {
+            for (partition, _) in &asked {
+                readings.get_mut(*partition).expect("it was just listed").is_busy = true;
+            }
             let request = list_offsets(&client.metadata, client.context.config.isolation, &wanted);
             let call =
                 client.network.call(Link::new(leader, Lane::Control), request, Terms::quick(&client.context.config));
@@ -260,11 +266,18 @@ impl Resets {
 
 impl Lookup {
     fn finish(self, client: &mut Client, readings: &mut Readings, reply: &ListOffsetsResponse) -> Result<()> {
+        let mut answers = BTreeMap::new();
+        for listed in &reply.topics {
+            let Some(topic) = client.metadata.find(&listed.name) else { continue };
+            for answer in &listed.partitions {
+                answers.insert(PartitionRef { topic, index: answer.partition_index }, answer);
+            }
+        }
         for (partition, lease) in self.asked {
-            let Some(reading) = readings.leased(partition, lease) else { continue };
+            let Some(mut reading) = readings.leased(partition, lease) else { continue };
             reading.is_busy = false;
-            match listed_offset(&client.metadata, reply, partition)? {
-                Some(offset) => reset(client, partition, reading, offset),
+            match offset_in(&client.metadata, partition, answers.get(&partition).copied())? {
+                Some(offset) => reset(client, partition, &mut reading, offset),
                 None => {
                     client.metadata.refresh();
                     reading.backoff.fail(&mut client.context);

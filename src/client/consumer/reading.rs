@@ -1,6 +1,10 @@
 //! Where the consumer stands in each of its partitions.
+//!
+//! A reading changes only through a [`ReadingMut`], which keeps the totals up to date. So no question that is
+//! asked in every turn walks the partitions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Deref, DerefMut};
 
 use super::Offsets;
 use crate::client::metadata::PartitionRef;
@@ -44,7 +48,9 @@ pub(super) struct Reading {
     pub short_since: Option<Time>,
     /// The end of what may be read, as last seen.
     pub log_end: i64,
-    /// Whether a request for it is out.
+    /// As last told by the broker that it is fetched from. Negative until then.
+    pub high_watermark: i64,
+    /// Whether a ListOffsets request for it is out.
     pub is_busy: bool,
     pub backoff: Backoff,
     incarnation: u32,
@@ -64,24 +70,126 @@ impl Reading {
             (_, Reset::Never) => None,
         }
     }
+
+    /// Whether there is anything to fetch, now or after its backoff.
+    pub fn is_fetchable(&self) -> bool {
+        self.place == Place::Known && self.fetch_offset < self.end
+    }
+
+    #[inline]
+    fn status(&self) -> Status {
+        if self.place != Place::Known {
+            return Status { is_unplaced: true, is_unfinished: true, ..Status::default() };
+        }
+        let next_fetch = (self.lease, self.fetch_offset, self.last_epoch, self.backoff.until());
+        Status {
+            lag: self.log_end.saturating_sub(self.position).max(0) as u64,
+            is_unplaced: false,
+            is_unfinished: self.position < self.end,
+            is_uncommitted: self.committed != Some(self.position),
+            is_short: self.is_fetchable() && self.end != i64::MAX && (0..self.end).contains(&self.high_watermark),
+            next_fetch: self.is_fetchable().then_some(next_fetch),
+        }
+    }
+}
+
+/// What one reading adds to the [`Totals`]. The default is that of a partition which is not read.
+#[derive(Clone, Copy, Default)]
+struct Status {
+    lag: u64,
+    is_unplaced: bool,
+    is_unfinished: bool,
+    is_uncommitted: bool,
+    is_short: bool,
+    /// Only compared, to notice a change.
+    next_fetch: Option<(Lease, i64, i32, Time)>,
+}
+
+#[derive(Default)]
+struct Totals {
+    /// Wide enough for any offsets that brokers may claim.
+    lag: u128,
+    unfinished: usize,
+    unplaced: BTreeSet<PartitionRef>,
+    uncommitted: BTreeSet<PartitionRef>,
+    short: BTreeSet<PartitionRef>,
+    /// Those whose next fetch has changed since the fetcher last looked.
+    changed: BTreeSet<PartitionRef>,
+}
+
+impl Totals {
+    fn replace(&mut self, partition: PartitionRef, before: Status, after: Status) {
+        self.lag = self.lag + u128::from(after.lag) - u128::from(before.lag);
+        self.unfinished = self.unfinished + usize::from(after.is_unfinished) - usize::from(before.is_unfinished);
+        let update = |set: &mut BTreeSet<PartitionRef>, was_in: bool, is_in: bool| {
+            if is_in && !was_in {
+                set.insert(partition);
+            } else if was_in && !is_in {
+                set.remove(&partition);
+            }
+        };
+        update(&mut self.unplaced, before.is_unplaced, after.is_unplaced);
+        update(&mut self.uncommitted, before.is_uncommitted, after.is_uncommitted);
+        update(&mut self.short, before.is_short, after.is_short);
+        if before.next_fetch != after.next_fetch {
+            self.changed.insert(partition);
+        }
+    }
+}
+
+/// A reading that may be changed. The totals follow when this is dropped.
+pub(super) struct ReadingMut<'a> {
+    partition: PartitionRef,
+    reading: &'a mut Reading,
+    before: Status,
+    totals: &'a mut Totals,
+}
+
+impl<'a> ReadingMut<'a> {
+    #[inline]
+    fn new(partition: PartitionRef, reading: &'a mut Reading, totals: &'a mut Totals) -> Self {
+        Self { partition, before: reading.status(), reading, totals }
+    }
+}
+
+impl Deref for ReadingMut<'_> {
+    type Target = Reading;
+
+    #[inline]
+    fn deref(&self) -> &Reading {
+        self.reading
+    }
+}
+
+impl DerefMut for ReadingMut<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Reading {
+        self.reading
+    }
+}
+
+impl Drop for ReadingMut<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.totals.replace(self.partition, self.before, self.reading.status());
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Readings {
     by_partition: BTreeMap<PartitionRef, Reading>,
+    totals: Totals,
     ends: Option<Offsets>,
     leases: u64,
     /// When metadata was last compared with the readings.
     as_of: Time,
-    /// False only while every place is known, which spares the lookups a scan.
-    pub may_lack_places: bool,
 }
 
 impl Readings {
     pub fn bound(&mut self, mut ends: Offsets) {
         ends.sort_unstable();
         for (partition, reading) in &mut self.by_partition {
-            reading.end = end_of(&ends, *partition);
+            ReadingMut::new(*partition, reading, &mut self.totals).end = end_of(&ends, *partition);
         }
         self.ends = Some(ends);
     }
@@ -91,62 +199,91 @@ impl Readings {
     }
 
     /// Starts to read `partition` at `place`, unless it is being read already.
-    pub fn add(&mut self, partition: PartitionRef, place: Place, client: &Client) -> &mut Reading {
-        self.leases += 1;
-        self.may_lack_places = true;
-        self.by_partition.entry(partition).or_insert(Reading {
-            place,
-            lease: Lease(self.leases),
-            position: -1,
-            fetch_offset: -1,
-            last_epoch: -1,
-            committed: None,
-            origin: None,
-            out_of_range: None,
-            end: self.ends.as_ref().map_or(i64::MAX, |ends| end_of(ends, partition)),
-            short_since: None,
-            log_end: -1,
-            is_busy: false,
-            backoff: Backoff::default(),
-            incarnation: client.metadata.topic(partition.topic).incarnation,
-        })
+    pub fn add(&mut self, partition: PartitionRef, place: Place, client: &Client) -> ReadingMut<'_> {
+        let reading = self.by_partition.entry(partition).or_insert_with(|| {
+            self.leases += 1;
+            let reading = Reading {
+                place,
+                lease: Lease(self.leases),
+                position: -1,
+                fetch_offset: -1,
+                last_epoch: -1,
+                committed: None,
+                origin: None,
+                out_of_range: None,
+                end: self.ends.as_ref().map_or(i64::MAX, |ends| end_of(ends, partition)),
+                short_since: None,
+                log_end: -1,
+                high_watermark: -1,
+                is_busy: false,
+                backoff: Backoff::default(),
+                incarnation: client.metadata.topic(partition.topic).incarnation,
+            };
+            self.totals.replace(partition, Status::default(), reading.status());
+            reading
+        });
+        ReadingMut::new(partition, reading, &mut self.totals)
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(PartitionRef) -> bool) {
-        self.by_partition.retain(|partition, _| keep(*partition));
+        self.by_partition.retain(|partition, reading| {
+            let is_kept = keep(*partition);
+            if !is_kept {
+                self.totals.replace(*partition, reading.status(), Status::default());
+            }
+            is_kept
+        });
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, partition: PartitionRef) -> Option<ReadingMut<'_>> {
+        Some(ReadingMut::new(partition, self.by_partition.get_mut(&partition)?, &mut self.totals))
     }
 
     /// The reading of `partition`, if nothing has moved it since `lease` was taken.
     #[inline]
-    pub fn leased(&mut self, partition: PartitionRef, lease: Lease) -> Option<&mut Reading> {
-        self.by_partition.get_mut(&partition).filter(|reading| reading.lease == lease)
+    pub fn leased(&mut self, partition: PartitionRef, lease: Lease) -> Option<ReadingMut<'_>> {
+        self.get_mut(partition).filter(|reading| reading.lease == lease)
     }
 
     pub fn honours(&self, partition: PartitionRef, lease: Lease) -> bool {
         self.by_partition.get(&partition).is_some_and(|reading| reading.lease == lease)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (PartitionRef, &mut Reading)> {
-        self.by_partition.iter_mut().map(|(partition, reading)| (*partition, reading))
-    }
-
     pub fn partitions(&self) -> impl Iterator<Item = PartitionRef> {
         self.by_partition.keys().copied()
     }
 
-    /// Voids what is fetched or asked for in the partitions that `place` gives a new place.
-    pub fn relocate(&mut self, mut place: impl FnMut(PartitionRef, &mut Reading) -> Option<Place>) {
-        for (partition, reading) in &mut self.by_partition {
-            if let Some(place) = place(*partition, reading) {
-                self.leases += 1;
-                (reading.place, reading.lease, reading.is_busy) = (place, Lease(self.leases), false);
-                self.may_lack_places = true;
-            }
+    /// Those whose offset is being looked up.
+    pub fn unplaced(&self) -> impl Iterator<Item = (PartitionRef, &Reading)> {
+        self.totals.unplaced.iter().map(|partition| (*partition, &self.by_partition[partition]))
+    }
+
+    /// Those whose high watermark is below the end of a bounded run.
+    pub fn short(&self) -> impl Iterator<Item = PartitionRef> {
+        self.totals.short.iter().copied()
+    }
+
+    /// Takes a partition that is to be fetched from another offset, at another time, or no more.
+    pub fn pop_changed(&mut self) -> Option<PartitionRef> {
+        self.totals.changed.pop_first()
+    }
+
+    /// Gives `partition` a new place, and voids what is fetched or asked for in it.
+    pub fn relocate(&mut self, partition: PartitionRef, place: Place) {
+        self.leases += 1;
+        let lease = Lease(self.leases);
+        if let Some(mut reading) = self.get_mut(partition) {
+            reading.place = place;
+            reading.lease = lease;
+            reading.is_busy = false;
         }
     }
 
     pub fn rewind(&mut self) {
-        self.relocate(|_, _| Some(Place::Committed));
+        for partition in Vec::from_iter(self.partitions()) {
+            self.relocate(partition, Place::Committed);
+        }
     }
 
     /// A topic that was made again is a new log, in which the old offsets mean nothing.
@@ -158,45 +295,41 @@ impl Readings {
             let topic = client.metadata.topic(partition.topic);
             topic.incarnation == 0 || (partition.index as usize) < topic.leaders.len()
         });
-        self.relocate(|partition, reading| {
-            let incarnation = client.metadata.topic(partition.topic).incarnation;
-            (std::mem::replace(&mut reading.incarnation, incarnation) != incarnation).then(|| {
-                (reading.committed, reading.origin, reading.out_of_range) = (None, None, None);
-                Place::Start
-            })
-        });
-    }
-
-    fn known(&self) -> impl Iterator<Item = (PartitionRef, &Reading)> {
-        self.by_partition
-            .iter()
-            .filter(|(_, reading)| reading.place == Place::Known)
-            .map(|(partition, reading)| (*partition, reading))
+        let incarnation = |partition: PartitionRef| client.metadata.topic(partition.topic).incarnation;
+        let outdated = self.by_partition.iter().filter(|(at, reading)| reading.incarnation != incarnation(**at));
+        for partition in Vec::from_iter(outdated.map(|(partition, _)| *partition)) {
+            self.relocate(partition, Place::Start);
+            let mut reading = self.get_mut(partition).expect("it was just listed");
+            reading.incarnation = incarnation(partition);
+            reading.committed = None;
+            reading.origin = None;
+            reading.out_of_range = None;
+            reading.log_end = -1;
+        }
     }
 
     pub fn uncommitted(&self) -> impl Iterator<Item = (PartitionRef, i64)> {
-        let moved = self.known().filter(|(_, reading)| reading.committed != Some(reading.position));
-        moved.map(|(partition, reading)| (partition, reading.position))
+        self.totals.uncommitted.iter().map(|partition| (*partition, self.by_partition[partition].position))
+    }
+
+    pub fn has_uncommitted(&self) -> bool {
+        !self.totals.uncommitted.is_empty()
     }
 
     pub fn note_committed(&mut self, offsets: &Offsets) {
         for (partition, offset) in offsets {
-            if let Some(reading) = self.by_partition.get_mut(partition) {
+            if let Some(mut reading) = self.get_mut(*partition) {
                 reading.committed = Some(*offset);
             }
         }
     }
 
     pub fn are_at_end(&self) -> bool {
-        self.ends.is_some()
-            && self
-                .by_partition
-                .values()
-                .all(|reading| reading.place == Place::Known && reading.position >= reading.end)
+        self.ends.is_some() && self.totals.unfinished == 0
     }
 
     pub fn lag(&self) -> u64 {
-        self.known().map(|(_, reading)| reading.log_end.saturating_sub(reading.position).max(0) as u64).sum()
+        self.totals.lag.try_into().unwrap_or(u64::MAX)
     }
 }
 

@@ -1,0 +1,195 @@
+//! What the answers in a Fetch reply do to their readings.
+//!
+//! Only a leader is believed about where a log starts, ends or diverges. A follower may lag, so whatever it says
+//! other than records sends the partition back to the leader.
+
+use oms_protocol::batch::Batches;
+use oms_protocol::code::{self, Code, Recovery};
+use oms_protocol::fetch::{self, Answer, PartitionReply, SessionReply};
+
+use super::decoder::{Part, corrupt_batch};
+use super::reading::{Place, Reading, Readings};
+use super::replicas::Replicas;
+use super::session::Session;
+use crate::client::Client;
+use crate::client::metadata::PartitionRef;
+use crate::client::network::Received;
+use crate::config::Isolation;
+use crate::error::{Error, Result};
+
+/// What a reply brought.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub parts: Vec<Part>,
+    /// Partitions that are to be read from another replica.
+    pub redirected: Vec<PartitionRef>,
+    out_of_range: Vec<PartitionRef>,
+    /// A partition that got bytes, and no batch that moves it on.
+    stuck: Option<(PartitionRef, i64)>,
+}
+
+pub(super) fn read(
+    client: &mut Client,
+    readings: &mut Readings,
+    replicas: &mut Replicas,
+    session: &mut Session,
+    received: &Received,
+) -> Result<(SessionReply, Contents)> {
+    let mut reader = Reader { client, replicas, body: received.body(), contents: Contents::default() };
+    let mut result = Ok(());
+    let mut has_dropped_records = false;
+    let reply = fetch::read_session_reply(received.body(), received.version, |reply| {
+        let accepted = session.accept(&reader.client.metadata, reply.answer.topic, reply.answer.partition);
+        match accepted.and_then(|(partition, lease)| Some((partition, readings.leased(partition, lease)?))) {
+            Some((partition, mut reading)) if result.is_ok() => result = reader.take(partition, &mut reading, reply),
+            _ => has_dropped_records |= !reply.answer.batches.is_empty(),
+        }
+    });
+    let reply = reply.map_err(|flaw| Error::corrupt_reply("a Fetch reply", flaw))?;
+    result?;
+    let contents = reader.contents;
+    // A reply always holds its first batch whole, however large (KIP-74). Asking again would spin.
+    if let Some((partition, offset)) = contents.stuck.filter(|_| contents.parts.is_empty() && !has_dropped_records) {
+        return Err(corrupt_batch(
+            client,
+            partition,
+            offset,
+            "the broker sent no whole batch that reaches this offset",
+        ));
+    }
+    for partition in &contents.out_of_range {
+        readings.relocate(*partition, Place::Reset);
+    }
+    Ok((reply, contents))
+}
+
+struct Reader<'a> {
+    client: &'a mut Client,
+    replicas: &'a mut Replicas,
+    body: &'a [u8],
+    contents: Contents,
+}
+
+impl Reader<'_> {
+    fn take(&mut self, partition: PartitionRef, reading: &mut Reading, reply: PartitionReply<'_>) -> Result<()> {
+        if self.replicas.is_on_follower(partition) {
+            self.take_from_follower(partition, reading, reply)
+        } else {
+            self.take_from_leader(partition, reading, reply)
+        }
+    }
+
+    fn take_from_leader(
+        &mut self,
+        partition: PartitionRef,
+        reading: &mut Reading,
+        reply: PartitionReply<'_>,
+    ) -> Result<()> {
+        let answer = reply.answer;
+        let has_undelivered = reading.position < reading.fetch_offset;
+        match (answer.result, answer.diverges_at) {
+            // What we hold is delivered first: it may be the only copy left.
+            (Err(Code::OffsetOutOfRange), _) | (Ok(()), Some(_)) if has_undelivered => {
+                reading.backoff.fail(&mut self.client.context)
+            }
+            (Err(Code::OffsetOutOfRange), _) => {
+                reading.out_of_range = Some(reading.fetch_offset);
+                self.contents.out_of_range.push(partition);
+            }
+            (Err(code), _) if Recovery::of(code) == Recovery::GiveUp => {
+                return Err(Error::refused(format_args!("read {}", self.client.metadata.label(partition)), code, None));
+            }
+            (Err(_), _) => self.retry(reading),
+            (Ok(()), Some(offset)) => {
+                if offset < reading.position {
+                    let label = self.client.metadata.label(partition);
+                    let position = reading.position;
+                    tracing::warn!(
+                        "{label} was truncated: offsets {offset} to {position}, already read, are gone; reading on from {offset}"
+                    );
+                }
+                reading.settle_at(offset.min(reading.position));
+                self.note_ends(reading, &answer);
+            }
+            (Ok(()), None) => {
+                self.note_ends(reading, &answer);
+                match reply.preferred_read_replica {
+                    // The backoff is kept, in case that the leader names a failing follower again and again.
+                    Some(id) if self.replicas.follow(self.client, partition, id) => {
+                        self.contents.redirected.push(partition)
+                    }
+                    Some(_) => self.retry(reading),
+                    None => reading.backoff.succeed(),
+                }
+                self.take_batches(partition, reading, answer)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_from_follower(
+        &mut self,
+        partition: PartitionRef,
+        reading: &mut Reading,
+        reply: PartitionReply<'_>,
+    ) -> Result<()> {
+        match reply.answer.result {
+            Ok(()) if reply.answer.diverges_at.is_some() => {
+                self.replicas.fall_back(self.client, partition, "lacks records that were already read");
+            }
+            // Neither is the follower's fault: the leader has changed.
+            Err(Code::FencedLeaderEpoch) => self.replicas.return_to_leader(partition),
+            Ok(()) if reply.preferred_read_replica.is_some() => self.replicas.return_to_leader(partition),
+            Err(code) => self.replicas.fall_back(self.client, partition, &format!("answered {}", code::Name(code))),
+            Ok(()) => {
+                let known_end = reading.log_end;
+                self.note_ends(reading, &reply.answer);
+                reading.log_end = reading.log_end.max(known_end);
+                reading.backoff.succeed();
+                return self.take_batches(partition, reading, reply.answer);
+            }
+        }
+        self.retry(reading);
+        Ok(())
+    }
+
+    fn retry(&mut self, reading: &mut Reading) {
+        self.client.metadata.refresh();
+        reading.backoff.fail(&mut self.client.context);
+    }
+
+    fn note_ends(&self, reading: &mut Reading, answer: &Answer<'_>) {
+        let is_committed_only = self.client.context.config.isolation == Isolation::Committed;
+        reading.log_end = if is_committed_only { answer.last_stable_offset } else { answer.high_watermark };
+        reading.high_watermark = answer.high_watermark;
+        if answer.high_watermark >= reading.end {
+            reading.short_since = None;
+        }
+    }
+
+    /// Reads only the batches' headers, so that the next fetch can leave before these are decoded.
+    fn take_batches(&mut self, partition: PartitionRef, reading: &mut Reading, answer: Answer<'_>) -> Result<()> {
+        let from = reading.fetch_offset;
+        let mut whole_len = 0;
+        for batch in Batches::new(&self.body[answer.batches.clone()]) {
+            let batch = match batch {
+                Ok(batch) => batch,
+                Err(flaw) if whole_len == 0 => return Err(corrupt_batch(self.client, partition, from, flaw)),
+                // The sound batches before it are delivered, and the next fetch meets it first.
+                Err(_) => break,
+            };
+            whole_len += batch.bytes().len();
+            if batch.header.next_offset() > reading.fetch_offset {
+                reading.fetch_offset = batch.header.next_offset();
+                reading.last_epoch = batch.header.leader_epoch;
+            }
+        }
+        if reading.fetch_offset > from {
+            let batches = answer.batches.start..answer.batches.start + whole_len;
+            self.contents.parts.push(Part::new(partition, reading.lease, batches, answer.aborted));
+        } else if !answer.batches.is_empty() {
+            self.contents.stuck = Some((partition, from));
+        }
+        Ok(())
+    }
+}
