@@ -1,7 +1,4 @@
 //! Reading the logs: Fetch, ListOffsets and OffsetForLeaderEpoch.
-//!
-//! There are no fetch sessions. A request for one is answered with session id 0, which tells a client to
-//! go on sending full requests.
 
 use std::time::Duration;
 
@@ -20,7 +17,7 @@ use oms_protocol::fetch::FIRST_TOPIC_ID_VERSION;
 use super::api::{Api, Served};
 use super::log::Log;
 use super::outbox::Call;
-use super::topics::{PartitionId, Topics};
+use super::topics::PartitionId;
 use super::{Cluster, ConnectionId, error_code, millis};
 
 const READ_COMMITTED: i8 = 1;
@@ -31,6 +28,7 @@ const REPLY_BYTES_MAX: usize = 16 << 20;
 #[derive(Debug)]
 pub(super) struct ParkedFetch {
     call: Call,
+    /// With all the partitions of its session.
     request: FetchRequest,
     deadline: Duration,
 }
@@ -51,6 +49,15 @@ struct Reading<'a> {
     log: &'a Log,
     /// The epoch and offset at which the log stops matching what the client has read.
     divergence: Option<(i32, i64)>,
+    /// The log's end, or less on a follower that lags.
+    high_watermark: i64,
+    preferred_read_replica: Option<i32>,
+}
+
+impl Reading<'_> {
+    fn visible_end(&self, isolation_level: i8) -> i64 {
+        visible_end(self.log, isolation_level).min(self.high_watermark)
+    }
 }
 
 fn visible_end(log: &Log, isolation_level: i8) -> i64 {
@@ -62,39 +69,56 @@ fn byte_count(count: i32) -> usize {
 }
 
 fn locate<'a>(
-    topics: &'a Topics,
+    cluster: &'a Cluster,
     call: Call,
+    rack: &str,
     topic: &FetchTopic,
     wanted: &FetchPartition,
 ) -> Result<Reading<'a>, Code> {
     let by_id = call.version() >= FIRST_TOPIC_ID_VERSION;
-    let topic = if by_id { topics.with_id(topic.topic_id) } else { topics.named(&topic.topic) }?;
+    let topic = if by_id { cluster.topics.with_id(topic.topic_id) } else { cluster.topics.named(&topic.topic) }?;
     let log = topic.log(wanted.partition)?;
-    log.check_leader(call.node, wanted.current_leader_epoch)?;
-    let mut divergence = None;
+    let follower_lag = cluster.conditions.follower_lag;
+    let high_watermark = match (log.check_leader(call.node, wanted.current_leader_epoch), follower_lag) {
+        (Err(Code::NotLeaderOrFollower), Some(lag)) => (log.end_offset() - lag).max(log.start_offset()),
+        (checked, _) => checked.map(|()| log.end_offset())?,
+    };
+    let partition = PartitionId { topic: topic.id, index: wanted.partition };
+    let mut reading = Reading { partition, log, divergence: None, high_watermark, preferred_read_replica: None };
+    if follower_lag.is_some() && call.node == log.leader {
+        reading.preferred_read_replica = rack.parse().ok().filter(|node| *node != log.leader);
+    }
+    // As in Kafka, a leader that names a follower does not look at the offset.
+    if reading.preferred_read_replica.is_some() {
+        return Ok(reading);
+    }
     if wanted.last_fetched_epoch >= 0 {
         let (epoch, end_offset) = log.end_of_epoch(wanted.last_fetched_epoch).ok_or(Code::OffsetOutOfRange)?;
-        divergence =
+        let end_offset = end_offset.min(high_watermark);
+        reading.divergence =
             (epoch < wanted.last_fetched_epoch || end_offset < wanted.fetch_offset).then_some((epoch, end_offset));
     }
-    if wanted.fetch_offset < log.start_offset() || (wanted.fetch_offset > log.end_offset() && divergence.is_none()) {
+    if wanted.fetch_offset < log.start_offset()
+        || (wanted.fetch_offset > high_watermark && reading.divergence.is_none())
+    {
         return Err(Code::OffsetOutOfRange);
     }
-    Ok(Reading { partition: PartitionId { topic: topic.id, index: wanted.partition }, log, divergence })
+    Ok(reading)
 }
 
 fn each_partition(request: &FetchRequest) -> impl Iterator<Item = (&FetchTopic, &FetchPartition)> {
     request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |wanted| (topic, wanted)))
 }
 
-/// Whether there is something to tell: `min_bytes` of records, an error or a divergence.
-fn is_ready(topics: &Topics, call: Call, request: &FetchRequest) -> bool {
+/// Whether there is something to tell: `min_bytes` of records, an error, a divergence or a replica to prefer.
+fn is_ready(cluster: &Cluster, call: Call, request: &FetchRequest) -> bool {
     let mut missing = byte_count(request.min_bytes).min(REPLY_BYTES_MAX);
     for (topic, wanted) in each_partition(request) {
-        let Ok(Reading { log, divergence: None, .. }) = locate(topics, call, topic, wanted) else { return true };
+        let located = locate(cluster, call, &request.rack_id, topic, wanted);
+        let Ok(reading @ Reading { divergence: None, preferred_read_replica: None, .. }) = located else { return true };
         let useful = missing.min(byte_count(wanted.partition_max_bytes).max(1));
         let mut available = 0;
-        for batch in log.read(wanted.fetch_offset, visible_end(log, request.isolation_level)) {
+        for batch in reading.log.read(wanted.fetch_offset, reading.visible_end(request.isolation_level)) {
             available += batch.bytes.len();
             if available >= useful {
                 break;
@@ -141,13 +165,16 @@ impl Budget {
 fn read(reading: &Reading<'_>, wanted: &FetchPartition, isolation_level: i8, budget: &mut Budget) -> PartitionData {
     let log = reading.log;
     let data = PartitionData::default()
-        .with_high_watermark(log.end_offset())
-        .with_last_stable_offset(log.last_stable_offset())
+        .with_high_watermark(reading.high_watermark)
+        .with_last_stable_offset(reading.visible_end(READ_COMMITTED))
         .with_log_start_offset(log.start_offset());
+    if let Some(node) = reading.preferred_read_replica {
+        return data.with_preferred_read_replica(node.into());
+    }
     if let Some((epoch, end_offset)) = reading.divergence {
         return data.with_diverging_epoch(EpochEndOffset::default().with_epoch(epoch).with_end_offset(end_offset));
     }
-    let (records, next_offset) = budget.take(log, wanted, visible_end(log, isolation_level));
+    let (records, next_offset) = budget.take(log, wanted, reading.visible_end(isolation_level));
     let aborted = (isolation_level == READ_COMMITTED && !records.is_empty()).then(|| {
         let entries = log.aborted(wanted.fetch_offset, next_offset).map(|aborted| {
             AbortedTransaction::default()
@@ -177,19 +204,28 @@ fn fetched(
 impl Cluster {
     /// Answers the parked fetches that are ready or out of time.
     pub(super) fn answer_fetches(&mut self) {
-        let is_due =
-            |fetch: &mut ParkedFetch| fetch.deadline <= self.now || is_ready(&self.topics, fetch.call, &fetch.request);
-        for ParkedFetch { call, request, .. } in self.fetches.extract_if(.., is_due).collect::<Vec<_>>() {
-            self.outbox.reply(call, &self.fetch(call, &request));
+        for fetch in std::mem::take(&mut self.fetches) {
+            if fetch.deadline <= self.now || is_ready(self, fetch.call, &fetch.request) {
+                let reply = self.fetch(fetch.call, &fetch.request);
+                self.outbox.reply(fetch.call, &reply);
+            } else {
+                self.fetches.push(fetch);
+            }
         }
     }
 
-    fn fetch(&self, call: Call, request: &FetchRequest) -> FetchResponse {
+    fn fetch(&mut self, call: Call, request: &FetchRequest) -> FetchResponse {
+        let throttle_time_ms = self.conditions.throttle_time_ms;
+        if self.conditions.empty_fetches > 0 {
+            self.conditions.empty_fetches -= 1;
+            return self.fetch_sessions.withhold(request).with_throttle_time_ms(throttle_time_ms.max(1));
+        }
         let mut budget = Budget { bytes_left: byte_count(request.max_bytes).min(REPLY_BYTES_MAX), is_empty: true };
         let reply = fetched(request, |topic, wanted| {
-            Ok(read(&locate(&self.topics, call, topic, wanted)?, wanted, request.isolation_level, &mut budget))
+            let reading = locate(self, call, &request.rack_id, topic, wanted)?;
+            Ok(read(&reading, wanted, request.isolation_level, &mut budget))
         });
-        reply.with_throttle_time_ms(self.conditions.throttle_time_ms)
+        self.fetch_sessions.reduce(request, reply).with_throttle_time_ms(throttle_time_ms)
     }
 
     fn led_log(&self, call: Call, topic: &str, index: i32, believed_epoch: i32) -> Result<&Log, Code> {
@@ -200,21 +236,20 @@ impl Cluster {
 
 impl Api for FetchRequest {
     fn serve(&self, cluster: &mut Cluster, call: Call) -> Served<FetchResponse> {
-        if self.session_epoch > 0 {
-            return Err(Code::FetchSessionIdNotFound);
-        }
+        let request = cluster.fetch_sessions.expand(self, call, cluster.now)?;
         for (topic, wanted) in each_partition(self) {
-            if let Ok(Reading { partition, divergence: None, .. }) = locate(&cluster.topics, call, topic, wanted) {
+            if let Ok(Reading { partition, divergence: None, .. }) = locate(cluster, call, &self.rack_id, topic, wanted)
+            {
                 cluster
                     .topics
                     .update(partition, |log| log.fetched_offset = log.fetched_offset.max(wanted.fetch_offset))?;
             }
         }
-        if self.max_wait_ms <= 0 || is_ready(&cluster.topics, call, self) {
-            return Ok(Some(cluster.fetch(call, self)));
+        if self.max_wait_ms <= 0 || is_ready(cluster, call, &request) {
+            return Ok(Some(cluster.fetch(call, &request)));
         }
         let deadline = cluster.now + millis(self.max_wait_ms);
-        cluster.fetches.push(ParkedFetch { call, request: self.clone(), deadline });
+        cluster.fetches.push(ParkedFetch { call, request, deadline });
         cluster.wake_by(Some(deadline));
         Ok(None)
     }

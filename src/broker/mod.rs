@@ -9,6 +9,7 @@
 mod admin;
 mod api;
 mod fetch;
+mod fetch_session;
 mod group;
 mod inspection;
 mod log;
@@ -36,6 +37,7 @@ use oms_protocol::code::Code;
 use oms_protocol::version::TransactionProtocol;
 
 use fetch::ParkedFetch;
+use fetch_session::FetchSessions;
 use group::Group;
 use outbox::Outbox;
 pub(crate) use outbox::{ConnectionId, Output};
@@ -86,6 +88,10 @@ struct Conditions {
     coordinator_shift: usize,
     marker_delay: Duration,
     throttle_time_ms: i32,
+    /// So many Fetch replies are still to be left empty, as Kafka's are when it throttles.
+    empty_fetches: usize,
+    /// If set, followers serve fetches too, this many offsets behind. Each node's rack is its id.
+    follower_lag: Option<i64>,
     /// By API key.
     version_caps: BTreeMap<i16, i16>,
     #[cfg(test)]
@@ -106,6 +112,7 @@ pub(crate) struct Cluster {
     /// By transactional id.
     transactions: BTreeMap<String, Transaction>,
     fetches: Vec<ParkedFetch>,
+    fetch_sessions: FetchSessions,
     warned_of_loss: bool,
     outbox: Outbox,
 }
@@ -123,6 +130,7 @@ impl Cluster {
             groups: BTreeMap::new(),
             transactions: BTreeMap::new(),
             fetches: Vec::new(),
+            fetch_sessions: FetchSessions::default(),
             warned_of_loss: false,
             outbox: Outbox::default(),
         }

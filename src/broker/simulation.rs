@@ -77,6 +77,27 @@ impl Cluster {
         self.conditions.throttle_time_ms = time_ms;
     }
 
+    /// Leaves the next `count` Fetch replies empty, with a throttle time.
+    pub fn empty_fetches(&mut self, count: usize) {
+        self.conditions.empty_fetches = count;
+    }
+
+    /// Evicts every fetch session, and from now on keeps up to `slots`.
+    pub fn evict_fetch_sessions(&mut self, slots: usize) {
+        self.fetch_sessions.evict_all();
+        self.fetch_sessions.slots = slots;
+    }
+
+    pub fn fetch_session_count(&self) -> usize {
+        self.fetch_sessions.count()
+    }
+
+    /// Has leaders send a client whose rack is a node's id to that node, which is `lag` offsets behind them.
+    pub fn serve_from_followers(&mut self, lag: i64) {
+        self.conditions.follower_lag = Some(lag);
+        self.answer_fetches();
+    }
+
     /// Neither advertises nor serves `api` above `version_max`.
     pub fn cap_version(&mut self, api: ApiKey, version_max: i16) {
         self.conditions.version_caps.insert(api as i16, version_max);
