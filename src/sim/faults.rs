@@ -21,6 +21,11 @@ const ERRORS: &[(ApiKey, Code, Fault)] = &[
     (ApiKey::Produce, Code::UnknownProducerId, Before),
     (ApiKey::Fetch, Code::FencedLeaderEpoch, Before),
     (ApiKey::Fetch, Code::UnknownLeaderEpoch, Before),
+    (ApiKey::Fetch, Code::InconsistentTopicId, Before),
+    (ApiKey::Fetch, Code::FetchSessionIdNotFound, Before),
+    (ApiKey::Fetch, Code::InvalidFetchSessionEpoch, Before),
+    (ApiKey::Fetch, Code::InvalidFetchSessionEpoch, After),
+    (ApiKey::Fetch, Code::FetchSessionTopicIdError, Before),
     (ApiKey::Metadata, Code::UnknownTopicOrPartition, Before),
     (ApiKey::ListOffsets, Code::OffsetNotAvailable, Before),
     (ApiKey::FindCoordinator, Code::CoordinatorNotAvailable, Before),
@@ -53,6 +58,15 @@ impl World {
         let (api, code, fault) = self.random.choice(ERRORS).expect("there are some");
         tracing::info!("injecting {code} into {api:?}, {fault:?}");
         self.cluster.inject(*api, *code, *fault);
+    }
+
+    /// Evicts fetch sessions, empties replies as a quota does, or changes how far followers lag.
+    pub(super) fn disturb_fetches(&mut self) {
+        match self.random.u8(..3) {
+            0 => self.cluster.evict_fetch_sessions(self.random.choice([0, 2, 1_000, 1_000]).expect("there are some")),
+            1 => self.cluster.empty_fetches(self.random.usize(1..10)),
+            _ => self.cluster.serve_from_followers(self.random.i64(0..30)),
+        }
     }
 
     /// Resets some connections. Of each, what is under way may arrive or be lost.

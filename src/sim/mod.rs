@@ -7,6 +7,7 @@ mod batching;
 mod checker;
 mod directed;
 mod faults;
+mod fetching;
 mod jobs;
 mod rates;
 mod seeded;

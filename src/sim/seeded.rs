@@ -97,6 +97,10 @@ impl Run {
             pick(&["3", "10000"]),
         );
 
+        // Node 3 may not exist, in which case leaders name a replica that metadata lacks.
+        let settings = format!("{settings} client.rack={}", pick(&["", "", "1", "2", "3"]));
+        world.cluster.serve_from_followers(0);
+
         let writers = [false, true].into_iter().zip(0..).map(|(is_transactional, number)| {
             let (receipts, pace) = (Receipts::default(), Duration::from_millis(600));
             (
@@ -213,6 +217,7 @@ impl Run {
     /// With no more faults, and a router kept running as a service manager would, all work must get done.
     fn recover(&mut self) {
         self.world.cluster.throttle(0);
+        self.world.cluster.serve_from_followers(0);
         self.writers.clone().into_iter().for_each(|(pid, _)| self.stop(pid));
         let deadline = self.world.now() + RECOVERY;
         while !(self.writers.iter().all(|(pid, _)| self.world.has_ended(*pid)) && self.is_all_routed()) {
@@ -278,6 +283,9 @@ fn simulate(seed: u64) -> (u64, u64) {
     for _ in 0..FAULTS {
         let calm = run.world.random_span(1.0);
         run.world.run_for(calm);
+        if run.world.random.u8(..4) == 0 {
+            run.world.disturb_fetches();
+        }
         if run.world.random.u8(..4) == 0 { run.disturb_routers() } else { run.disturb_cluster() }
     }
     run.recover();
