@@ -1,7 +1,9 @@
 //! What goes wrong between a client and Kafka, each brought about on purpose and judged by the Java client.
 
 mod connections;
+mod fetch_sessions;
 pub mod fetching;
+mod followers;
 mod groups;
 mod producing;
 mod transactions;
