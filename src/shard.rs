@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Gauge;
 use crate::time::Time;
 
-/// The longest sleep. Each turn is the shard's sign of life, and picks up new orders.
+/// The longest sleep, unless the orders allow a longer one.
 const TURN_INTERVAL_MAX: Duration = Duration::from_millis(250);
 
 /// What the engine wants of a job.
@@ -25,6 +25,8 @@ pub(crate) struct Orders {
     pub ends: Option<Arc<Ends>>,
     /// Take on no more work, and finish what is in hand by this time.
     pub stop_by: Option<Time>,
+    /// The longest sleep of a job that has booked no earlier turn. `None` means 250 ms.
+    pub turn_interval_max: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,7 +83,7 @@ impl Task {
             return self.abandon(self.overdue());
         }
         self.client.context.stats[Gauge::FetchPoolBytes] = self.client.network.fetch_pool().lent_bytes() as u64;
-        Some(self.client.end_turn().min(now + TURN_INTERVAL_MAX))
+        Some(self.client.end_turn().min(now + orders.turn_interval_max.unwrap_or(TURN_INTERVAL_MAX)))
     }
 
     /// Ends the job at once.

@@ -15,7 +15,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::shard::Orders;
 use crate::time::Clock;
 
-const WATCH_INTERVAL: Duration = Duration::from_millis(25);
+/// A handle may be idle for most of a program's life, so its shards sleep longer than a command's. This also bounds
+/// how late the supervisor notices one that hangs between two turns.
+const TURN_INTERVAL_MAX: Duration = Duration::from_secs(1);
 
 /// Dropping it stops the team, and waits for what is in hand for up to `drain.timeout.ms`.
 pub(super) struct Crew {
@@ -31,13 +33,12 @@ impl Crew {
         team: Arc<Team>,
         wind_up: impl FnOnce(Error) + Send + 'static,
     ) -> Result<Self> {
+        team.order(|orders| orders.turn_interval_max = Some(TURN_INTERVAL_MAX));
         let (engine, ending) = (Engine::start(&layout, config, std::slice::from_ref(&team))?, Board::default());
         let keep = {
             let (team, ending) = (team.clone(), ending.clone());
             move || {
-                while !team.is_finished() {
-                    thread::sleep(WATCH_INTERVAL);
-                }
+                team.wait_until_finished();
                 wind_up(team.failure().cloned().unwrap_or_else(closed));
                 drop((engine, layout));
                 ending.conclude(team.failure().cloned().map_or(Ok(()), Err));

@@ -21,8 +21,8 @@ pub(crate) use team::{Seat, Team};
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle, Thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -63,6 +63,8 @@ pub(crate) struct Engine {
 struct Status {
     active_shards: AtomicUsize,
     is_closing: AtomicBool,
+    /// Set by the supervisor before its first check.
+    supervisor: OnceLock<Thread>,
 }
 
 impl Engine {

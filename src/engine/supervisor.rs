@@ -4,6 +4,9 @@
 //! left to itself. Its successor has the same slot, and so the same transactional and member ids, which
 //! fences whatever the old one had under way. A shard that waits for brokers still takes turns, so an outage
 //! is never taken for a stall.
+//!
+//! Each shard publishes when its next turn is due, and is late only after that. So a sleeping shard need not wake
+//! to show that it lives, and no shard wakes the supervisor except by ending.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,13 +17,17 @@ use std::time::{Duration, Instant};
 use super::worker::{Pulse, Shard};
 use super::{Layout, Status, Team};
 use crate::config::Config;
-use crate::driver::{Doorbell, host_error};
+use crate::driver::{self, Doorbell, host_error};
 use crate::error::{Error, ErrorKind, Result};
+use crate::time::Time;
 
+/// The time between two checks while a shard is late.
 const TICK: Duration = Duration::from_millis(100);
+/// The same while none is. It is below [`ACTIVE_WITHIN`], so that a pause of the process makes no shard inactive.
+const SLOW_TICK: Duration = Duration::from_millis(500);
 /// A restart counts against the cap for this long, or for as long as the abandoned thread lives.
 const RESTART_MEMORY: Duration = Duration::from_secs(600);
-/// A healthy shard takes four turns a second at the least.
+/// A shard that is later than this is not active.
 const ACTIVE_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Supervisor {
@@ -38,9 +45,41 @@ pub(super) struct Supervisor {
 struct Watched {
     thread: JoinHandle<()>,
     pulse: Arc<Pulse>,
-    turns_seen: u64,
-    /// Counted in the supervisor's own ticks, so that a pause of the whole process stalls no one.
-    silence: Duration,
+    lateness: Lateness,
+}
+
+/// How long a shard's turn has been overdue, or has lasted. It grows by at most one tick in each check, so that a
+/// pause of the whole process stalls no one.
+#[derive(Default)]
+struct Lateness {
+    turn_due: Time,
+    counted: Duration,
+}
+
+impl Lateness {
+    /// `slept` is the time since the last check, less any pause of the process.
+    fn update(&mut self, turn_due: Time, now: Time, slept: Duration) {
+        if turn_due != self.turn_due {
+            *self = Self { turn_due, counted: Duration::ZERO };
+        }
+        self.counted = (self.counted + slept).min(now - turn_due);
+    }
+}
+
+/// Tells the supervisor of a thread's end when it is dropped, which a panic does too.
+struct EndNotice {
+    pulse: Arc<Pulse>,
+    status: Arc<Status>,
+}
+
+impl Drop for EndNotice {
+    fn drop(&mut self) {
+        self.pulse.has_ended.store(true, Ordering::Release);
+        // A supervisor that is only just starting finds the mark in its first or second check.
+        if let Some(supervisor) = self.status.supervisor.get() {
+            supervisor.unpark();
+        }
+    }
 }
 
 impl Supervisor {
@@ -70,6 +109,7 @@ impl Supervisor {
 
     fn spawn(&self, slot: usize, is_successor: bool) -> Result<Watched> {
         let pulse = Arc::<Pulse>::default();
+        pulse.set_turn_due(driver::now());
         let shard = Shard {
             slot,
             core: self.layout.cores[slot],
@@ -79,38 +119,49 @@ impl Supervisor {
             pulse: pulse.clone(),
             posts: self.teams.iter().map(|team| (team.clone(), team.post(slot))).collect(),
         };
-        let thread = thread::Builder::new().name(format!("oms-shard-{slot}")).spawn(|| shard.run());
+        let notice = EndNotice { pulse: pulse.clone(), status: self.status.clone() };
+        let thread = thread::Builder::new().name(format!("oms-shard-{slot}")).spawn(|| {
+            let _notice = notice;
+            shard.run();
+        });
         Ok(Watched {
             thread: thread.map_err(|error| host_error("start a thread", error))?,
             pulse,
-            turns_seen: 0,
-            silence: Duration::ZERO,
+            lateness: Lateness::default(),
         })
     }
 
     pub fn run(mut self) {
+        self.status.supervisor.get_or_init(thread::current);
+        let mut slept = Duration::ZERO;
         while !self.status.is_closing.load(Ordering::Acquire) {
-            (0..self.shards.len()).for_each(|slot| self.examine(slot));
-            let active = self.shards.iter().flatten().filter(|shard| shard.silence < ACTIVE_WITHIN);
+            let now = driver::now();
+            (0..self.shards.len()).for_each(|slot| self.examine(slot, now, slept));
+            let active = self.shards.iter().flatten().filter(|shard| shard.lateness.counted < ACTIVE_WITHIN);
             self.status.active_shards.store(active.count(), Ordering::Relaxed);
-            thread::park_timeout(TICK);
+            let tick = self.tick();
+            thread::park_timeout(tick);
+            slept = (driver::now() - now).min(tick);
         }
     }
 
-    fn examine(&mut self, slot: usize) {
+    fn tick(&self) -> Duration {
+        if self.shards.iter().flatten().any(|shard| shard.lateness.counted >= TICK) {
+            return TICK;
+        }
+        // One tick may be a pause of the process, so it must stay well short of a stall.
+        (self.stall_timeout / 4).clamp(TICK, SLOW_TICK)
+    }
+
+    fn examine(&mut self, slot: usize, now: Time, slept: Duration) {
         let Some(shard) = &mut self.shards[slot] else { return };
-        let turns = shard.pulse.turns.load(Ordering::Relaxed);
-        shard.silence = if std::mem::replace(&mut shard.turns_seen, turns) == turns {
-            shard.silence + TICK
-        } else {
-            Duration::ZERO
-        };
-        let has_ended = shard.thread.is_finished();
+        shard.lateness.update(shard.pulse.turn_due(), now, slept);
+        let has_ended = shard.pulse.has_ended.load(Ordering::Acquire);
         if self.teams.iter().all(|team| team.post(slot).is_finished.load(Ordering::Acquire)) {
             self.shards[slot].take_if(|_| has_ended);
         } else if has_ended {
             self.replace(slot, "died".into());
-        } else if shard.silence >= self.stall_timeout {
+        } else if shard.lateness.counted >= self.stall_timeout {
             self.replace(slot, format!("took no turn for {:?}", self.stall_timeout));
         }
     }
@@ -157,5 +208,33 @@ impl Drop for Supervisor {
         while self.shards.iter().flatten().any(|shard| !shard.thread.is_finished()) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(millis: u64) -> Time {
+        Time::default() + Duration::from_millis(millis)
+    }
+
+    #[test]
+    fn a_sleeping_shard_is_late_only_from_when_its_turn_is_due() {
+        let mut lateness = Lateness::default();
+        let counted = [500, 1_000, 1_500, 2_000].map(|now| {
+            lateness.update(at(1_200), at(now), SLOW_TICK);
+            lateness.counted.as_millis()
+        });
+        assert_eq!(counted, [0, 0, 300, 800]);
+    }
+
+    #[test]
+    fn a_pause_of_the_process_counts_as_one_tick_and_the_next_turn_clears_it() {
+        let mut lateness = Lateness::default();
+        lateness.update(at(1_000), at(60_000), SLOW_TICK);
+        assert_eq!(lateness.counted, SLOW_TICK);
+        lateness.update(at(60_090), at(60_100), TICK);
+        assert_eq!(lateness.counted, Duration::from_millis(10));
     }
 }

@@ -1,7 +1,7 @@
 //! One kind of job across all shards: its orders, its totals, and how it ended.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::task::Waker;
 
 use super::lock;
@@ -36,6 +36,8 @@ pub(crate) struct Team {
     doorbells: OnceLock<Vec<Arc<Doorbell>>>,
     /// By slot.
     posts: Mutex<Vec<Arc<Post>>>,
+    /// Notified, under the lock of `posts`, when a member finishes or is written off.
+    member_ended: Condvar,
     /// The spans and routes that shards have handed in.
     pub(super) pooled: Mutex<Stats>,
     /// Nothing unless the team is a load with a rate.
@@ -88,6 +90,7 @@ impl Team {
             orders_version: AtomicU64::new(1),
             doorbells: OnceLock::new(),
             posts: Mutex::default(),
+            member_ended: Condvar::new(),
             pooled: Mutex::default(),
             pace: Mutex::default(),
             failure: OnceLock::new(),
@@ -112,6 +115,14 @@ impl Team {
         stats[Count::Unconfirmed] += post.gauge(Gauge::Committing);
         stats[Count::ShardRestarts] += u64::from(has_successor);
         *post = Post::of(&stats, !has_successor || post.is_finished.load(Ordering::Acquire));
+        self.member_ended.notify_all();
+    }
+
+    /// Marks a member's counters as final.
+    pub(super) fn finish(&self, post: &Post) {
+        let _posts = lock(&self.posts);
+        post.is_finished.store(true, Ordering::Release);
+        self.member_ended.notify_all();
     }
 
     /// Changes the orders, and wakes every member.
@@ -167,7 +178,13 @@ impl Team {
 
     /// Once this is true, the totals are final.
     pub fn is_finished(&self) -> bool {
-        lock(&self.posts).iter().all(|post| post.is_finished.load(Ordering::Acquire))
+        are_finished(&lock(&self.posts))
+    }
+
+    /// Blocks until the team [is finished](Self::is_finished).
+    pub fn wait_until_finished(&self) {
+        let posts = self.member_ended.wait_while(lock(&self.posts), |posts| !are_finished(posts));
+        drop(posts.unwrap_or_else(PoisonError::into_inner));
     }
 
     /// Whether no member has finished.
@@ -195,4 +212,8 @@ impl Team {
         Gauge::ALL.iter().for_each(|&gauge| totals[gauge] = self.gauge(gauge));
         totals
     }
+}
+
+fn are_finished(posts: &[Arc<Post>]) -> bool {
+    posts.iter().all(|post| post.is_finished.load(Ordering::Acquire))
 }

@@ -18,9 +18,23 @@ const HAND_IN_INTERVAL: Duration = Duration::from_millis(100);
 /// What one thread and its supervisor know of each other.
 #[derive(Default)]
 pub(super) struct Pulse {
-    pub turns: AtomicU64,
+    /// In nanoseconds: when the current turn began, or between turns, when the next is due at the latest.
+    turn_due: AtomicU64,
+    /// Set when the thread has returned or panicked.
+    pub has_ended: AtomicBool,
     /// Once set, the thread sends nothing more.
     pub is_abandoned: AtomicBool,
+}
+
+impl Pulse {
+    /// The shard is late from this time on, until it names another.
+    pub fn turn_due(&self) -> Time {
+        Time::from_nanos(self.turn_due.load(Ordering::Relaxed))
+    }
+
+    pub fn set_turn_due(&self, time: Time) {
+        self.turn_due.store(time.nanos(), Ordering::Relaxed);
+    }
 }
 
 /// What a shard's thread starts with.
@@ -52,7 +66,7 @@ impl Shard {
         if let Err(error) = result {
             for (team, post) in unfinished() {
                 team.fail(error.clone());
-                post.is_finished.store(true, Ordering::Release);
+                team.finish(post);
             }
         }
     }
@@ -106,7 +120,9 @@ impl Worker {
         if let Some(failure) = self.task.failure().filter(|_| self.team.failure().is_none()) {
             self.team.fail(failure.clone());
         }
-        self.post.is_finished.store(is_last, Ordering::Release);
+        if is_last {
+            self.team.finish(&self.post);
+        }
         true
     }
 }
@@ -120,9 +136,15 @@ impl Machine for Worker {
         if self.pulse.is_abandoned.load(Ordering::Relaxed) {
             return None;
         }
-        self.pulse.turns.fetch_add(1, Ordering::Relaxed);
+        self.pulse.set_turn_due(now);
         self.team.refresh(&mut self.orders, &mut self.orders_version);
         let next = self.task.turn(now, self.orders.clone());
-        if self.report(now, next.is_none()) { next } else { None }
+        if !self.report(now, next.is_none()) {
+            return None;
+        }
+        if let Some(next) = next {
+            self.pulse.set_turn_due(next.max(now));
+        }
+        next
     }
 }
