@@ -6,10 +6,12 @@
 
 mod checksum;
 mod headers;
+mod list;
 mod read;
 mod write;
 
 pub use headers::{HeaderBuffer, Headers};
+pub use list::RecordList;
 pub use read::{Batch, Batches, Marker, Record, RecordCursor};
 pub use write::{BatchBuilder, NewRecord};
 
