@@ -1,6 +1,7 @@
 //! Results that a shard has yet to give. They need no runtime: a `Waker` is all that they know of one.
 
 use std::fmt;
+use std::num::NonZeroU16;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
@@ -8,8 +9,10 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::CachePadded;
+
 use crate::engine::lock;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Where a record was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,62 +80,127 @@ impl Future for Completion {
 }
 
 /// The results of many tickets behind one lock, so that a record costs no allocation of its own.
+///
+/// A board is never used again, so a ticket may be kept for any length of time.
 #[derive(Clone, Default)]
-pub(super) struct Board(Arc<Mutex<Slots>>);
+pub(super) struct Board(Arc<Mutex<Results>>);
 
 #[derive(Default)]
-struct Slots {
-    slots: Vec<Slot>,
-    /// The result of every ticket, past or future, that has none of its own.
+struct Results {
+    runs: Vec<SettledRun>,
+    /// By ticket: which of `runs` it is in, counting from 1. It is as long as the settled tickets need.
+    run_numbers: Vec<Option<NonZeroU16>>,
+    /// By ticket. It is as long as the tickets that were polled need.
+    wakers: Vec<Option<Waker>>,
+    /// The result of every ticket, past or future, that is in no run.
     rest: Option<Result<Receipt>>,
 }
 
-#[derive(Default)]
-struct Slot {
-    result: Option<Result<Receipt>>,
-    waker: Option<Waker>,
+/// Records in a row that have one fate: they failed for one reason, or have one offset after another.
+pub(super) struct SettledRun {
+    /// The number of the first one's ticket.
+    pub first: usize,
+    pub records: usize,
+    /// Of the first.
+    pub result: Result<Receipt>,
 }
 
-pub(super) struct Ticket(Board, usize);
+/// Gives out the tickets of one board for one thread. Tickets count their references here, and not in the board, so
+/// that threads do not fight over one counter.
+pub(super) struct Issuer(Arc<CachePadded<Board>>);
+
+pub(super) struct Ticket {
+    board: Arc<CachePadded<Board>>,
+    number: usize,
+}
 
 impl Board {
-    /// Tickets are numbered from zero.
+    /// A ticket of its own, for a board that is [concluded](Self::conclude) as a whole.
     pub fn issue(&self) -> Ticket {
-        let slots = &mut lock(&self.0).slots;
-        slots.push(Slot::default());
-        Ticket(self.clone(), slots.len() - 1)
+        let wakers = &mut lock(&self.0).wakers;
+        wakers.push(None);
+        self.issuer().ticket(wakers.len() - 1)
     }
 
-    /// Gives tickets their results, by number.
-    pub fn settle(&self, results: impl IntoIterator<Item = (usize, Result<Receipt>)>) {
-        let (mut board, mut wakers) = (lock(&self.0), Vec::new());
-        let is_open = board.rest.is_none();
-        for (index, result) in results.into_iter().filter(|_| is_open) {
-            board.slots[index].result = Some(result);
-            wakers.extend(board.slots[index].waker.take());
+    /// For a board whose tickets the caller numbers. There may be up to 65,535.
+    pub fn issuer(&self) -> Issuer {
+        Issuer(Arc::new(self.clone().into()))
+    }
+
+    /// Gives tickets their results. A run may be settled in parts, in order, which all name its first ticket: that
+    /// is how the halves of a split batch come back.
+    pub fn settle(&self, runs: impl IntoIterator<Item = SettledRun>) {
+        let mut guard = lock(&self.0);
+        let results = &mut *guard;
+        if results.rest.is_some() {
+            return;
         }
-        drop(board);
+        let mut wakers = Vec::new();
+        for mut run in runs {
+            while let Some(part) = results.run_of(run.first) {
+                run.first = part.first + part.records;
+            }
+            let tickets = run.first..run.first + run.records;
+            results.runs.push(run);
+            if results.run_numbers.len() < tickets.end {
+                results.run_numbers.resize(tickets.end.next_power_of_two(), None);
+            }
+            results.run_numbers[tickets.clone()].fill(NonZeroU16::new(results.runs.len() as u16));
+            if let Some(polled) = results.wakers.get_mut(tickets.start..) {
+                wakers.extend(polled.iter_mut().take(tickets.len()).filter_map(Option::take));
+            }
+        }
+        drop(guard);
         wake_all(wakers);
     }
 
     /// Settles all that are left. Only the first call counts. Only a [`Completion`] may be told of success.
     pub fn conclude(&self, result: Result<()>) {
-        let mut board = lock(&self.0);
-        board.rest.get_or_insert(result.map(|()| Receipt { partition: -1, offset: None }));
-        let wakers: Vec<_> = board.slots.iter_mut().filter_map(|slot| slot.waker.take()).collect();
-        drop(board);
+        let mut results = lock(&self.0);
+        results.rest.get_or_insert(result.map(|()| Receipt { partition: -1, offset: None }));
+        let wakers: Vec<_> = results.wakers.iter_mut().filter_map(Option::take).collect();
+        drop(results);
         wake_all(wakers);
     }
 }
 
+impl Results {
+    fn run_of(&self, ticket: usize) -> Option<&SettledRun> {
+        let number = (*self.run_numbers.get(ticket)?)?;
+        Some(&self.runs[usize::from(number.get()) - 1])
+    }
+
+    fn result_of(&self, ticket: usize) -> Option<Result<Receipt>> {
+        let Some(run) = self.run_of(ticket) else { return self.rest.clone() };
+        let position = (ticket - run.first) as i64;
+        Some(run.result.clone().map(|first| Receipt { offset: first.offset.map(|offset| offset + position), ..first }))
+    }
+}
+
+impl Issuer {
+    #[inline]
+    pub fn ticket(&self, number: usize) -> Ticket {
+        Ticket { board: self.0.clone(), number }
+    }
+}
+
 impl Ticket {
+    /// One that has its result already.
+    pub fn failed(reason: Error) -> Self {
+        let board = Board::default();
+        board.conclude(Err(reason));
+        board.issue()
+    }
+
     fn poll(&self, waker: &Waker) -> Poll<Result<Receipt>> {
-        let Slots { slots, rest } = &mut *lock(&self.0.0);
-        let slot = &mut slots[self.1];
-        if let Some(result) = slot.result.as_ref().or(rest.as_ref()) {
-            return Poll::Ready(result.clone());
+        let mut results = lock(&self.board.0);
+        if let Some(result) = results.result_of(self.number) {
+            return Poll::Ready(result);
         }
-        slot.waker.get_or_insert_with(|| waker.clone()).clone_from(waker);
+        if results.wakers.len() <= self.number {
+            results.wakers.resize(self.number + 1, None);
+        }
+        results.wakers[self.number].get_or_insert_with(|| waker.clone()).clone_from(waker);
         Poll::Pending
     }
 }

@@ -31,7 +31,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 /// Runs `work`, and returns how often it allocated. An enclosing count leaves those out.
-pub(super) fn count<T>(work: impl FnOnce() -> T) -> (T, u64) {
+pub(crate) fn count<T>(work: impl FnOnce() -> T) -> (T, u64) {
     let before = ALLOCATIONS.replace(0);
     (work(), ALLOCATIONS.replace(before))
 }

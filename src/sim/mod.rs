@@ -2,7 +2,7 @@
 //!
 //! Nothing here reads a clock or starts a thread, so a seed replays a run exactly.
 
-mod allocations;
+pub(crate) mod allocations;
 mod batching;
 mod checker;
 mod directed;

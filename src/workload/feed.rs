@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{Receiver, TryRecvError};
 
-use oms_protocol::batch::{BatchBuilder, NewRecord, Record, RecordCursor};
+use oms_protocol::batch::{NewRecord, Record, RecordList};
 use oms_protocol::wire::Encode;
 
 use super::{Source, Supply};
@@ -11,60 +11,71 @@ use crate::client::metadata::TopicRef;
 use crate::client::producer::{Placement, Producer, Refusal};
 use crate::time::Time;
 
-/// Records in the encoding of a batch, so that a chunk is two allocations however many it holds.
-#[derive(Default)]
-pub(crate) struct FeedChunk {
-    builder: BatchBuilder,
-    records: Vec<u8>,
-    placements: Vec<Placement>,
-    /// How far it has been read. It is filled first, and read after.
-    read: Option<Bookmark>,
+/// A chunk that has grown beyond this is not used again. A record of Kafka's default limit still fits.
+const REUSED_BYTES_MAX: usize = 3 << 19;
+
+/// Records, each with a note. A chunk is filled first, and read after.
+pub(crate) struct FeedChunk<N = Placement> {
+    records: RecordList,
+    notes: Vec<N>,
+    /// How many records have been read.
+    read: usize,
 }
 
-/// A place in a chunk.
-#[derive(Clone, Copy)]
-pub(crate) struct Bookmark(RecordCursor, usize);
-
-pub(crate) struct Entry<'a> {
-    pub index: usize,
-    pub record: Record<'a>,
-    pub placement: Placement,
-    pub after: Bookmark,
+impl<N> Default for FeedChunk<N> {
+    fn default() -> Self {
+        Self { records: RecordList::default(), notes: Vec::new(), read: 0 }
+    }
 }
 
-impl FeedChunk {
-    pub fn push(&mut self, record: &NewRecord<'_, impl Encode>, placement: Placement) {
-        self.builder.append_to_vec(&mut self.records, record);
-        self.placements.push(placement);
+impl<N: Copy> FeedChunk<N> {
+    #[inline(always)]
+    pub fn push(&mut self, record: &NewRecord<'_, impl Encode>, note: N) {
+        self.notes.push(note);
+        self.records.push(record);
     }
 
     pub fn len(&self) -> usize {
-        self.placements.len()
+        self.notes.len()
     }
 
+    /// The size of the keys, values and headers.
     pub fn bytes(&self) -> usize {
-        self.records.len()
+        self.records.used_bytes()
     }
 
-    /// The first record that has not been [passed](Self::advance).
-    pub fn peek(&self) -> Option<Entry<'_>> {
-        let Bookmark(mut cursor, index) =
-            self.read.unwrap_or_else(|| Bookmark(RecordCursor::new(&self.builder.header()), 0));
-        let record = cursor.next(&self.records).expect("this process wrote the chunk")?;
-        Some(Entry { index, record, placement: self.placements[index], after: Bookmark(cursor, index + 1) })
+    /// The chunk without its records, unless a very large one has made it too large to keep.
+    pub fn emptied(mut self) -> Option<Self> {
+        if self.bytes() > REUSED_BYTES_MAX {
+            return None;
+        }
+        self.records.clear();
+        self.notes.clear();
+        Some(Self { read: 0, ..self })
     }
 
-    pub fn advance(&mut self, to: Bookmark) {
-        self.read = Some(to);
+    /// The first record that has not been [passed](Self::advance), and its note.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(Record<'_>, N)> {
+        Some((self.records.get(self.read)?, self.notes[self.read]))
     }
 
-    /// The next record and its number, for a reader that never has to leave one for later.
-    pub fn take(&mut self) -> Option<(usize, Record<'_>)> {
-        let Bookmark(cursor, taken) =
-            self.read.get_or_insert_with(|| Bookmark(RecordCursor::new(&self.builder.header()), 0));
-        let record = cursor.next(&self.records).expect("this process wrote the chunk")?;
-        *taken += 1;
-        Some((*taken - 1, record))
+    #[inline(always)]
+    pub fn peek_note(&self) -> Option<N> {
+        self.notes.get(self.read).copied()
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.read += 1;
+    }
+
+    /// The next record and its note, for a reader that never has to leave one for later.
+    #[inline]
+    pub fn take(&mut self) -> Option<(Record<'_>, N)> {
+        let record = self.records.get(self.read)?;
+        self.read += 1;
+        Some((record, self.notes[self.read - 1]))
     }
 }
 
@@ -89,11 +100,11 @@ impl Source for Feed {
         due: Time,
     ) -> Result<Supply, Refusal> {
         loop {
-            if let Some(Entry { record, placement, after, .. }) = self.current.peek() {
+            if let Some((record, placement)) = self.current.peek() {
                 let record = NewRecord::from(record);
                 producer.append(client, topic, placement, &record, due.nanos())?;
                 let len = record.len_alone();
-                self.current.advance(after);
+                self.current.advance();
                 return Ok(Supply::Appended(len));
             }
             self.current = match self.chunks.try_recv() {

@@ -1,8 +1,9 @@
 //! The producer and consumer handles, as a program uses them.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
@@ -25,6 +26,32 @@ fn values(topic: &Topic) -> Vec<String> {
 
 fn offsets(batch: &mut Batch) -> Vec<i64> {
     std::iter::from_fn(|| batch.next_message().map(|message| message.unwrap().offset())).collect()
+}
+
+/// Every value of the topic, by partition and offset.
+fn read_back(topic: &Topic) -> BTreeMap<(i32, i64), Vec<u8>> {
+    let builder = Consumer::builder().topic(&topic.name).format(Format::Raw);
+    let mut consumer = builder.connect(&config(&topic.brokers)).unwrap();
+    let size = topic.size() as usize;
+    let mut values = BTreeMap::new();
+    while values.len() < size {
+        let mut batch = consumer.poll(PATIENCE).unwrap().unwrap();
+        while let Some(message) = batch.next_message() {
+            let message = message.unwrap();
+            values.insert((message.partition(), message.offset()), message.content().to_vec());
+        }
+    }
+    values
+}
+
+/// Asserts that the topic holds exactly these values, each where its receipt says.
+fn assert_receipts_are_true(topic: &Topic, sent: impl IntoIterator<Item = (Delivery, Vec<u8>)>) {
+    let mut found = read_back(topic);
+    for (delivery, value) in sent {
+        let receipt = delivery.wait().unwrap();
+        assert_eq!(found.remove(&(receipt.partition, receipt.offset.unwrap())), Some(value));
+    }
+    assert_eq!(found.len(), 0);
 }
 
 #[test]
@@ -103,6 +130,130 @@ fn transactions_commit_whole_or_not_at_all_and_a_successor_fences() {
     send(&second, "left open").wait().unwrap();
     assert!(second.close(PATIENCE).wait().unwrap_err().cause().contains("not committed"));
     assert_eq!(values(&topic), ["kept", "kept too"]);
+}
+
+#[test]
+fn a_send_that_has_returned_is_ahead_of_any_that_another_thread_begins_later() {
+    let (_broker, brokers) = embedded();
+    let topic = Topic::new(&brokers, 1);
+    for linger_ms in ["0", "5"] {
+        let producer = Producer::connect(&config(&brokers).set("linger.ms", linger_ms).unwrap()).unwrap();
+        let in_order = Mutex::new(Vec::new());
+        let send = |thread| {
+            for number in 0..2_000 {
+                let record = Record::new(&topic.name, &[7; 200]);
+                // Sends that are in no order fill and seal chunks in the middle of those that are.
+                producer.send(record);
+                let mut in_order = in_order.lock().unwrap();
+                in_order.push(producer.send(if thread % 2 == 0 { record.key("k") } else { record }));
+                drop(in_order);
+                if number % 3 == 0 {
+                    std::thread::yield_now();
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..12).for_each(|thread| drop(scope.spawn(move || send(thread)))));
+        let deliveries = in_order.into_inner().unwrap();
+        let offsets: Vec<_> = deliveries.into_iter().map(|delivery| delivery.wait().unwrap().offset.unwrap()).collect();
+        assert_eq!(offsets.len(), 24_000);
+        assert!(offsets.is_sorted_by(|earlier, later| earlier < later));
+    }
+    assert_eq!(topic.size(), 96_000);
+}
+
+#[test]
+fn deliveries_that_are_kept_while_chunks_are_used_again_name_their_own_records() {
+    let (_broker, brokers) = embedded();
+    let topics = [Topic::new(&brokers, 3), Topic::new(&brokers, 2)];
+    let producer = Producer::connect(&config(&brokers)).unwrap();
+    // Three times what the chunks hold at once, in runs of random length, topic and placement.
+    let send = |thread: u64| {
+        let mut random = fastrand::Rng::with_seed(thread);
+        let mut sent = Vec::new();
+        while sent.len() < 2_500 {
+            let topic = random.usize(..2);
+            let placement = random.u8(..4);
+            for _ in 0..random.usize(1..40) {
+                let value = format!("{thread}-{}-{}", sent.len(), "x".repeat(random.usize(..1_000))).into_bytes();
+                let record = Record::new(&topics[topic].name, &value);
+                let delivery = producer.send(match placement {
+                    0 => record.key(&value[..4]),
+                    1 => record.partition(1),
+                    _ => record,
+                });
+                sent.push((topic, delivery, value));
+            }
+        }
+        sent
+    };
+    let mut sent = [Vec::new(), Vec::new()];
+    std::thread::scope(|scope| {
+        let senders: Vec<_> = (0..10).map(|thread| scope.spawn(move || send(thread))).collect();
+        for (topic, delivery, value) in senders.into_iter().flat_map(|sender| sender.join().unwrap()) {
+            sent[topic].push((delivery, value));
+        }
+    });
+    producer.close(PATIENCE).wait().unwrap();
+    topics.iter().zip(sent).for_each(|(topic, sent)| assert_receipts_are_true(topic, sent));
+}
+
+#[test]
+fn receipts_are_true_when_a_batch_is_split() {
+    let (_broker, brokers) = embedded();
+    let topic = Topic::configured(&brokers, 2, "max.message.bytes=2000");
+    let producer = Producer::connect(&config(&brokers).set("compression.type", "none").unwrap()).unwrap();
+    let values = (0..1_000).map(|number| format!("{number:0100}").into_bytes());
+    let sent: Vec<_> = values.map(|value| (producer.send(Record::new(&topic.name, &value)), value)).collect();
+    producer.flush().wait().unwrap();
+    assert_receipts_are_true(&topic, sent);
+}
+
+#[test]
+fn flush_commit_and_abort_cover_what_other_threads_have_sent() {
+    let (_broker, brokers) = embedded();
+    let topic = Topic::new(&brokers, 1);
+    let lingering = config(&brokers).set("linger.ms", "100000").unwrap();
+    let producer = Producer::builder().transactional_id(&topic.name).connect(&lingering).unwrap();
+    let send_from_threads = |value: &str| {
+        let send = || producer.send(Record::new(&topic.name, value));
+        std::thread::scope(|scope| [(); 10].map(|()| scope.spawn(send)).map(|sender| sender.join().unwrap()))
+    };
+    let flushed = send_from_threads("aborted");
+    producer.flush().wait().unwrap();
+    for mut delivery in flushed {
+        assert!(Pin::new(&mut delivery).poll(&mut Context::from_waker(Waker::noop())).is_ready());
+    }
+    send_from_threads("aborted");
+    producer.abort().wait().unwrap();
+    send_from_threads("kept");
+    producer.commit().wait().unwrap();
+    // Closing fails if any record is left in a transaction.
+    producer.close(PATIENCE).wait().unwrap();
+
+    let mut consumer = Consumer::builder().topic(&topic.name).format(Format::Raw).connect(&lingering).unwrap();
+    let mut values = Vec::new();
+    while values.len() < 10 {
+        let mut batch = consumer.poll(PATIENCE).unwrap().unwrap();
+        while let Some(message) = batch.next_message() {
+            values.push(message.unwrap().content().to_vec());
+        }
+    }
+    assert_eq!(values, [b"kept"; 10]);
+}
+
+#[test]
+fn a_full_batch_does_not_wait_for_its_chunk_to_fill_or_for_the_linger() {
+    let (_broker, brokers) = embedded();
+    let topic = Topic::new(&brokers, 1);
+    let settings = [("linger.ms", "2000000"), ("delivery.timeout.ms", "4000000"), ("batch.size", "1000")];
+    let config = settings.iter().try_fold(config(&brokers), |config, (key, value)| config.set(key, value));
+    let producer = Producer::connect(&config.unwrap()).unwrap();
+    for _ in 0..3 {
+        let [mut first, ..] = [(); 20].map(|()| producer.send(Record::new(&topic.name, &[7; 100])));
+        wait_until("the first record has arrived", || {
+            Pin::new(&mut first).poll(&mut Context::from_waker(Waker::noop())).map(Result::unwrap).is_ready()
+        });
+    }
 }
 
 #[test]

@@ -133,8 +133,12 @@ impl Consumer {
     /// Like [`poll`](Self::poll), on any runtime and without a timeout. Cancelling it loses nothing.
     pub async fn next_batch(&mut self) -> Result<Batch> {
         let serving = poll_fn(|context| {
-            let served = lock(&self.hatch).ask(context.waker());
-            if served.is_pending() {
+            let mut hatch = lock(&self.hatch);
+            let was_asking = hatch.is_asking();
+            let served = hatch.ask(context.waker());
+            drop(hatch);
+            // A shard that has been asked serves as soon as it can, so polling again need not wake it.
+            if served.is_pending() && !was_asking {
                 self.crew.team.wake();
             }
             served
@@ -183,9 +187,8 @@ impl Batch {
     /// A record that is not in the consumer's format gives an [`ErrorKind::Input`] that says where it is. The next
     /// call goes on after it.
     pub fn next_message(&mut self) -> Option<Result<Message<'_>>> {
-        let Serving { records, places, topics, .. } = &mut self.serving;
-        let (index, mut record) = records.take()?;
-        let (partition, offset) = places[index];
+        let Serving { records, topics, .. } = &mut self.serving;
+        let (mut record, (partition, offset)) = records.take()?;
         let (topic, partition) = (&topics[&partition.topic], partition.index);
         record.offset = offset;
         Some(self.decoder.decode(topic, partition, record).map_err(|flaw| {
@@ -197,6 +200,6 @@ impl Batch {
 
 impl fmt::Debug for Batch {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Batch").field("records", &self.serving.places.len()).finish_non_exhaustive()
+        out.debug_struct("Batch").field("records", &self.serving.records.len()).finish_non_exhaustive()
     }
 }

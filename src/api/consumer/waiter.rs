@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
@@ -13,19 +14,33 @@ use crate::api::pending::{Board, Ticket, wake_all};
 use crate::client::Client;
 use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
 use crate::client::metadata::{PartitionRef, TopicRef};
-use crate::client::producer::Placement;
 use crate::engine::lock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, Orders, Status};
 use crate::time::Time;
 use crate::workload::FeedChunk;
 
+/// A program usually drops one batch just before or just after it gets the next.
+const SPARE_CHUNKS_MAX: usize = 2;
+
+/// Records, each with its partition and offset.
+type Records = FeedChunk<(PartitionRef, i64)>;
+
 pub(super) struct Serving {
-    pub records: FeedChunk,
-    /// Each record's partition and offset.
-    pub places: Vec<(PartitionRef, i64)>,
+    pub records: Records,
     pub topics: Arc<BTreeMap<TopicRef, String>>,
     pub mark: Mark,
+    /// Takes the memory of the records back to the shard.
+    recycler: SyncSender<Records>,
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        if let Some(records) = std::mem::take(&mut self.records).emptied() {
+            // If the shard has enough or is gone, the memory is freed.
+            let _ = self.recycler.try_send(records);
+        }
+    }
 }
 
 /// Where reading stood after a serving.
@@ -64,6 +79,11 @@ impl Hatch {
         Poll::Pending
     }
 
+    /// Whether the shard has been asked for records, and has not served any since.
+    pub fn is_asking(&self) -> bool {
+        self.asking.is_some()
+    }
+
     pub fn commit(&mut self, mark: &Mark) -> Ticket {
         let refusal = match &self.closure {
             Some(reason) => reason.clone(),
@@ -77,9 +97,7 @@ impl Hatch {
                 return board.issue();
             }
         };
-        let board = Board::default();
-        board.conclude(Err(refusal));
-        board.issue()
+        Ticket::failed(refusal)
     }
 
     /// Resolves everything, for good.
@@ -101,6 +119,9 @@ pub(super) struct Waiter {
     consumer: Consumer,
     hatch: Arc<Mutex<Hatch>>,
     topics: Arc<BTreeMap<TopicRef, String>>,
+    /// Emptied chunks, and the way for more to come back.
+    spare: Receiver<Records>,
+    recycler: SyncSender<Records>,
     /// The serials of the last serving, and of the last that was committed or given up.
     served: u64,
     settled: u64,
@@ -121,24 +142,35 @@ impl Waiter {
             names.iter().map(|name| Ok((client.metadata.track(name)?, name.clone()))).collect::<Result<_>>()?;
         lock(&hatch).era = if matches!(membership, Membership::Group { .. }) { new_era() } else { 0 };
         let (topics, committing_since) = (Arc::new(topics), Time::default());
-        Ok(Self { consumer, hatch, topics, served: 0, settled: 0, summoned_at: None, committing_since })
+        let (recycler, spare) = mpsc::sync_channel(SPARE_CHUNKS_MAX);
+        Ok(Self {
+            consumer,
+            hatch,
+            topics,
+            spare,
+            recycler,
+            served: 0,
+            settled: 0,
+            summoned_at: None,
+            committing_since,
+        })
     }
 
     fn serve(&mut self, client: &mut Client) -> Result<()> {
         if lock(&self.hatch).asking.is_none() {
             return Ok(());
         }
-        let (mut records, mut places) = (FeedChunk::default(), Vec::new());
+        let mut records = None;
         self.consumer.deliver(client, |_, fetched| {
-            records.push(&fetched.record.into(), Placement::Default);
-            places.push((fetched.partition, fetched.record.offset));
+            let records = records.get_or_insert_with(|| self.spare.try_recv().unwrap_or_default());
+            records.push(&fetched.record.into(), (fetched.partition, fetched.record.offset));
             Ok(Flow::Taken)
         })?;
-        if !places.is_empty() {
+        if let Some(records) = records {
             self.served += 1;
             let (offsets, mut hatch) = (self.consumer.uncommitted(), lock(&self.hatch));
             let mark = Mark { era: hatch.era, serial: self.served, offsets };
-            hatch.ready = Some(Serving { records, places, topics: self.topics.clone(), mark });
+            hatch.ready = Some(Serving { records, topics: self.topics.clone(), mark, recycler: self.recycler.clone() });
             let asking = hatch.asking.take();
             drop(hatch);
             wake_all(asking);

@@ -4,20 +4,22 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::inbox::{Errand, INDEX_BITS, Inbox, Parcel};
+use super::chunk::{Chunks, number_of, serial_of};
+use super::inbox::{Errand, Inbox, Parcel, Reader};
+use super::linger::Linger;
 use crate::api::crew::check_deadline;
-use crate::api::pending::{Board, Receipt};
+use crate::api::pending::{Board, Receipt, SettledRun};
 use crate::client::producer::{Outcome, Producer, Refusal};
 use crate::client::transaction::{Ending, Transaction};
 use crate::client::{Client, TURN_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, Orders, Status};
 use crate::time::Time;
-use crate::workload::FeedChunk;
 
 pub(super) struct Courier {
     producer: Producer,
-    waker: Waker,
+    reader: Reader,
+    linger: Linger,
     /// Taken from the inbox, and not yet dealt with in full.
     current: Option<Parcel>,
     books: Books,
@@ -32,9 +34,9 @@ pub(super) struct Courier {
 /// Who waits for what.
 struct Books {
     inbox: Arc<Inbox>,
-    /// By serial: a chunk's board, and how many of its records have not ended.
-    chunks: BTreeMap<u64, (Board, usize)>,
-    /// Each ends when every earlier chunk has.
+    /// By serial: a parcel's board, and how many of its records have not ended.
+    parcels: BTreeMap<u64, (Board, usize)>,
+    /// Each ends when every earlier parcel has.
     flushes: VecDeque<Parcel>,
     is_transactional: bool,
     /// Why the transaction cannot commit. Until the user has ended it, every record fails.
@@ -42,13 +44,12 @@ struct Books {
 }
 
 impl Books {
-    /// Settles records of one chunk, by their numbers in it.
-    fn settle(&mut self, serial: u64, results: impl ExactSizeIterator<Item = (usize, Result<Receipt>)>) {
-        let Some((board, left)) = self.chunks.get_mut(&serial) else { return };
-        *left -= results.len();
-        board.settle(results);
+    /// Settles records of one parcel.
+    fn settle(&mut self, serial: u64, runs: impl Iterator<Item = SettledRun>) {
+        let Some((board, left)) = self.parcels.get_mut(&serial) else { return };
+        board.settle(runs.inspect(|run| *left -= run.records));
         if *left == 0 {
-            self.chunks.remove(&serial);
+            self.parcels.remove(&serial);
             self.inbox.release(serial);
         }
     }
@@ -74,19 +75,19 @@ impl Books {
                 Outcome::Unknown(error) => Err(error.in_doubt()),
             };
             base.as_ref().err().inspect(|error| self.inbox.note_failure(error));
-            let (partition, mut position) = (delivery.partition.index, 0);
-            // Every record has a tag of its own, so each run is one record.
-            for runs in delivery.manifest.runs.chunk_by(|a, b| a.tag >> INDEX_BITS == b.tag >> INDEX_BITS) {
-                let results = runs.iter().map(|run| {
+            let partition = delivery.partition.index;
+            let mut position = 0;
+            for runs in delivery.manifest.runs.chunk_by(|a, b| serial_of(a.tag) == serial_of(b.tag)) {
+                let settled = runs.iter().map(|run| {
                     let receipt = |base: Option<i64>| Receipt { partition, offset: base.map(|base| base + position) };
                     let result = base.clone().map(receipt);
-                    position += 1;
-                    ((run.tag % (1 << INDEX_BITS)) as usize, result)
+                    position += i64::from(run.records);
+                    SettledRun { first: number_of(run.tag), records: run.records as usize, result }
                 });
-                self.settle(runs[0].tag >> INDEX_BITS, results);
+                self.settle(serial_of(runs[0].tag), settled);
             }
         });
-        let oldest = self.chunks.keys().next().map_or(u64::MAX, |serial| *serial);
+        let oldest = self.parcels.keys().next().map_or(u64::MAX, |serial| *serial);
         while self.flushes.front().is_some_and(|flush| flush.serial < oldest) {
             self.conclude(&self.flushes[0], self.inbox.take_failure().map_or(Ok(()), Err));
             self.flushes.pop_front();
@@ -102,9 +103,10 @@ impl Courier {
         Ok(Self {
             producer: transactional_id
                 .map_or_else(|| Producer::new(config), |id| Producer::transactional(config, id))?,
-            waker,
+            reader: inbox.reader(waker),
+            linger: Linger::new(config.linger),
             current: None,
-            books: Books { inbox, chunks: BTreeMap::new(), flushes: VecDeque::new(), is_transactional, spoiled: None },
+            books: Books { inbox, parcels: BTreeMap::new(), flushes: VecDeque::new(), is_transactional, spoiled: None },
             transaction,
             has_records: false,
             is_ending: false,
@@ -115,10 +117,15 @@ impl Courier {
     fn work(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         self.producer.receive(client)?;
         self.follow_transaction(client)?;
-        let is_drained = self.take_parcels(client)?;
-        self.producer.set_flushing(orders.stop_by.is_some() || !self.books.flushes.is_empty());
+        let is_drained = self.take_parcels(client, orders.stop_by.is_some())?;
+        // While records wait for the producer, batches leave as they fill, and hurrying would only make them smaller.
+        let has_lingered = is_drained && self.linger.has_ended(&mut client.context.clock);
+        self.producer.set_flushing(orders.stop_by.is_some() || !self.books.flushes.is_empty() || has_lingered);
         self.producer.send(client)?;
         self.books.collect(&mut self.producer);
+        if has_lingered || self.books.parcels.is_empty() {
+            self.linger.reset();
+        }
         if orders.stop_by.is_none() || !is_drained {
             return check_deadline(&mut client.context.clock, orders).map(|()| Status::Running);
         }
@@ -127,7 +134,7 @@ impl Courier {
             let reason = Error::new(ErrorKind::Stopped, cause, "Commit or abort before closing");
             self.books.inbox.note_failure(&reason);
             transaction.abort(client, &mut self.producer, reason);
-        } else if self.books.chunks.is_empty() {
+        } else if self.books.parcels.is_empty() {
             return self.books.inbox.take_failure().or(self.books.spoiled.take()).map_or(Ok(Status::Finished), Err);
         }
         check_deadline(&mut client.context.clock, orders).map(|()| Status::Running)
@@ -166,20 +173,42 @@ impl Courier {
         self.books.conclude(parcel, failure.map_or(Ok(()), Err));
     }
 
-    /// Returns whether the inbox is empty.
-    fn take_parcels(&mut self, client: &mut Client) -> Result<bool> {
+    /// The next parcel. The open chunks are collected once in a turn if that is due, or for a last turn, every time.
+    fn next_parcel(&mut self, client: &mut Client, is_stopping: bool, has_collected: &mut bool) -> Option<Parcel> {
+        let clock = &mut client.context.clock;
+        let mut parcel = self.books.inbox.take(&self.reader);
+        let collects = parcel.is_none() && (is_stopping || !*has_collected && self.linger.is_collection_due(clock));
+        if collects {
+            parcel = self.books.inbox.collect(&self.reader);
+        }
+        if let Some(Parcel { errand: Errand::Send(_), queued_at, .. }) = parcel {
+            self.linger.note_records(queued_at);
+        }
+        if collects {
+            self.linger.note_collection(clock, parcel.is_some());
+            *has_collected = true;
+        }
+        parcel
+    }
+
+    /// Returns whether no parcel is left.
+    fn take_parcels(&mut self, client: &mut Client, is_stopping: bool) -> Result<bool> {
         let mut budget = TURN_BYTES;
-        while let Some(mut parcel) = self.current.take().or_else(|| self.books.inbox.take(&self.waker)) {
+        let mut has_collected = false;
+        while let Some(mut parcel) =
+            self.current.take().or_else(|| self.next_parcel(client, is_stopping, &mut has_collected))
+        {
             if self.transaction.as_ref().is_some_and(|transaction| !transaction.is_open()) {
                 return self.await_coordinator(client, parcel).map(|()| false);
             }
             match (&mut parcel.errand, &mut self.transaction) {
-                (Errand::Send(chunk, topics), _) => {
-                    self.books.chunks.entry(parcel.serial).or_insert_with(|| (parcel.board.clone(), chunk.len()));
-                    if !self.append(client, (parcel.serial, parcel.queued_at), chunk, topics, &mut budget) {
+                (Errand::Send(chunks), _) => {
+                    self.books.parcels.entry(parcel.serial).or_insert_with(|| (parcel.board.clone(), chunks.records()));
+                    if !self.append(client, parcel.serial, parcel.queued_at, chunks, &mut budget) {
                         self.current = Some(parcel);
                         return Ok(false);
                     }
+                    self.books.inbox.recycle(std::mem::take(chunks));
                 }
                 (Errand::Reject(error), _) => {
                     let error = error.clone();
@@ -219,40 +248,39 @@ impl Courier {
     fn append(
         &mut self,
         client: &mut Client,
-        (serial, queued_at): (u64, Time),
-        chunk: &mut FeedChunk,
-        topics: &[(usize, String)],
+        serial: u64,
+        queued_at: Time,
+        chunks: &mut Chunks,
         budget: &mut usize,
     ) -> bool {
-        while let Some(next) = chunk.peek() {
+        while !chunks.is_read() {
             if *budget == 0 {
                 client.context.clock.again();
                 return false;
             }
-            let (index, record) = (next.index, next.record.into());
-            let topic = &topics[topics.partition_point(|(first, _)| *first <= index) - 1].1;
-            let topic = self.books.spoiled.clone().map_or_else(|| client.metadata.track(topic), Err);
-            let appended = topic.map_err(Refusal::Never).and_then(|topic| {
-                self.producer.append(client, topic, next.placement, &record, serial << INDEX_BITS | index as u64)
-            });
+            let appended = match &self.books.spoiled {
+                None => chunks.append_next(client, &mut self.producer, serial),
+                Some(reason) => Err(Refusal::Never(reason.clone())),
+            };
             let timeout = client.context.config.delivery_timeout;
-            let failure = match appended {
-                Ok(()) => None,
-                Err(Refusal::Never(error)) => Some(error),
+            let error = match appended {
+                Ok(bytes) => {
+                    self.has_records = true;
+                    *budget = budget.saturating_sub(bytes);
+                    continue;
+                }
+                Err(Refusal::Never(error)) => error,
                 Err(Refusal::Later) if !client.context.clock.reached(queued_at + timeout) => return false,
-                Err(Refusal::Later) => Some(Error::new(
+                Err(Refusal::Later) => Error::new(
                     ErrorKind::TimedOut,
                     format_args!("a record found no place in a batch within delivery.timeout.ms ({timeout:?})"),
                     "Check the brokers' health, or send less",
-                )),
+                ),
             };
-            self.has_records |= failure.is_none();
-            if let Some(error) = failure {
-                self.books.refuse(&error);
-                self.books.settle(serial, [(index, Err(error))].into_iter());
-            }
-            *budget = budget.saturating_sub(record.len_alone());
-            chunk.advance(next.after);
+            let (number, bytes) = chunks.skip_next();
+            *budget = budget.saturating_sub(bytes);
+            self.books.refuse(&error);
+            self.books.settle(serial, [SettledRun { first: number, records: 1, result: Err(error) }].into_iter());
         }
         true
     }

@@ -1,8 +1,11 @@
 //! The producer handle. Senders fill a shard's `inbox`, and its `courier` empties it.
 
+mod chunk;
 mod courier;
 mod inbox;
+mod linger;
 mod record;
+mod timestamp;
 
 pub use record::{NewMessage, Record};
 
@@ -10,6 +13,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use oms_protocol::partitioner::partition_for_key;
@@ -119,7 +123,12 @@ impl Producer {
 
     /// Hands `record` in. This blocks only while the producer's memory is full.
     pub fn send(&self, record: Record<'_>) -> Delivery {
-        block_on(self.send_async(record))
+        let inbox = self.inbox_for(&record);
+        // There is nearly always room, and then this thread's waker is not needed.
+        match inbox.offer(&record, Waker::noop()) {
+            Poll::Ready(ticket) => Delivery(ticket),
+            Poll::Pending => Delivery(block_on(poll_fn(|context| inbox.offer(&record, context.waker())))),
+        }
     }
 
     /// Like [`send`](Self::send), and waits for room without blocking. If it is cancelled, nothing is sent.

@@ -4,10 +4,8 @@ use oms_protocol::batch::{HeaderBuffer, Headers, NewRecord};
 use oms_protocol::message::{Body, Header, MetadataBuffer, PRIORITIES};
 use oms_protocol::wire::Encode;
 
-use crate::client::producer::Placement;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::BodyCompressor;
-use crate::time::Time;
 use crate::workload::FeedChunk;
 
 /// A record to send.
@@ -26,7 +24,7 @@ pub struct Record<'a> {
     pub(super) partition: Option<i32>,
     value: Value<'a>,
     headers: &'a [(&'a str, &'a [u8])],
-    timestamp_ms: Option<i64>,
+    pub(super) timestamp_ms: Option<i64>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -70,11 +68,13 @@ impl<'a> Record<'a> {
         Self { headers, ..self }
     }
 
-    /// Milliseconds since the epoch. The default is the time of sending.
+    /// Milliseconds since the epoch. The default is the time of sending. Beyond 64 records in a millisecond, up to 16
+    /// share one reading of the clock, which is at most one tick of the kernel old: 1 to 10 ms.
     pub fn timestamp_ms(self, timestamp_ms: i64) -> Self {
         Self { timestamp_ms: Some(timestamp_ms), ..self }
     }
 
+    #[inline]
     pub(super) fn check(&self) -> Result<()> {
         match self.value {
             Value::Message(NewMessage { priority, .. }) if !PRIORITIES.contains(&priority) => {
@@ -150,18 +150,19 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub fn push(&mut self, chunk: &mut FeedChunk, record: &Record<'_>, now: Time) {
+    #[inline]
+    pub fn push<N: Copy>(&mut self, chunk: &mut FeedChunk<N>, record: &Record<'_>, timestamp_ms: i64, note: N) {
         self.headers.clear();
         record.headers.iter().for_each(|(name, value)| self.headers.push(name.as_bytes(), Some(value)));
-        let timestamp_ms = record.timestamp_ms.unwrap_or(now.millis());
-        let mut push = |value: Option<&dyn Encode>| {
-            let headers = [self.headers.headers(), Headers::NONE];
-            let placement = record.partition.map_or(Placement::Default, Placement::Exactly);
-            chunk.push(&NewRecord { timestamp_ms, key: record.key, value, headers }, placement);
-        };
+        let headers = [self.headers.headers(), Headers::NONE];
         let NewMessage { version, kind, priority, id, content, metadata, is_compressed } = match record.value {
-            Value::Bytes(bytes) => return push(bytes.as_ref().map(|bytes| bytes as _)),
+            Value::Bytes(value) => {
+                return chunk.push(&NewRecord { timestamp_ms, key: record.key, value, headers }, note);
+            }
             Value::Message(message) => message,
+        };
+        let mut push = |value: &dyn Encode| {
+            chunk.push(&NewRecord { timestamp_ms, key: record.key, value: Some(value), headers }, note);
         };
         let seconds = (timestamp_ms / 1_000) as u32;
         let header = Header { version: version.unwrap_or(1), kind, priority, flags: 0, seconds };
@@ -169,9 +170,9 @@ impl Encoder {
         let built_in = Body { id, timestamp_ms, priority: priority.into(), content, metadata };
         let body: &dyn Encode = if version.is_some() { &content } else { &built_in };
         if is_compressed {
-            push(Some(&self.compressor.get_or_insert_default().compress(header, body)));
+            push(&self.compressor.get_or_insert_default().compress(header, body));
         } else {
-            push(Some(&(header, body)));
+            push(&(header, body));
         }
     }
 }
