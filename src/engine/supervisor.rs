@@ -24,7 +24,7 @@ use crate::time::Time;
 /// The time between two checks while a shard is late.
 const TICK: Duration = Duration::from_millis(100);
 /// The same while none is. It is below [`ACTIVE_WITHIN`], so that a pause of the process makes no shard inactive.
-const SLOW_TICK: Duration = Duration::from_millis(500);
+const SLOW_TICK: Duration = Duration::from_millis(900);
 /// A restart counts against the cap for this long, or for as long as the abandoned thread lives.
 const RESTART_MEMORY: Duration = Duration::from_secs(600);
 /// A shard that is later than this is not active.
@@ -222,11 +222,11 @@ mod tests {
     #[test]
     fn a_sleeping_shard_is_late_only_from_when_its_turn_is_due() {
         let mut lateness = Lateness::default();
-        let counted = [500, 1_000, 1_500, 2_000].map(|now| {
+        let counted = [900, 1_800, 2_700].map(|now| {
             lateness.update(at(1_200), at(now), SLOW_TICK);
             lateness.counted.as_millis()
         });
-        assert_eq!(counted, [0, 0, 300, 800]);
+        assert_eq!(counted, [0, 600, 1_500]);
     }
 
     #[test]
