@@ -17,7 +17,7 @@ func consume(o options, topic string) (*meter, error) {
 		kgo.DisableClientMetrics(),
 		kgo.ConsumeTopics(topic),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.FetchMaxPartitionBytes(1<<20),
+		kgo.FetchMaxPartitionBytes(int32(o.partitionFetchBytes)),
 		kgo.WithPools(new(fetchPools)),
 	)
 	if err != nil {

@@ -15,15 +15,20 @@ import (
 
 const usage = `usage:
   franz-go produce -b ADDR --num-records N --payloads FILE [--throughput R] [--compression lz4|none]
-  franz-go consume -b ADDR --num-records N [--decode]`
+                   [--partitions N] [--keys FILE] [--ca FILE] [--queue-records N]
+  franz-go consume -b ADDR --num-records N [--decode] [--partitions N] [--partition-fetch-bytes N]`
 
 type options struct {
-	bootstrap   string
-	records     int64
-	payloads    string
-	throughput  int64 // 0 is unlimited
-	compression string
-	decode      bool
+	bootstrap           string
+	records             int64
+	payloads            string
+	throughput          int64 // 0 is unlimited
+	compression         string
+	decode              bool
+	keys                string
+	ca                  string
+	queueRecords        int // 0 is the client's default
+	partitionFetchBytes int
 }
 
 // A round returns a stopped meter, with its client closed.
@@ -54,13 +59,22 @@ func parse(arguments []string) (round, error) {
 	flags.Int64Var(&o.throughput, "throughput", 0, "records per second (default unlimited)")
 	flags.StringVar(&o.compression, "compression", "lz4", "lz4 or none")
 	flags.BoolVar(&o.decode, "decode", false, "check that each value is a standard message")
+	flags.StringVar(&o.keys, "keys", "", "keys to send in rotation, in the form of the payloads (default no keys)")
+	flags.StringVar(&o.ca, "ca", "", "use TLS, and trust the authority in this PEM file")
+	flags.IntVar(&o.queueRecords, "queue-records", 0, "records that may await their acknowledgement (default the client's)")
+	flags.IntVar(&o.partitionFetchBytes, "partition-fetch-bytes", 1<<20, "how much one partition may take of a fetch")
+	flags.Int("partitions", 16, "unused, since the client finds a topic's partitions itself")
 	if flags.Parse(arguments[1:]) != nil || flags.NArg() > 0 || o.bootstrap == "" || o.records <= 0 || o.throughput < 0 {
 		return nil, errors.New(usage)
 	}
 	switch arguments[0] {
 	case "produce":
 		values, err := readPayloads(o.payloads)
-		return func(topic string) (*meter, error) { return produce(o, values, topic) }, err
+		keys := [][]byte{nil}
+		if err == nil && o.keys != "" {
+			keys, err = readPayloads(o.keys)
+		}
+		return func(topic string) (*meter, error) { return produce(o, keys, values, topic) }, err
 	case "consume":
 		return func(topic string) (*meter, error) { return consume(o, topic) }, nil
 	}

@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -16,7 +19,7 @@ const (
 	longestSleep = time.Millisecond
 )
 
-func produce(o options, values [][]byte, topic string) (*meter, error) {
+func produce(o options, keys, values [][]byte, topic string) (*meter, error) {
 	client, err := newProducer(o)
 	if err != nil {
 		return nil, err
@@ -49,7 +52,8 @@ func produce(o options, values [][]byte, topic string) (*meter, error) {
 
 	start := time.Now()
 	m.wallStart = start
-	now, next := start, 0
+	now := start
+	var nextKey, nextValue int
 	for index := range o.records {
 		promise := untimed
 		if o.throughput > 0 {
@@ -65,17 +69,21 @@ func produce(o options, values [][]byte, topic string) (*meter, error) {
 		}
 		record := records.Get().(*kgo.Record)
 		// Given a timestamp, the client does not read the clock.
-		*record = kgo.Record{Topic: topic, Value: values[next], Timestamp: now}
+		*record = kgo.Record{Topic: topic, Key: keys[nextKey], Value: values[nextValue], Timestamp: now}
 		client.Produce(ctx, record, promise)
-		if next++; next == len(values) {
-			next = 0
+		if nextKey++; nextKey == len(keys) {
+			nextKey = 0
+		}
+		if nextValue++; nextValue == len(values) {
+			nextValue = 0
 		}
 	}
 	<-m.stopped
 	return m, nil
 }
 
-// newProducer makes a client that is idempotent and sticky, with five requests in flight: all are franz-go's defaults.
+// newProducer makes a client that is idempotent, has five requests in flight, hashes keys with murmur2 and is sticky
+// without them: all are franz-go's defaults.
 func newProducer(o options) (*kgo.Client, error) {
 	var compression kgo.Opt
 	switch o.compression {
@@ -86,15 +94,39 @@ func newProducer(o options) (*kgo.Client, error) {
 	default:
 		return nil, fmt.Errorf("unknown compression %q", o.compression)
 	}
-	return kgo.NewClient(
+	settings := []kgo.Opt{
 		kgo.SeedBrokers(o.bootstrap),
 		kgo.DisableClientMetrics(),
 		kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.ProducerBatchMaxBytes(64<<10),
-		kgo.ProducerLinger(5*time.Millisecond),
-		kgo.MaxBufferedBytes(128<<20),
+		kgo.ProducerBatchMaxBytes(64 << 10),
+		kgo.ProducerLinger(5 * time.Millisecond),
+		kgo.MaxBufferedBytes(128 << 20),
 		compression,
-	)
+	}
+	if o.queueRecords > 0 {
+		settings = append(settings, kgo.MaxBufferedRecords(o.queueRecords))
+	}
+	if o.ca != "" {
+		config, err := trusting(o.ca)
+		if err != nil {
+			return nil, err
+		}
+		settings = append(settings, kgo.DialTLSConfig(config))
+	}
+	return kgo.NewClient(settings...)
+}
+
+func trusting(ca string) (*tls.Config, error) {
+	pem, err := os.ReadFile(ca)
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no certificate", ca)
+	}
+	// TLS records of the full size from the start make for fewer writes.
+	return &tls.Config{RootCAs: roots, DynamicRecordSizingDisabled: true}, nil
 }
 
 // connect does what the first record would otherwise wait for.

@@ -8,7 +8,6 @@ import org.apache.kafka.common.serialization.ByteBufferDeserializer;
 
 /** Consumes assigned partitions, without a group. Values are views, which spares the copy into an array. */
 record Consume(Options options) implements Peer.Work {
-    private static final int PARTITIONS = 16;
     private static final Duration WAIT = Duration.ofSeconds(1);
 
     @Override
@@ -17,7 +16,8 @@ record Consume(Options options) implements Peer.Work {
         var deserializer = new ByteBufferDeserializer();
         try (var consumer = new KafkaConsumer<>(Settings.consumer(options), deserializer, deserializer)) {
             meter.startCpuClock();
-            consumer.assign(IntStream.range(0, PARTITIONS).mapToObj(id -> new TopicPartition(topic, id)).toList());
+            var partitions = IntStream.range(0, options.partitions()).mapToObj(id -> new TopicPartition(topic, id));
+            consumer.assign(partitions.toList());
             while (meter.records() < options.records()) {
                 var records = consumer.poll(WAIT);
                 if (meter.records() == 0) {

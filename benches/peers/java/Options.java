@@ -2,7 +2,7 @@ import java.nio.file.Path;
 import java.util.ArrayDeque;
 import java.util.List;
 
-/** The command line. A throughput of 0 is unlimited. */
+/** The command line. A throughput of 0 is unlimited. Without keys or TLS, their paths are null. */
 record Options(
         String command,
         String bootstrap,
@@ -10,11 +10,17 @@ record Options(
         Path payloads,
         long throughput,
         String compression,
-        boolean decode) {
+        boolean decode,
+        int partitions,
+        Path keys,
+        Path ca,
+        int batchBytes,
+        int partitionFetchBytes) {
     static final String USAGE = """
             usage:
               java produce -b ADDR --num-records N --payloads FILE [--throughput R] [--compression lz4|none]
-              java consume -b ADDR --num-records N [--decode]
+                           [--partitions N] [--keys FILE] [--ca FILE] [--batch-bytes N]
+              java consume -b ADDR --num-records N [--decode] [--partitions N] [--partition-fetch-bytes N]
               java route -b ADDR --num-records N""";
 
     static Options parse(String[] arguments) {
@@ -26,6 +32,11 @@ record Options(
         long throughput = 0;
         String compression = "lz4";
         boolean decode = false;
+        int partitions = 16;
+        Path keys = null;
+        Path ca = null;
+        int batchBytes = 64 << 10;
+        int partitionFetchBytes = 1 << 20;
         while (!rest.isEmpty()) {
             switch (next(rest)) {
                 case "-b" -> bootstrap = next(rest);
@@ -34,13 +45,20 @@ record Options(
                 case "--throughput" -> throughput = Long.parseLong(next(rest));
                 case "--compression" -> compression = next(rest);
                 case "--decode" -> decode = true;
+                case "--partitions" -> partitions = Integer.parseInt(next(rest));
+                case "--keys" -> keys = Path.of(next(rest));
+                case "--ca" -> ca = Path.of(next(rest));
+                case "--batch-bytes" -> batchBytes = Integer.parseInt(next(rest));
+                case "--partition-fetch-bytes" -> partitionFetchBytes = Integer.parseInt(next(rest));
                 default -> throw new IllegalArgumentException(USAGE);
             }
         }
         if (bootstrap == null || records <= 0 || throughput < 0 || command.equals("produce") && payloads == null) {
             throw new IllegalArgumentException(USAGE);
         }
-        return new Options(command, bootstrap, records, payloads, throughput, compression, decode);
+        return new Options(
+                command, bootstrap, records, payloads, throughput, compression, decode, partitions, keys, ca,
+                batchBytes, partitionFetchBytes);
     }
 
     private static String next(ArrayDeque<String> rest) {

@@ -4,31 +4,41 @@ import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.locks.LockSupport;
+import java.util.stream.IntStream;
 import org.apache.kafka.clients.producer.Callback;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
-/** Produces keyless records. Only those that are timed get a callback of their own. */
+/** Produces records. Only those that are timed get a callback of their own. */
 final class Produce implements Peer.Work {
     /** At an unlimited rate, timing every record would cost CPU. */
     private static final int SAMPLE_EVERY = 1024;
     private static final long LONGEST_SLEEP_NANOS = 1_000_000;
 
     private final Options options;
+    private final List<byte[]> keys;
     private final List<byte[]> values;
 
     Produce(Options options) throws IOException {
         this.options = options;
+        this.keys = options.keys() == null ? Collections.singletonList(null) : readValues(options.keys());
         this.values = readValues(options.payloads());
     }
 
     @Override
     public Meter round(String topic) throws InterruptedException {
         // A record is immutable, so each is made once and sent many times.
-        var records = values.stream().map(value -> new ProducerRecord<byte[], byte[]>(topic, value)).toList();
+        var records = IntStream.range(0, Math.max(keys.size(), values.size()))
+                .mapToObj(n -> new ProducerRecord<>(topic, keys.get(n % keys.size()), values.get(n % values.size())))
+                .toList();
+        if (options.keys() != null) {
+            // Moves the many records to the old generation now. Otherwise the round would pay for copying them.
+            System.gc();
+        }
         var meter = new Meter();
         Callback untimed = (metadata, error) -> {
             if (error != null) {

@@ -11,6 +11,11 @@ final class Settings {
         settings.put("receive.buffer.bytes", -1);
         settings.put("metric.reporters", "");
         settings.put("enable.metrics.push", false);
+        if (options.ca() != null) {
+            settings.put("security.protocol", "SSL");
+            settings.put("ssl.truststore.type", "PEM");
+            settings.put("ssl.truststore.location", options.ca().toString());
+        }
         return settings;
     }
 
@@ -19,7 +24,7 @@ final class Settings {
         settings.put("acks", "all");
         settings.put("enable.idempotence", true);
         settings.put("max.in.flight.requests.per.connection", 5);
-        settings.put("batch.size", 64 << 10);
+        settings.put("batch.size", options.batchBytes());
         settings.put("linger.ms", 5);
         settings.put("compression.type", options.compression());
         settings.put("buffer.memory", 128L << 20);
@@ -32,7 +37,7 @@ final class Settings {
         settings.put("auto.offset.reset", "earliest");
         settings.put("enable.auto.commit", false);
         settings.put("check.crcs", true);
-        settings.put("max.partition.fetch.bytes", 1 << 20);
+        settings.put("max.partition.fetch.bytes", options.partitionFetchBytes());
         settings.put("max.poll.records", 10_000);
         return settings;
     }

@@ -5,8 +5,13 @@ mod produce;
 
 use std::process::ExitCode;
 
+use barnabas_glommio::Glommio;
+use barnabas_glommio::tls::GlommioTls;
 use glommio::LocalExecutor;
 use peer_common::{ConsumeOptions, Measurement, Payloads, Peer, ProduceOptions, Result};
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 const CLIENT_ID: &str = "barnabas";
 
@@ -23,7 +28,10 @@ impl Peer for Barnabas {
     }
 
     fn produce(&self, options: &ProduceOptions, payloads: Payloads, topic: &str) -> Result<Measurement> {
-        self.0.run(produce::round(options, payloads, topic))
+        let Some(ca) = &options.ca else { return self.0.run(produce::round(Glommio, options, payloads, topic)) };
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(ca)?)?;
+        self.0.run(produce::round(GlommioTls::with_roots(roots), options, payloads, topic))
     }
 
     fn consume(&self, options: &ConsumeOptions, topic: &str) -> Result<Measurement> {

@@ -2,19 +2,27 @@
 //! take whole batches, so filling batches and lingering are done here.
 
 use std::slice;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use barnabas_glommio::{CompressionCodec, Glommio, Producer, ProducerRecord};
-use peer_common::{Compression, Load, Measurement, Meter, Payloads, ProduceOptions, Result, StickyPartition};
+use barnabas_client::{Producer, Transport};
+use barnabas_glommio::{CompressionCodec, Partitioner, ProducerRecord};
+use peer_common::{
+    BATCH_ROOM, Compression, LINGER, Load, Measurement, Meter, Payloads, ProduceOptions, Record, Result,
+    StickyPartition,
+};
 
 use crate::CLIENT_ID;
 
-const LINGER: Duration = Duration::from_millis(5);
-/// Five requests, each with a batch for every partition.
-const BATCHES_PER_FLUSH: usize = 80;
+/// Each has a batch for every partition.
+const REQUESTS_PER_FLUSH: usize = 5;
 
-pub async fn round(options: &ProduceOptions, payloads: Payloads, topic: &str) -> Result<Measurement> {
-    let mut producer = Producer::idempotent(Glommio, slice::from_ref(&options.bootstrap_server), CLIENT_ID).await?;
+pub async fn round(
+    transport: impl Transport,
+    options: &ProduceOptions,
+    payloads: Payloads,
+    topic: &str,
+) -> Result<Measurement> {
+    let mut producer = Producer::idempotent(transport, slice::from_ref(&options.bootstrap_server), CLIENT_ID).await?;
     producer.set_compression(match options.compression {
         Compression::Lz4 => CompressionCodec::Lz4,
         Compression::None => CompressionCodec::None,
@@ -24,26 +32,34 @@ pub async fn round(options: &ProduceOptions, payloads: Payloads, topic: &str) ->
     producer.partition_for(topic, None).await?;
     meter.start_wall_clock();
 
-    let (open, sticky, enqueued) = Default::default();
-    let mut sender = Sender { producer, topic, meter, open, opened_at: Instant::now(), sticky, enqueued };
-    sender.send_all(Load::start(options, payloads)).await?;
+    let open = (0..options.partitions).map(|_| Batch::default()).collect();
+    let mut sender = Sender { producer, topic, meter, open, opened_at: None, enqueued: Tally::default() };
+    let load = Load::start(options, payloads);
+    if options.keys.is_some() {
+        sender.send_by_key(load).await?;
+    } else {
+        sender.send_without_keys(load).await?;
+    }
     Ok(sender.meter.stop())
 }
 
-struct Sender<'a> {
-    producer: Producer,
+struct Sender<'a, T: Transport> {
+    producer: Producer<T>,
     topic: &'a str,
     meter: Meter,
-    open: Batch,
-    opened_at: Instant,
-    sticky: StickyPartition,
+    /// By partition.
+    open: Vec<Batch>,
+    /// When the open batches began to linger.
+    opened_at: Option<Instant>,
     enqueued: Tally,
 }
 
 #[derive(Default)]
 struct Batch {
     records: Vec<ProducerRecord>,
-    bytes: usize,
+    value_bytes: usize,
+    /// What it has taken of [`BATCH_ROOM`].
+    batch_bytes: usize,
     timed_from: Vec<Instant>,
 }
 
@@ -56,52 +72,98 @@ struct Tally {
     timed_from: Vec<Instant>,
 }
 
-impl Sender<'_> {
-    async fn send_all(&mut self, mut load: Load) -> Result<()> {
+impl<T: Transport> Sender<'_, T> {
+    async fn send_without_keys(&mut self, mut load: Load) -> Result<()> {
+        let mut sticky = StickyPartition::new(self.open.len() as i32);
         while !load.is_exhausted() {
             for _ in 0..load.due() {
-                let (value, timed_from) = load.take();
-                let partition = self.sticky.current();
-                if self.sticky.place(value) != partition {
-                    self.enqueue(partition).await?;
-                    if self.enqueued.batches >= BATCHES_PER_FLUSH {
-                        self.flush().await?;
-                    }
+                let record = load.take();
+                let partition = sticky.current();
+                if sticky.place(&record) != partition {
+                    self.enqueue_full(partition).await?;
+                    self.opened_at = None;
+                    // The next partition takes over the emptied batch, whose memory is still in the cache.
+                    self.open.swap(partition as usize, sticky.current() as usize);
                 }
-                self.append(value, timed_from);
+                self.append(sticky.current(), &record);
             }
-            if load.is_exhausted() || self.opened_at.elapsed() >= LINGER {
-                self.enqueue(self.sticky.current()).await?;
-            }
-            self.flush().await?;
-            let pause = load.pause();
-            if !pause.is_zero() {
-                glommio::timer::sleep(pause).await;
-            }
+            self.end_turn(&load).await?;
         }
         Ok(())
     }
 
-    fn append(&mut self, value: &'static [u8], timed_from: Option<Instant>) {
-        if self.open.records.is_empty() {
-            self.opened_at = Instant::now();
+    /// All open batches go together when the oldest has lingered, which makes the fewest requests.
+    async fn send_by_key(&mut self, mut load: Load) -> Result<()> {
+        let partitions = self.open.len() as i32;
+        while !load.is_exhausted() {
+            for count in 1..=load.due() {
+                let record = load.take();
+                let partition =
+                    Partitioner::Murmur2.partition_for(record.key, partitions, &mut 0).ok_or("no partition")?;
+                if self.open[partition as usize].batch_bytes + record.batch_bytes() > BATCH_ROOM {
+                    self.enqueue_full(partition).await?;
+                }
+                self.append(partition, &record);
+                // Reading the clock for every record would cost CPU.
+                if count.is_multiple_of(1024) && self.has_lingered() {
+                    break;
+                }
+            }
+            self.end_turn(&load).await?;
         }
-        self.open.records.push(ProducerRecord::new(None, Some(value.into())));
-        self.open.bytes += value.len();
-        self.open.timed_from.extend(timed_from);
+        Ok(())
+    }
+
+    /// Sends what is full or has lingered, and sleeps until the next record is due.
+    async fn end_turn(&mut self, load: &Load) -> Result<()> {
+        if load.is_exhausted() || self.has_lingered() {
+            for partition in 0..self.open.len() as i32 {
+                self.enqueue(partition).await?;
+            }
+            self.opened_at = None;
+        }
+        self.flush().await?;
+        let pause = load.pause();
+        if !pause.is_zero() {
+            glommio::timer::sleep(pause).await;
+        }
+        Ok(())
+    }
+
+    fn has_lingered(&self) -> bool {
+        self.opened_at.is_some_and(|opened_at| opened_at.elapsed() >= LINGER)
+    }
+
+    fn append(&mut self, partition: i32, record: &Record) {
+        self.opened_at.get_or_insert_with(Instant::now);
+        let batch = &mut self.open[partition as usize];
+        batch.records.push(ProducerRecord::new(record.key.map(Into::into), Some(record.value.into())));
+        batch.value_bytes += record.value.len();
+        batch.batch_bytes += record.batch_bytes();
+        batch.timed_from.extend(record.timed_from);
+    }
+
+    async fn enqueue_full(&mut self, partition: i32) -> Result<()> {
+        self.enqueue(partition).await?;
+        if self.enqueued.batches >= REQUESTS_PER_FLUSH * self.open.len() {
+            self.flush().await?;
+        }
+        Ok(())
     }
 
     async fn enqueue(&mut self, partition: i32) -> Result<()> {
-        if self.open.records.is_empty() {
+        let batch = &mut self.open[partition as usize];
+        if batch.records.is_empty() {
             return Ok(());
         }
-        self.producer.enqueue(self.topic, partition, &self.open.records).await?;
+        self.producer.enqueue(self.topic, partition, &batch.records).await?;
         self.enqueued.batches += 1;
-        self.enqueued.records += self.open.records.len() as u64;
-        self.enqueued.bytes += self.open.bytes;
-        self.enqueued.timed_from.append(&mut self.open.timed_from);
-        self.open.records.clear();
-        self.open.bytes = 0;
+        self.enqueued.records += batch.records.len() as u64;
+        self.enqueued.bytes += batch.value_bytes;
+        self.enqueued.timed_from.append(&mut batch.timed_from);
+        batch.records.clear();
+        batch.value_bytes = 0;
+        batch.batch_bytes = 0;
         Ok(())
     }
 

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! PEER produce -b ADDR --payloads FILE --num-records N [--throughput R] [--compression lz4|none]
-//! PEER consume -b ADDR --num-records N [--decode]
+//!              [--partitions N] [--keys FILE] [--ca FILE] [--queue-records N]
+//! PEER consume -b ADDR --num-records N [--decode] [--partitions N] [--partition-fetch-bytes N]
 //! ```
 //!
 //! Each line of standard input names a topic. The peer runs one round on it with a fresh client, and answers with one
@@ -17,10 +18,11 @@ mod watchdog;
 
 use std::io;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
-pub use crate::load::{Load, StickyPartition};
+pub use crate::load::{Load, Record, StickyPartition};
 pub use crate::meter::{Measurement, Meter};
 use crate::options::Command;
 pub use crate::options::{Compression, ConsumeOptions, ProduceOptions};
@@ -28,8 +30,12 @@ pub use crate::payloads::Payloads;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-pub const PARTITIONS: i32 = 16;
 pub const BATCH_BYTES: usize = 64 << 10;
+/// What a batch holds of keys, values and [`RECORD_OVERHEAD`]. It is low enough that a client which cuts its own
+/// batches does not leave a sliver behind each.
+pub const BATCH_ROOM: usize = BATCH_BYTES - 256;
+pub const RECORD_OVERHEAD: usize = 10;
+pub const LINGER: Duration = Duration::from_millis(5);
 
 /// A client library. Each call is one round, and closes its client before it returns.
 pub trait Peer {
@@ -41,8 +47,9 @@ pub trait Peer {
 /// The whole of a peer's `main`.
 pub fn run(peer: &impl Peer) -> ExitCode {
     let served = match Command::parse() {
-        Command::Produce(options) => Payloads::read(&options.payloads)
-            .and_then(|payloads| serve(peer, |topic| peer.produce(&options, payloads, topic))),
+        Command::Produce(options) => {
+            Payloads::read(&options).and_then(|payloads| serve(peer, |topic| peer.produce(&options, payloads, topic)))
+        }
         Command::Consume(options) => serve(peer, |topic| peer.consume(&options, topic)),
     };
     match served {

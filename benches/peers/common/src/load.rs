@@ -4,15 +4,31 @@ use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use crate::payloads::Rotation;
-use crate::{BATCH_BYTES, PARTITIONS, Payloads, ProduceOptions};
+use crate::{BATCH_ROOM, Payloads, ProduceOptions, RECORD_OVERHEAD};
 
 /// At an unlimited rate, timing every record would cost the peer CPU.
 const SAMPLE_EVERY: u64 = 1024;
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
+pub struct Record {
+    pub key: Option<&'static [u8]>,
+    pub value: &'static [u8],
+    /// When its latency began, if that counts.
+    pub timed_from: Option<Instant>,
+}
+
+impl Record {
+    /// What it takes of [`BATCH_ROOM`].
+    #[inline]
+    pub fn batch_bytes(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.len() + RECORD_OVERHEAD
+    }
+}
+
 /// One round's records, in order.
 pub struct Load {
+    keys: Rotation,
     values: Rotation,
     taken: u64,
     total: u64,
@@ -24,7 +40,7 @@ impl Load {
     /// The first record is due now.
     pub fn start(options: &ProduceOptions, payloads: Payloads) -> Self {
         let (total, rate) = (options.num_records, options.throughput);
-        Self { values: payloads.rotation(), taken: 0, total, rate, start: Instant::now() }
+        Self { keys: payloads.keys(), values: payloads.values(), taken: 0, total, rate, start: Instant::now() }
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -45,15 +61,15 @@ impl Load {
         self.rate.map_or(Duration::ZERO, until_due).min(LONGEST_SLEEP)
     }
 
-    /// The next value and, if its latency counts, when that began. The first fifth at a fixed rate is warm-up.
+    /// The next record. The first fifth at a fixed rate is warm-up.
     #[inline]
-    pub fn take(&mut self) -> (&'static [u8], Option<Instant>) {
+    pub fn take(&mut self) -> Record {
         let timed_from = match self.rate {
             Some(rate) => (self.taken >= self.total / 5).then(|| self.due_time(rate)),
             None => self.taken.is_multiple_of(SAMPLE_EVERY).then(Instant::now),
         };
         self.taken += 1;
-        (self.values.next().expect("there is at least one value"), timed_from)
+        Record { key: self.keys.next(), value: self.values.next().expect("there is at least one value"), timed_from }
     }
 
     fn due_time(&self, rate: NonZeroU64) -> Instant {
@@ -62,28 +78,28 @@ impl Load {
 }
 
 /// Sticky partitioning for calls that take a partition: one batch's worth to each in turn.
-#[derive(Default)]
 pub struct StickyPartition {
+    partitions: i32,
     partition: i32,
     batch_bytes: usize,
 }
 
 impl StickyPartition {
+    pub fn new(partitions: i32) -> Self {
+        Self { partitions, partition: 0, batch_bytes: 0 }
+    }
+
     pub fn current(&self) -> i32 {
         self.partition
     }
 
-    /// Where `value` goes: the current partition, unless its batch would overflow.
+    /// Where `record` goes: the current partition, unless its batch would overflow.
     #[inline]
-    pub fn place(&mut self, value: &[u8]) -> i32 {
-        /// Generous, so that a client which cuts its own batches does not leave a sliver behind each.
-        const RECORD_OVERHEAD: usize = 10;
-        const BATCH_OVERHEAD: usize = 256;
-
-        let record_bytes = value.len() + RECORD_OVERHEAD;
-        self.batch_bytes += record_bytes;
-        if self.batch_bytes > BATCH_BYTES - BATCH_OVERHEAD {
-            *self = Self { partition: (self.partition + 1) % PARTITIONS, batch_bytes: record_bytes };
+    pub fn place(&mut self, record: &Record) -> i32 {
+        self.batch_bytes += record.batch_bytes();
+        if self.batch_bytes > BATCH_ROOM {
+            self.partition = (self.partition + 1) % self.partitions;
+            self.batch_bytes = record.batch_bytes();
         }
         self.partition
     }

@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 use std::slice;
 
-use peer_common::{ConsumeOptions, Measurement, Meter, PARTITIONS, Result};
+use peer_common::{ConsumeOptions, Measurement, Meter, Result};
 use rdkafka::bindings as native;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::types::RDKafkaType;
@@ -16,7 +16,6 @@ const WAIT_MS: i32 = 100;
 const SETTINGS: &[(&str, &str)] = &[
     ("isolation.level", "read_committed"),
     ("check.crcs", "true"),
-    ("max.partition.fetch.bytes", "1048576"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     // By default, fetching rests for a second whenever the queue has been full.
@@ -24,11 +23,13 @@ const SETTINGS: &[(&str, &str)] = &[
 ];
 
 pub fn round(options: &ConsumeOptions, topic: &str) -> Result<Measurement> {
-    let client = Client::new(RDKafkaType::RD_KAFKA_CONSUMER, &options.bootstrap_server, topic, SETTINGS)?;
+    let fetch_bytes = options.partition_fetch_bytes.to_string();
+    let settings = [SETTINGS, &[("max.partition.fetch.bytes", &fetch_bytes)]].concat();
+    let client = Client::new(RDKafkaType::RD_KAFKA_CONSUMER, &options.bootstrap_server, topic, &settings)?;
     let mut reader = Reader { options, meter: Meter::start(), outcome: Ok(()) };
     client.await_metadata(topic)?;
 
-    let fetching = Fetching::start(client)?;
+    let fetching = Fetching::start(client, options.partitions)?;
     while reader.outcome.is_ok() && reader.meter.records() < options.num_records {
         let (queue, reader) = (fetching.client.queue, (&raw mut reader).cast());
         // SAFETY: the queue is live, and the callback runs only within this call, on this thread.
@@ -71,10 +72,10 @@ struct Fetching {
 }
 
 impl Fetching {
-    fn start(client: Client) -> Result<Self> {
+    fn start(client: Client, partitions: i32) -> Result<Self> {
         let (topic, queue, earliest) = (client.topic, client.queue, native::RD_KAFKA_OFFSET_BEGINNING.into());
         let mut fetching = Self { client, partitions: 0 };
-        for partition in 0..PARTITIONS {
+        for partition in 0..partitions {
             // SAFETY: the topic and the queue are live.
             if unsafe { native::rd_kafka_consume_start_queue(topic, partition, earliest, queue) } != 0 {
                 return Err(format!("partition {partition} cannot be fetched").into());
