@@ -1,110 +1,122 @@
 //! The cores, brokers and files that every round uses. All that is started here ends when it is dropped.
 
 use std::cell::OnceCell;
-use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use core_affinity::CoreId;
 use oms_engine::admin::NewTopic;
 use oms_engine::{Admin, Config};
-use tempfile::TempDir;
 
 use crate::Result;
-use crate::work::Broker;
+use crate::process::{self, Process};
+use crate::scratch::Scratch;
+use crate::work::{Broker, WIDE_NODES};
 
-pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const ENGINE: &str = env!("CARGO_BIN_EXE_oms-engine");
-
-/// Ends a child, however the run ends.
-pub struct Process(pub Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Runs `command` to its end, and returns the last line of its output.
-pub fn run(command: &mut Command) -> Result<String> {
-    let program = command.get_program().display().to_string();
-    let output = command.output().map_err(|error| format!("cannot run {program}: {error}"))?;
-    if !output.status.success() {
-        return Err(format!("{program} failed:\n{}", String::from_utf8_lossy(&output.stderr)).into());
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).lines().last().unwrap_or_default().into())
-}
 
 pub struct Rig {
     pub client_core: CoreId,
     pub broker_core: CoreId,
     discard: OnceCell<Cluster>,
+    wide: OnceCell<Cluster>,
     kafka: OnceCell<Cluster>,
-    folder: TempDir,
+    pub scratch: Scratch,
 }
 
 impl Rig {
     /// Moves to the first core, and keeps the last for brokers. A child inherits the core of its parent.
-    pub fn new() -> Result<Self> {
+    pub fn new(scratch: Scratch) -> Result<Self> {
         let [client_core, .., broker_core] = core_affinity::get_core_ids().unwrap_or_default()[..] else {
             return Err("the comparison needs two cores: one for the client, one for the broker".into());
         };
         core_affinity::set_for_current(client_core);
-        Ok(Self { client_core, broker_core, discard: OnceCell::new(), kafka: OnceCell::new(), folder: TempDir::new()? })
+        Ok(Self {
+            client_core,
+            broker_core,
+            discard: OnceCell::new(),
+            wide: OnceCell::new(),
+            kafka: OnceCell::new(),
+            scratch,
+        })
     }
 
     /// A broker starts when it is first needed. Even an idle JVM would disturb the works that come before.
     pub fn cluster(&self, broker: Broker) -> Result<&Cluster> {
-        let cell = if broker == Broker::Kafka { &self.kafka } else { &self.discard };
+        let cell = match broker {
+            Broker::Discard => &self.discard,
+            Broker::Wide => &self.wide,
+            Broker::Kafka | Broker::KafkaTls => &self.kafka,
+        };
         if let Some(cluster) = cell.get() {
             return Ok(cluster);
         }
         core_affinity::set_for_current(self.broker_core);
-        let cluster = match broker {
-            Broker::Discard => Cluster::discarding()?,
-            Broker::Kafka => Cluster::connect(run(self.kafka_script().arg("up"))?, None)?,
+        let started = match broker {
+            Broker::Discard => Cluster::discarding(1),
+            Broker::Wide => Cluster::discarding(WIDE_NODES),
+            Broker::Kafka | Broker::KafkaTls => Cluster::kafka(&self.scratch),
         };
         core_affinity::set_for_current(self.client_core);
+        let cluster = started?;
         Ok(cell.get_or_init(|| cluster))
     }
 
-    fn kafka_script(&self) -> Command {
-        let mut script = Command::new(format!("{ROOT}/tests/kafka"));
-        script.env("KAFKA_DIR", self.path("kafka"));
-        script
+    /// Where the contenders connect.
+    pub fn listener(&self, broker: Broker) -> Result<Listener> {
+        let cluster = self.cluster(broker)?;
+        match broker {
+            Broker::KafkaTls => Ok(cluster.tls.clone().ok_or("the broker has no TLS listener")?),
+            _ => Ok(cluster.plaintext()),
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.scratch.folder().join(name)
     }
 }
 
-impl Drop for Rig {
-    fn drop(&mut self) {
-        let _ = run(self.kafka_script().arg("down"));
-    }
+#[derive(Clone)]
+pub struct Listener {
+    pub address: String,
+    /// The authority to trust, as a PEM file. `None` means no TLS.
+    pub ca: Option<PathBuf>,
 }
 
 pub struct Cluster {
-    pub address: String,
+    address: String,
+    tls: Option<Listener>,
     config: Config,
     admin: Admin,
     _process: Option<Process>,
 }
 
 impl Cluster {
-    fn discarding() -> Result<Self> {
+    fn discarding(nodes: u32) -> Result<Self> {
         let mut command = Command::new(ENGINE);
-        command.args(["broker", "--discard", "--listen", "0"]).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut broker = Process(command.spawn()?);
-        let address = BufReader::new(broker.0.stdout.take().ok_or("no pipe")?).lines().next();
-        Self::connect(address.ok_or("the broker did not start")??, Some(broker))
+        command.args(["broker", "--discard", "--listen", "0", "--nodes", &nodes.to_string()]).stderr(Stdio::null());
+        let (broker, _, mut output) = Process::start_piped(&mut command)?;
+        Self::connect(output.next().ok_or("the broker did not start")??, Some(broker))
+    }
+
+    /// One broker serves with and without TLS, so that only one has to start and warm up.
+    fn kafka(scratch: &Scratch) -> Result<Self> {
+        let address = process::run(scratch.kafka_script().args(["up", "--secure"]))?;
+        let secrets = PathBuf::from(process::run(scratch.kafka_script().arg("secrets"))?);
+        let properties = std::fs::read_to_string(secrets.join("tls.properties"))?;
+        let tls_address = properties.lines().find_map(|line| line.strip_prefix("bootstrap.servers="));
+        let tls_address = tls_address.ok_or("tls.properties names no broker")?.to_owned();
+        let tls = Listener { address: tls_address, ca: Some(secrets.join("ca.pem")) };
+        Ok(Self { tls: Some(tls), ..Self::connect(address, None)? })
     }
 
     fn connect(address: String, process: Option<Process>) -> Result<Self> {
         let config = Config::new(&address)?;
-        Ok(Self { admin: Admin::connect(&config)?, config, address, _process: process })
+        Ok(Self { admin: Admin::connect(&config)?, config, address, tls: None, _process: process })
+    }
+
+    pub fn plaintext(&self) -> Listener {
+        Listener { address: self.address.clone(), ca: None }
     }
 
     pub fn topic(&self, name: String, partitions: u32) -> Result<Topic<'_>> {

@@ -1,11 +1,26 @@
 //! What is compared: each kind of work, and who takes it on.
 
 use crate::common::Payload::{self, Json, Small, Standard};
+use crate::contender::*;
+
+pub const FIXED_RATE: u64 = 50_000;
+const STEADY_RECORDS: u64 = 2 * FIXED_RATE;
+pub const KEYS: u32 = 100_000;
+pub const WIDE_NODES: u32 = 60;
+const WIDE_PARTITIONS: u32 = 960;
+const SPARSE_PARTITIONS: u32 = 1_000;
+/// So many keys fill so many partitions, and leave the others empty.
+const SPARSE_KEYS: u32 = 4;
+/// Both a batch and a partition's share of a fetch. Small fetches show what the empty partitions add to each.
+pub const SPARSE_BATCH_BYTES: u32 = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Broker {
     Discard,
+    /// A discarding broker of [`WIDE_NODES`] nodes.
+    Wide,
     Kafka,
+    KafkaTls,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,66 +28,29 @@ pub enum Job {
     Produce(Broker),
     /// At [`FIXED_RATE`], for the latency.
     ProduceSteadily(Broker),
-    /// From a topic that the engine has filled, with these options.
-    Consume(&'static str),
+    Consume(Input),
     Route,
     ProduceWithoutSockets,
 }
 
-pub const FIXED_RATE: u64 = 50_000;
-
+/// How the engine has filled the topic that consumers read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Program {
-    Engine,
-    /// One of benches/peers.
-    Peer(&'static str),
-    Socket,
+pub enum Input {
+    Default,
+    Lz4OnEveryBatch,
+    /// A backlog in a few partitions of many.
+    Sparse,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub struct Contender {
-    pub name: &'static str,
-    pub program: Program,
-    pub options: &'static str,
-    pub partitions: u32,
-    pub cores: usize,
-    /// How much of the work's records it takes, so that no round is too short to measure or too long to wait for.
-    pub share: f64,
-}
-
-impl Contender {
-    const fn engine(name: &'static str, options: &'static str) -> Self {
-        Self { name, program: Program::Engine, options, partitions: 16, cores: 1, share: 1.0 }
-    }
-
-    const fn peer(name: &'static str, program: &'static str) -> Self {
-        Self { program: Program::Peer(program), ..Self::engine(name, "") }
-    }
-
-    const fn times(self, share: f64) -> Self {
-        Self { share, ..self }
+impl Input {
+    pub fn producer_options(self) -> String {
+        match self {
+            Self::Default => String::new(),
+            Self::Lz4OnEveryBatch => ENGINE_EVERY_BATCH.options.into(),
+            Self::Sparse => format!("--keys {SPARSE_KEYS} -X batch.size={SPARSE_BATCH_BYTES}"),
+        }
     }
 }
-
-const EVERY_BATCH: &str = "-X compression.backoff=false";
-
-pub const ENGINE: Contender = Contender::engine("oms-engine", "");
-const ENGINE_EVERY_BATCH: Contender = Contender::engine("oms-engine, LZ4 on every batch", EVERY_BATCH);
-const ENGINE_PLAIN: Contender = Contender::engine("oms-engine, no compression", "-X compression.type=none");
-const ENGINE_ZERO_COPY: Contender = Contender::engine("oms-engine, zero-copy sends", "-X socket.zero.copy=true");
-pub const MANY_PARTITIONS: Contender =
-    Contender { partitions: 1_000, ..Contender::engine("oms-engine, 1,000 partitions", "") };
-pub const MANY_SHARDS: Contender = Contender::engine("oms-engine, 16 shards", "--shards-per-core 16");
-pub const TWO_CORES: Contender = Contender { cores: 2, ..Contender::engine("oms-engine, 2 shards on 2 cores", "") };
-pub const LIBRDKAFKA: Contender = Contender::peer("librdkafka", "librdkafka");
-pub const JAVA: Contender = Contender::peer("Java client", "java");
-pub const STREAMS: Contender = Contender::peer("Kafka Streams", "java");
-const FRANZ_GO: Contender = Contender::peer("franz-go", "franz-go");
-const BARNABAS: Contender = Contender::peer("barnabas", "barnabas");
-/// Its LZ4 is so slow that no user would leave it on.
-pub const BARNABAS_PLAIN: Contender =
-    Contender { options: "--compression none", ..Contender::peer("barnabas, no compression", "barnabas") };
-pub const SOCKET: Contender = Contender { program: Program::Socket, ..Contender::engine("a bare socket write", "") };
 
 pub struct Work {
     /// What `--only` takes, and targets refer to.
@@ -80,39 +58,93 @@ pub struct Work {
     pub job: Job,
     pub payload: Payload,
     pub records: u64,
+    /// Whether each record has one of [`KEYS`] keys.
+    pub is_keyed: bool,
     pub contenders: Vec<Contender>,
 }
 
 impl Work {
+    /// The works without Apache Kafka come first, so that its JVM does not run beside them.
     pub fn all() -> Vec<Self> {
+        [Self::without_keys(), Self::with_keys(), Self::with_kafka()].into_iter().flatten().collect()
+    }
+
+    fn new(id: &'static str, job: Job, payload: Payload, records: u64, contenders: &[&[Contender]]) -> Self {
+        Self { id, job, payload, records, is_keyed: false, contenders: contenders.concat() }
+    }
+
+    fn without_keys() -> Vec<Self> {
         use {Broker::*, Job::*};
-        let work = |id, job, payload, records, contenders: &[&[Contender]]| Self {
-            id,
-            job,
-            payload,
-            records,
-            contenders: contenders.concat(),
-        };
-        let engines = &[ENGINE, ENGINE_EVERY_BATCH];
-        let to_discard = &[ENGINE, ENGINE_EVERY_BATCH, ENGINE_ZERO_COPY, MANY_PARTITIONS, MANY_SHARDS, SOCKET]
-            .map(|contender| contender.times(4.0));
-        let producers = &[LIBRDKAFKA, JAVA, FRANZ_GO, BARNABAS.times(0.1), BARNABAS_PLAIN];
-        let steady = &[ENGINE, LIBRDKAFKA, JAVA, FRANZ_GO, BARNABAS_PLAIN];
-        let consumers = &[ENGINE, LIBRDKAFKA, JAVA, FRANZ_GO, BARNABAS];
+        let variants = [ENGINE_EVERY_BATCH, ENGINE_ZERO_COPY, MANY_PARTITIONS, MANY_SHARDS, LIBRARY_PRODUCER, SOCKET];
+        let engines = &[&[ENGINE, EPOLL, GLOMMIO], &variants[..]].concat();
+        let engines = &Vec::from_iter(engines.iter().map(|contender| contender.times(4.0)));
+        let socketless = &[ENGINE, TWO_CORES].map(Contender::without_baseline);
         vec![
-            work("socketless", ProduceWithoutSockets, Standard, 8_000_000, &[&[ENGINE, TWO_CORES]]),
-            work("discard-standard", Produce(Discard), Standard, 250_000, &[to_discard, producers]),
-            work("discard-small", Produce(Discard), Small, 2_000_000, &[to_discard, producers]),
-            work("steady-discard", ProduceSteadily(Discard), Standard, 3 * FIXED_RATE, &[steady]),
-            work("kafka-standard", Produce(Kafka), Standard, 200_000, &[engines, producers]),
-            work("kafka-small", Produce(Kafka), Small, 2_500_000, &[engines, producers]),
-            work("kafka-json", Produce(Kafka), Json, 400_000, &[&[ENGINE, ENGINE_PLAIN], producers]),
-            work("consume-standard", Consume(""), Standard, 600_000, &[consumers]),
-            work("consume-small", Consume(""), Small, 4_000_000, &[consumers]),
-            work("consume-lz4-standard", Consume(EVERY_BATCH), Standard, 600_000, &[consumers]),
-            work("consume-lz4-small", Consume(EVERY_BATCH), Small, 4_000_000, &[consumers]),
-            work("route", Route, Standard, 200_000, &[&[ENGINE, ENGINE_EVERY_BATCH, STREAMS]]),
-            work("steady-kafka", ProduceSteadily(Kafka), Standard, 3 * FIXED_RATE, &[steady]),
+            Self::new("socketless", ProduceWithoutSockets, Standard, 4_000_000, &[socketless]),
+            Self::new("discard-standard", Produce(Discard), Standard, 200_000, &[engines, PRODUCERS]),
+            Self::new("discard-small", Produce(Discard), Small, 1_500_000, &[engines, PRODUCERS]),
+            Self::new("steady-discard", ProduceSteadily(Discard), Standard, STEADY_RECORDS, &[DRIVERS, FAST_PRODUCERS]),
+        ]
+    }
+
+    fn with_keys() -> Vec<Self> {
+        use {Broker::*, Job::*};
+        let narrow = &[ENGINE.without_baseline(), EPOLL, ENGINE_EVERY_BATCH].map(|contender| contender.times(3.0));
+        let engines = &[ENGINE, EPOLL, ENGINE_EVERY_BATCH];
+        let all_drivers = &[ENGINE, EPOLL, GLOMMIO, ENGINE_EVERY_BATCH];
+        let wide = &all_drivers.map(|contender| contender.times(2.0));
+        let standard_peers = &[LIBRDKAFKA_WIDE.times(0.6), JAVA_WIDE.times(0.4), FRANZ_GO, BARNABAS_PLAIN];
+        let small_peers = &[LIBRDKAFKA_WIDE, JAVA_WIDE.times(0.3), FRANZ_GO, BARNABAS_PLAIN.times(2.0)];
+        let steady_peers = &[LIBRDKAFKA_WIDE, JAVA_WIDE, FRANZ_GO, BARNABAS_PLAIN];
+        let steadily = ProduceSteadily(Wide);
+        let works = [
+            Self::new("keyed-standard", Produce(Discard), Standard, 120_000, &[narrow, FAST_PRODUCERS]),
+            Self::new("keyed-small", Produce(Discard), Small, 800_000, &[narrow, FAST_PRODUCERS]),
+            Self::new("wide-standard", Produce(Wide), Standard, 100_000, &[wide, standard_peers]),
+            Self::new("wide-small", Produce(Wide), Small, 600_000, &[wide, small_peers]),
+            Self::new("wide-steady-standard", steadily, Standard, STEADY_RECORDS, &[engines, steady_peers]),
+            Self::new("wide-steady-small", steadily, Small, STEADY_RECORDS, &[all_drivers, steady_peers]),
+        ];
+        works.into_iter().map(|work| Self { is_keyed: true, ..work }).collect()
+    }
+
+    fn with_kafka() -> Vec<Self> {
+        use {Broker::*, Input::*, Job::*};
+        let engines = &[ENGINE, EPOLL, ENGINE_EVERY_BATCH];
+        let all_drivers = &[ENGINE, EPOLL, GLOMMIO, ENGINE_EVERY_BATCH];
+        let consumers = &[LIBRDKAFKA, JAVA, FRANZ_GO, BARNABAS];
+        // The size of barnabas's fetches cannot be set.
+        let sparse = &[ENGINE, EPOLL, LIBRDKAFKA, JAVA, FRANZ_GO];
+        vec![
+            Self::new("kafka-standard", Produce(Kafka), Standard, 150_000, &[engines, PRODUCERS]),
+            Self::new("kafka-small", Produce(Kafka), Small, 2_000_000, &[engines, PRODUCERS]),
+            Self::new("kafka-json", Produce(Kafka), Json, 400_000, &[&[ENGINE, ENGINE_PLAIN], PRODUCERS]),
+            Self::new("tls", Produce(KafkaTls), Standard, 100_000, &[all_drivers, FAST_PRODUCERS]),
+            Self::new(
+                "consume-standard",
+                Consume(Default),
+                Standard,
+                500_000,
+                &[DRIVERS, &[LIBRARY_CONSUMER], consumers],
+            ),
+            Self::new(
+                "consume-small",
+                Consume(Default),
+                Small,
+                4_000_000,
+                &[&[ENGINE, EPOLL, LIBRARY_CONSUMER], consumers],
+            ),
+            Self::new("consume-lz4-standard", Consume(Lz4OnEveryBatch), Standard, 400_000, &[&[ENGINE], consumers]),
+            Self::new("consume-lz4-small", Consume(Lz4OnEveryBatch), Small, 4_000_000, &[&[ENGINE], consumers]),
+            Self::new("route", Route, Standard, 150_000, &[all_drivers, &[STREAMS]]),
+            Self::new(
+                "steady-kafka",
+                ProduceSteadily(Kafka),
+                Standard,
+                STEADY_RECORDS,
+                &[&[ENGINE, EPOLL], FAST_PRODUCERS],
+            ),
+            Self::new("consume-sparse", Consume(Sparse), Standard, 20_000, &[sparse]),
         ]
     }
 
@@ -124,17 +156,38 @@ impl Work {
         }
     }
 
+    pub fn partitions(&self) -> u32 {
+        match self.job {
+            Job::Produce(Broker::Wide) | Job::ProduceSteadily(Broker::Wide) => WIDE_PARTITIONS,
+            Job::Consume(Input::Sparse) => SPARSE_PARTITIONS,
+            _ => 16,
+        }
+    }
+
+    pub fn is_steady(&self) -> bool {
+        matches!(self.job, Job::ProduceSteadily(_))
+    }
+
     pub fn records_for(&self, contender: &Contender) -> u64 {
         (self.records as f64 * contender.share) as u64
     }
 
     pub fn title(&self) -> String {
-        let broker = if self.broker() == Some(Broker::Kafka) { "Apache Kafka" } else { "`broker --discard`" };
+        let broker = match self.broker() {
+            Some(Broker::Kafka) => "Apache Kafka".into(),
+            Some(Broker::KafkaTls) => "Apache Kafka over TLS".into(),
+            Some(Broker::Wide) => format!("{WIDE_NODES} discarding brokers with {WIDE_PARTITIONS} partitions"),
+            Some(Broker::Discard) | None => "`broker --discard`".into(),
+        };
+        let keys = if self.is_keyed { " with keys" } else { "" };
         let job = match self.job {
-            Job::Produce(_) => format!("Produce to {broker}"),
-            Job::ProduceSteadily(_) => format!("Produce {FIXED_RATE} a second to {broker}"),
-            Job::Consume(EVERY_BATCH) => "Consume and decode, written with LZ4 on every batch".into(),
-            Job::Consume(_) => "Consume and decode".into(),
+            Job::Produce(_) => format!("Produce{keys} to {broker}"),
+            Job::ProduceSteadily(_) => format!("Produce {FIXED_RATE} a second{keys} to {broker}"),
+            Job::Consume(Input::Default) => "Consume and decode".into(),
+            Job::Consume(Input::Lz4OnEveryBatch) => "Consume and decode, written with LZ4 on every batch".into(),
+            Job::Consume(Input::Sparse) => {
+                format!("Consume {SPARSE_PARTITIONS} partitions, of which {SPARSE_KEYS} hold records")
+            }
             Job::Route => "Route exactly once".into(),
             Job::ProduceWithoutSockets => "Produce without sockets".into(),
         };
