@@ -144,7 +144,7 @@ impl Work {
                 STEADY_RECORDS,
                 &[&[ENGINE, EPOLL], FAST_PRODUCERS],
             ),
-            Self::new("consume-sparse", Consume(Sparse), Standard, 20_000, &[sparse]),
+            Self::new("consume-sparse", Consume(Sparse), Standard, 6_000, &[sparse]),
         ]
     }
 
