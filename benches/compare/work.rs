@@ -93,8 +93,8 @@ impl Work {
         let engines = &[ENGINE, EPOLL, ENGINE_EVERY_BATCH];
         let all_drivers = &[ENGINE, EPOLL, GLOMMIO, ENGINE_EVERY_BATCH];
         let wide = &all_drivers.map(|contender| contender.times(2.0));
-        let standard_peers = &[LIBRDKAFKA_WIDE.times(0.6), JAVA_WIDE.times(0.4), FRANZ_GO, BARNABAS_PLAIN];
-        let small_peers = &[LIBRDKAFKA_WIDE, JAVA_WIDE.times(0.3), FRANZ_GO, BARNABAS_PLAIN.times(2.0)];
+        let standard_peers = &[LIBRDKAFKA_WIDE.times(0.6), JAVA_WIDE.times(0.3), FRANZ_GO, BARNABAS_PLAIN];
+        let small_peers = &[LIBRDKAFKA_WIDE.times(0.5), JAVA_WIDE.times(0.1), FRANZ_GO, BARNABAS_PLAIN.times(2.0)];
         let steady_peers = &[LIBRDKAFKA_WIDE, JAVA_WIDE, FRANZ_GO, BARNABAS_PLAIN];
         let steadily = ProduceSteadily(Wide);
         let works = [
@@ -117,9 +117,9 @@ impl Work {
         let sparse = &[ENGINE, EPOLL, LIBRDKAFKA, JAVA, FRANZ_GO];
         vec![
             Self::new("kafka-standard", Produce(Kafka), Standard, 150_000, &[engines, PRODUCERS]),
-            Self::new("kafka-small", Produce(Kafka), Small, 2_000_000, &[engines, PRODUCERS]),
-            Self::new("kafka-json", Produce(Kafka), Json, 400_000, &[&[ENGINE, ENGINE_PLAIN], PRODUCERS]),
-            Self::new("tls", Produce(KafkaTls), Standard, 100_000, &[all_drivers, FAST_PRODUCERS]),
+            Self::new("kafka-small", Produce(Kafka), Small, 1_500_000, &[engines, PRODUCERS]),
+            Self::new("kafka-json", Produce(Kafka), Json, 300_000, &[&[ENGINE, ENGINE_PLAIN], PRODUCERS]),
+            Self::new("tls", Produce(KafkaTls), Standard, 80_000, &[all_drivers, FAST_PRODUCERS]),
             Self::new(
                 "consume-standard",
                 Consume(Default),
@@ -135,7 +135,7 @@ impl Work {
                 &[&[ENGINE, EPOLL, LIBRARY_CONSUMER], consumers],
             ),
             Self::new("consume-lz4-standard", Consume(Lz4OnEveryBatch), Standard, 400_000, &[&[ENGINE], consumers]),
-            Self::new("consume-lz4-small", Consume(Lz4OnEveryBatch), Small, 4_000_000, &[&[ENGINE], consumers]),
+            Self::new("consume-lz4-small", Consume(Lz4OnEveryBatch), Small, 3_000_000, &[&[ENGINE], consumers]),
             Self::new("route", Route, Standard, 150_000, &[all_drivers, &[STREAMS]]),
             Self::new(
                 "steady-kafka",
