@@ -40,11 +40,17 @@ pub(super) struct Oversized(pub [u8; SIZE_LEN]);
 pub(crate) struct Incoming {
     buffer: Buffer,
     filled: usize,
+    is_one_frame: bool,
 }
 
 impl Incoming {
     pub fn new(buffer: Buffer) -> Self {
-        Self { buffer, filled: 0 }
+        Self { buffer, filled: 0, is_one_frame: false }
+    }
+
+    /// Whether the peer owes all of the space, and nothing can be done with less.
+    pub fn is_one_frame(&self) -> bool {
+        self.is_one_frame
     }
 
     /// Where the next bytes go. It stays where it is when this value is moved.
@@ -115,7 +121,7 @@ impl Inbox {
             let moved = len.min(staged.len());
             buffer[..moved].copy_from_slice(&staged[..moved]);
             staging.consume(SIZE_LEN + moved);
-            self.frame = Some(Incoming { buffer, filled: moved });
+            self.frame = Some(Incoming { buffer, filled: moved, is_one_frame: true });
         }
         Ok(self.frame.take_if(|frame| frame.filled == frame.buffer.len()).map(|frame| frame.buffer))
     }

@@ -207,10 +207,12 @@ impl Sockets for RingSockets {
     fn receive(&mut self, link: Link, incoming: Incoming) {
         let socket = self.socket(link);
         assert!(socket.receiving.is_none(), "a link has one receive at a time");
+        // The kernel then takes in piece after piece without coming back for each.
+        let flags = if incoming.is_one_frame() { libc::MSG_WAITALL } else { 0 };
         let space = socket.receiving.insert(incoming).space();
         let (pointer, len) = (space.as_mut_ptr(), space.len().min(i32::MAX as usize) as u32);
         let first = if socket.has_input { 0 } else { POLL_FIRST };
-        let receive = socket.entry(|target| opcode::Recv::new(target, pointer, len).ioprio(first).build());
+        let receive = socket.entry(|target| opcode::Recv::new(target, pointer, len).flags(flags).ioprio(first).build());
         // SAFETY: the buffer stays in the socket's entry until the completion, and nothing looks at it there.
         unsafe { self.submit(Operation::Receive(link), receive) };
     }
