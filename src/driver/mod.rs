@@ -40,6 +40,17 @@ use crate::time::Time;
 /// Keeps a timeout within what every system call takes.
 const SLEEP_MAX: Duration = Duration::from_secs(60);
 
+const DESCRIPTORS_REMEDY: &str = "Raise the limit on open files (ulimit -n or LimitNOFILE)";
+
+/// Warns once in a process, though every shard meets the cause.
+macro_rules! warn_once {
+    ($($message:tt)*) => {{
+        static WARNING: std::sync::Once = std::sync::Once::new();
+        WARNING.call_once(|| tracing::warn!($($message)*));
+    }};
+}
+use warn_once;
+
 /// What a driver drives.
 pub(crate) trait Machine {
     fn network(&mut self) -> &mut Network;
@@ -147,12 +158,21 @@ impl fmt::Display for Driver {
 
 /// One cycle of each machine that still has its pump. Returns when the next is due, or nothing when all have finished.
 fn cycle_all<M: Machine, S: Sockets>(machines: &mut [M], pumps: &mut [Option<Pump<S>>]) -> Option<Time> {
-    let cycles = machines.iter_mut().zip(pumps).filter_map(|(machine, pump)| {
-        let next = pump.as_mut()?.cycle(machine, now);
-        pump.take_if(|_| next.is_none());
-        next
-    });
-    cycles.min()
+    let mut earliest = None;
+    let mut slots = machines.iter_mut().zip(pumps).peekable();
+    while let Some((machine, slot)) = slots.next() {
+        let Some(pump) = slot else { continue };
+        let Some(next) = pump.cycle(machine, now) else {
+            *slot = None;
+            continue;
+        };
+        // The next machine's turn may be long, or stall.
+        if slots.peek().is_some() {
+            pump.sockets.flush();
+        }
+        earliest = Some(next.min(earliest.unwrap_or(Time::NEVER)));
+    }
+    earliest
 }
 
 pub(crate) fn host_error(attempt: &str, error: impl fmt::Display) -> Error {

@@ -1,10 +1,12 @@
 //! Whether this host lets the process use io_uring at all, and what to do if not.
 
 use std::fmt::Display;
+use std::io;
 
 use rustix::io_uring::{IoringEnterFlags, IoringRegisterOp, io_uring_enter, io_uring_register, io_uring_setup};
 use rustix::process::{Resource, getrlimit};
 
+use super::DESCRIPTORS_REMEDY;
 use crate::error::{Error, ErrorKind, Result};
 
 /// What glommio needs. The ring driver asks the kernel for each of its own needs.
@@ -15,8 +17,12 @@ fn obstacle(cause: impl Display, remedy: &str) -> Error {
 }
 
 /// No probe can foresee every failure: locked memory, for one, is counted over all of a user's processes.
-pub(super) fn did_not_start(error: impl Display) -> Error {
-    let remedy = "Raise the limit on locked memory (ulimit -l or LimitMEMLOCK)";
+pub(super) fn did_not_start(error: impl Into<io::Error>) -> Error {
+    let error = error.into();
+    let remedy = match error.raw_os_error() {
+        Some(libc::EMFILE) => DESCRIPTORS_REMEDY,
+        _ => "Raise the limit on locked memory (ulimit -l or LimitMEMLOCK)",
+    };
     obstacle(format_args!("io_uring did not start: {error}"), remedy)
 }
 

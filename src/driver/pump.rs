@@ -18,6 +18,8 @@ pub(crate) struct Pump<S> {
     channels: Vec<Channel>,
     /// The links whose names are being looked up.
     resolving: Worklist,
+    /// The links that may have something to send.
+    to_send: Worklist,
     /// Wakes the driver when a name has been looked up.
     waker: Waker,
     next_turn: Time,
@@ -48,6 +50,7 @@ impl<S: Sockets> Pump<S> {
             sockets,
             channels: Vec::new(),
             resolving: Worklist::default(),
+            to_send: Worklist::default(),
             waker,
             next_turn: Time::default(),
             awaited_replies: 0,
@@ -76,16 +79,25 @@ impl<S: Sockets> Pump<S> {
             self.awaited_replies = network.awaited_replies();
             self.act(network);
             self.connect_resolved(network);
-            self.take_completions(network);
         }
-        Some(if machine.network().is_stirred() { now } else { self.next_turn })
+        // Sends come after the turn, so that one send takes both what was left over and what the turn has added.
+        let network = machine.network();
+        loop {
+            self.take_completions(network);
+            let Some(index) = self.to_send.pop() else { break };
+            self.send(network, Link::at(index));
+        }
+        Some(if network.is_stirred() { now } else { self.next_turn })
     }
 
     fn act(&mut self, network: &mut Network) {
         while let Some(action) = network.take_action() {
             match action {
                 Action::Open(link) => self.open(network, link),
-                Action::Transfer(link) => self.transfer(network, link),
+                Action::Transfer(link) => {
+                    self.receive(network, link);
+                    self.send(network, link);
+                }
                 Action::Close(link) => {
                     let channel = entry(&mut self.channels, link);
                     channel.phase = Phase::Down;
@@ -137,27 +149,38 @@ impl<S: Sockets> Pump<S> {
             if let Err(error) = channel.complete(&mut self.sockets, network, link, event) {
                 channel.fail(network, link, error);
             }
-            self.transfer(network, link);
+            self.receive(network, link);
+            self.to_send.insert(link.index());
         }
     }
 
-    /// Submits the send and the receive that `link` has use for, unless they are under way.
-    fn transfer(&mut self, network: &mut Network, link: Link) {
+    /// Submits a receive, if `link` has use for one and none is under way.
+    fn receive(&mut self, network: &mut Network, link: Link) {
         let channel = entry(&mut self.channels, link);
         if channel.phase != Phase::Connected {
             return;
         }
         if let Some(session) = &mut channel.tls {
-            if let Err(error) = session.transfer(&mut self.sockets, network, link) {
+            if let Err(error) = session.receive(&mut self.sockets, network, link) {
                 channel.fail(network, link, error);
             }
+        } else if let Some(incoming) = network.take_input(link) {
+            self.sockets.receive(link, incoming);
+        }
+    }
+
+    /// Submits a send, if `link` has use for one and none is under way.
+    fn send(&mut self, network: &mut Network, link: Link) {
+        let channel = entry(&mut self.channels, link);
+        if channel.phase != Phase::Connected {
             return;
         }
-        if let Some(outgoing) = network.take_output(link) {
+        if let Some(session) = &mut channel.tls {
+            if let Err(error) = session.send(&mut self.sockets, network, link) {
+                channel.fail(network, link, error);
+            }
+        } else if let Some(outgoing) = network.take_output(link) {
             self.sockets.send(link, outgoing);
-        }
-        if let Some(incoming) = network.take_input(link) {
-            self.sockets.receive(link, incoming);
         }
     }
 }

@@ -5,10 +5,10 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Once;
 
 use socket2::{Domain, Socket, Type};
 
+use super::{DESCRIPTORS_REMEDY, warn_once};
 use crate::client::network::{Incoming, Link, Outgoing};
 use crate::pool::Pool;
 
@@ -26,11 +26,12 @@ pub(crate) trait Sockets {
     /// Ends what is under way on `link`, if anything. Each such operation completes, and then comes [`Event::Closed`].
     fn close(&mut self, link: Link);
 
+    /// Starts the sends that would otherwise wait until the driver sleeps.
+    fn flush(&mut self) {}
+
     /// Prepares for frames that are to be sent from `pool` without a copy.
     fn register(&mut self, _pool: Pool) {
-        static WARNING: Once = Once::new();
-        WARNING
-            .call_once(|| tracing::warn!("socket.zero.copy needs the io-uring driver: on this one the kernel copies"));
+        warn_once!("socket.zero.copy needs the io-uring driver: on this one the kernel copies");
     }
 
     /// The next completion. It never waits.
@@ -53,7 +54,13 @@ pub(super) const PARTS_PER_SEND: usize = 256;
 
 /// A socket for `address`, not yet connected.
 pub(super) fn new_socket(address: SocketAddr) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None).inspect_err(|error| {
+        if error.raw_os_error() == Some(libc::EMFILE) {
+            warn_once!(
+                "some brokers cannot be reached, since this process has too many open files. {DESCRIPTORS_REMEDY}"
+            );
+        }
+    })?;
     socket.set_tcp_nodelay(true)?;
     socket.set_keepalive(true)?;
     Ok(socket)

@@ -82,12 +82,15 @@ impl Session {
         self.input = Some(input);
     }
 
-    /// Decrypts what has come, encrypts what is to go, and submits the receive and the send that follow from that.
-    pub fn transfer(&mut self, sockets: &mut impl Sockets, network: &mut Network, link: Link) -> io::Result<()> {
-        let result = self.decrypt(sockets, network, link);
-        // After a failure there is an alert to send, which tells the broker's log why.
-        self.encrypt(sockets, network, link, result.is_ok())?;
-        result
+    /// Decrypts what has come, and submits a receive for more.
+    pub fn receive(&mut self, sockets: &mut impl Sockets, network: &mut Network, link: Link) -> io::Result<()> {
+        // After a failure there may be an alert to send, which tells the broker's log why.
+        self.decrypt(sockets, network, link).inspect_err(|_| drop(self.encrypt(sockets, network, link, false)))
+    }
+
+    /// Encrypts what is to go, and submits a send for it.
+    pub fn send(&mut self, sockets: &mut impl Sockets, network: &mut Network, link: Link) -> io::Result<()> {
+        self.encrypt(sockets, network, link, true)
     }
 
     fn decrypt(&mut self, sockets: &mut impl Sockets, network: &mut Network, link: Link) -> io::Result<()> {

@@ -85,7 +85,7 @@ fn on_the_ring_no_shard_sends_or_receives_by_a_plain_call() {
     let plain_calls_of_shards = |driver: &str| {
         let (log, mut strace) = (tempfile::NamedTempFile::new().unwrap(), Command::new("strace"));
         strace.args(["--follow-forks", "--seccomp-bpf", "--decode-pids=comm", "--trace=/^(send|recv)", "--output"]);
-        strace.arg(log.path()).arg(engine_command().get_program());
+        strace.arg(log.path()).arg("--quiet=all").arg(engine_command().get_program());
         flow(strace, &format!("--driver {driver}")).exits(0).reports([("verified", 2000)]);
         std::fs::read_to_string(log.path()).unwrap().lines().filter(|line| line.contains("<oms-shard-")).count()
     };
@@ -101,6 +101,14 @@ fn too_little_locked_memory_means_epoll() {
 #[test]
 fn a_low_soft_limit_on_descriptors_is_raised() {
     flow(limited_engine_command("-S -n 32"), "--shards-per-core 2").exits(0).reports([("verified", 2000)]);
+}
+
+#[test]
+fn running_out_of_descriptors_is_said_with_the_limit_to_raise() {
+    let broker = oms_engine::EmbeddedBroker::builder().nodes(60).partitions(60).discard(true).start().unwrap();
+    let load = "produce --topic wide --create-topics --partitions 60 --keys 1000 --num-records 1000 --throughput -1";
+    let arguments = format!("{load} -b {} -X delivery.timeout.ms=500 -X default.api.timeout.ms=5000", broker.address());
+    Running::start(limited_engine_command("-n 48"), &arguments).exits(1).says("ulimit -n");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The ring driver: every byte is sent and received through io_uring.
 //!
-//! A shard has one ring. What the turns of a cycle submit, on however many connections, goes to the kernel in one
-//! entry. The kernel completes operations only while the shard is inside such an entry (`DEFER_TASKRUN`), so a
-//! turn is never interrupted, and a shard that has stalled sends nothing.
+//! A shard has one ring. What a turn submits, on however many connections, goes to the kernel in one entry. The
+//! kernel posts completions only while the shard is inside such an entry (`DEFER_TASKRUN`), so a turn is never
+//! interrupted.
 
 mod operation;
 mod queues;

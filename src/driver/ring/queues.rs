@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::time::Duration;
 
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
@@ -52,14 +53,10 @@ pub(in crate::driver) struct Ring {
     /// By machine. `None` for one that has gone.
     completions: Vec<Option<VecDeque<cqueue::Entry>>>,
     free_slots: Vec<u32>,
-    listener: Option<Listener>,
+    /// A receive on its socket is under way for as long as this is set.
+    doorbell: Option<Arc<Doorbell>>,
+    is_closing: bool,
     has_rung: bool,
-}
-
-/// A receive on the doorbell's socket. One is always under way.
-struct Listener {
-    doorbell: Arc<Doorbell>,
-    buffer: Box<[u8; 64]>,
 }
 
 impl Ring {
@@ -74,7 +71,8 @@ impl Ring {
             has_new_send: false,
             completions: Vec::new(),
             free_slots: (0..slots as u32).rev().collect(),
-            listener: None,
+            doorbell: None,
+            is_closing: false,
             has_rung: false,
         })
     }
@@ -135,15 +133,11 @@ impl Ring {
     }
 
     pub(super) fn listen_to(&mut self, doorbell: Arc<Doorbell>) {
-        self.listener = Some(Listener { doorbell, buffer: Box::new([0; 64]) });
-        self.listen();
-    }
-
-    fn listen(&mut self) {
-        let Some(Listener { doorbell, buffer }) = &mut self.listener else { return };
-        let receive = opcode::Recv::new(Fd(doorbell.chime().as_raw_fd()), buffer.as_mut_ptr(), buffer.len() as u32);
-        // SAFETY: the listener keeps both alive, and nothing reads the buffer. The kernel writes to it only inside
-        // an entry by this thread, and there is none after the ring is dropped.
+        // No one reads it, so all rings share it. It outlives any receive that a closing ring still carries out.
+        static SINK: [AtomicU8; 64] = [const { AtomicU8::new(0) }; 64];
+        let chime = Fd(self.doorbell.insert(doorbell).chime().as_raw_fd());
+        let receive = opcode::Recv::new(chime, SINK.as_ptr().cast_mut().cast(), SINK.len() as u32);
+        // SAFETY: the doorbell is kept until the completion, and atomics may be written through a shared reference.
         unsafe { self.push(receive.build().user_data(DOORBELL)) };
     }
 
@@ -171,6 +165,11 @@ impl Ring {
             }
             result => result,
         }
+    }
+
+    /// Submits all that is queued, if a send is among it.
+    pub(super) fn submit_sends(&mut self) -> io::Result<()> {
+        if self.has_new_send { self.enter(Duration::ZERO, 0) } else { Ok(()) }
     }
 
     /// Leaves the last of the overflow in the submission queue.
@@ -230,10 +229,28 @@ impl Ring {
                 }
             }
         }
-        if has_rung {
-            self.listener.iter().for_each(|listener| listener.doorbell.answer());
+        if let Some(doorbell) = self.doorbell.take_if(|_| has_rung) {
+            doorbell.answer();
             self.has_rung = true;
-            self.listen();
+            if !self.is_closing {
+                self.listen_to(doorbell);
+            }
+        }
+    }
+}
+
+impl Drop for Ring {
+    /// The shard's successor has the same doorbell, which would never ring again if a closed ring took one of its
+    /// bytes and left it unanswered.
+    fn drop(&mut self) {
+        self.is_closing = true;
+        // SAFETY: it names no memory.
+        unsafe { self.push(opcode::AsyncCancel::new(DOORBELL).build().user_data(CANCELLATION)) };
+        for _ in 0..3 {
+            self.has_rung = false;
+            if self.doorbell.is_none() || self.enter(Duration::from_millis(10), 0).is_err() {
+                break;
+            }
         }
     }
 }

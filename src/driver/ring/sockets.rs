@@ -25,6 +25,8 @@ use crate::pool::Pool;
 
 /// How long dropping waits for the kernel to hand memory back, before it gives that memory up for good.
 const DROP_PATIENCE: Duration = Duration::from_millis(500);
+/// A receive that has had to wait 128 times moves to a thread of the kernel's. At this size that takes a slow link.
+const RECEIVE_BYTES_MAX: usize = 512 << 10;
 /// Waits for the socket without first making a call that would only find it not ready. Sends have the same flag.
 const POLL_FIRST: u16 = IoringRecvFlags::POLL_FIRST.bits();
 
@@ -108,12 +110,25 @@ impl RingSockets {
         let Some(socket) = entry(&mut self.sockets, link).take() else { return };
         assert!(!socket.is_busy(), "a socket stays until its operations have completed");
         if self.zero_copy.has_loans(link) {
-            // A plain close would go on sending from the lent memory, for minutes if the peer is deaf. This resets.
-            let _ = socket.socket.set_linger(Some(Duration::ZERO));
+            // A plain close would go on sending from the lent memory, for minutes if the peer is deaf. Before Linux
+            // 6.13 it would not even be the last: the ring keeps the socket until all older operations have completed.
+            let _ = rustix::net::connect_unspec(&socket.socket);
         }
         if let Some(slot) = socket.slot {
             self.ring.borrow_mut().unregister_socket(slot);
         }
+    }
+
+    /// From here on no send gets a byte out, not even one that has yet to be submitted.
+    fn start_closing(&mut self, link: Link) {
+        if let Some(socket) = entry(&mut self.sockets, link) {
+            socket.is_closing = true;
+            let _ = socket.socket.shutdown(Shutdown::Both);
+            if socket.is_busy() {
+                self.ring.borrow_mut().cancel_all(socket.socket.as_raw_fd());
+            }
+        }
+        self.finish_closing(link);
     }
 
     fn finish_closing(&mut self, link: Link) {
@@ -124,8 +139,8 @@ impl RingSockets {
     }
 
     fn complete(&mut self, completion: &cqueue::Entry) -> (Link, Event) {
-        let result =
-            usize::try_from(completion.result()).map_err(|_| io::Error::from_raw_os_error(-completion.result()));
+        let code = completion.result();
+        let result = usize::try_from(code).map_err(|_| io::Error::from_raw_os_error(code.wrapping_neg()));
         let (link, event) = match Operation::decode(completion.user_data()) {
             Operation::Connect(link) => {
                 self.socket(link).connecting = None;
@@ -133,7 +148,7 @@ impl RingSockets {
             }
             Operation::Send(link) => (link, self.complete_send(link, result)),
             Operation::ZeroCopySend(loan) if cqueue::notif(completion.flags()) => {
-                return (self.zero_copy.released(loan, completion.result()), Event::Released);
+                return (self.zero_copy.released(loan, code), Event::Released);
             }
             Operation::ZeroCopySend(loan) => {
                 let (link, result) = self.zero_copy.sent(loan, result, cqueue::more(completion.flags()));
@@ -210,7 +225,7 @@ impl Sockets for RingSockets {
         // The kernel then takes in piece after piece without coming back for each.
         let flags = if incoming.is_one_frame() { libc::MSG_WAITALL } else { 0 };
         let space = socket.receiving.insert(incoming).space();
-        let (pointer, len) = (space.as_mut_ptr(), space.len().min(i32::MAX as usize) as u32);
+        let (pointer, len) = (space.as_mut_ptr(), space.len().min(RECEIVE_BYTES_MAX) as u32);
         let first = if socket.has_input { 0 } else { POLL_FIRST };
         let receive = socket.entry(|target| opcode::Recv::new(target, pointer, len).flags(flags).ioprio(first).build());
         // SAFETY: the buffer stays in the socket's entry until the completion, and nothing looks at it there.
@@ -218,15 +233,14 @@ impl Sockets for RingSockets {
     }
 
     fn close(&mut self, link: Link) {
-        if let Some(socket) = entry(&mut self.sockets, link) {
-            socket.is_closing = true;
-            if socket.is_busy() {
-                // From here on no send gets a byte out, not even one that has yet to be submitted.
-                let _ = socket.socket.shutdown(Shutdown::Both);
-                self.ring.borrow_mut().cancel_all(socket.socket.as_raw_fd());
-            }
-        }
-        self.finish_closing(link);
+        // A TLS alert is submitted just before its socket is closed.
+        self.flush();
+        self.start_closing(link);
+    }
+
+    fn flush(&mut self) {
+        // A failure comes again in the driver's own entry, which reports it.
+        let _ = self.ring.borrow_mut().submit_sends();
     }
 
     fn register(&mut self, pool: Pool) {
@@ -245,7 +259,7 @@ impl Drop for RingSockets {
     fn drop(&mut self) {
         for index in 0..self.sockets.len() {
             if self.sockets[index].as_ref().is_some_and(|socket| !socket.is_closing) {
-                self.close(Link::at(index));
+                self.start_closing(Link::at(index));
             }
         }
         let deadline = Instant::now() + DROP_PATIENCE;

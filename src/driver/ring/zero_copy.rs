@@ -5,27 +5,19 @@
 
 use std::io;
 use std::rc::Rc;
-use std::sync::Once;
 
 use io_uring::opcode::SendMsgZc;
 use rustix::io_uring::IoringSendFlags;
 
 use super::queues::Ring;
 use crate::client::network::{Frame, Link, Outgoing};
+use crate::driver::warn_once;
 use crate::pool::Pool;
 
 /// A shard has a few machines, and each registers its pool under its own number.
 const POOLS_MAX: u32 = 16;
 /// Set in the result of a release if the kernel had to copy after all.
 const WAS_COPIED: i32 = i32::MIN;
-
-/// Each warning is given once in a process, though every shard meets its cause.
-macro_rules! warn_once {
-    ($($message:tt)*) => {{
-        static WARNING: Once = Once::new();
-        WARNING.call_once(|| tracing::warn!($($message)*));
-    }};
-}
 
 #[derive(Default)]
 pub(super) struct ZeroCopy {
