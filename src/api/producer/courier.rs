@@ -120,7 +120,10 @@ impl Courier {
         let is_drained = self.take_parcels(client, orders.stop_by.is_some())?;
         // While records wait for the producer, batches leave as they fill, and hurrying would only make them smaller.
         let has_lingered = is_drained && self.linger.has_ended(&mut client.context.clock);
-        self.producer.set_flushing(orders.stop_by.is_some() || !self.books.flushes.is_empty() || has_lingered);
+        if has_lingered {
+            self.producer.end_linger(client);
+        }
+        self.producer.set_flushing(orders.stop_by.is_some() || !self.books.flushes.is_empty());
         self.producer.send(client)?;
         self.books.collect(&mut self.producer);
         if has_lingered || self.books.parcels.is_empty() {

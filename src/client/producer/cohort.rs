@@ -36,10 +36,13 @@ impl Cohorts {
         self.released
     }
 
+    /// Whether the coordinator must be told of a partition before anything is sent to it.
+    pub fn needs_enlisting(&self) -> bool {
+        self.protocol == Some(TransactionProtocol::V1)
+    }
+
     pub fn admits(&self, queue: &Queue, cohort: u64) -> bool {
-        cohort <= self.released
-            && self.failure.is_none()
-            && (queue.enlisted || self.protocol != Some(TransactionProtocol::V1))
+        cohort <= self.released && self.failure.is_none() && (queue.enlisted || !self.needs_enlisting())
     }
 
     pub fn note(&mut self, outcome: &Outcome) {

@@ -18,6 +18,8 @@ pub(super) struct Linger {
     current: Duration,
     tick: Duration,
     backdated_to: Option<Time>,
+    /// Batches that were opened by this time are due, however long they have lingered.
+    pub ended_through: Option<Time>,
     /// The last request for a buffer failed.
     pub is_starved: bool,
     pub is_flushing: bool,
@@ -26,7 +28,15 @@ pub(super) struct Linger {
 impl Linger {
     pub fn new(configured: Duration) -> Self {
         let tick = (configured / 4).min(TICK_MAX);
-        Self { configured, current: configured, tick, backdated_to: None, is_starved: false, is_flushing: false }
+        Self {
+            configured,
+            current: configured,
+            tick,
+            backdated_to: None,
+            ended_through: None,
+            is_starved: false,
+            is_flushing: false,
+        }
     }
 
     pub fn tick(&self) -> Duration {
@@ -46,6 +56,9 @@ impl Linger {
     }
 
     pub fn deadline(&self, opened_at: Time) -> Time {
+        if Some(opened_at) <= self.ended_through {
+            return opened_at;
+        }
         (opened_at + self.current).round_down(self.tick)
     }
 

@@ -265,7 +265,12 @@ impl Producer {
                 self.nodes.book(node, self.linger.deadline(opened_at));
             }
         }
+        let unenlisted = self.totals.unenlisted;
         self.recount(queue);
+        if self.totals.unenlisted > unenlisted && self.cohorts.needs_enlisting() {
+            // The transaction, which tells the coordinator of the partition, may have had its part of this turn.
+            client.context.clock.again();
+        }
         Ok(())
     }
 
@@ -376,6 +381,12 @@ impl Producer {
     /// While set, batches do not linger.
     pub fn set_flushing(&mut self, flushing: bool) {
         self.linger.is_flushing = flushing;
+    }
+
+    /// Makes the batches that are open now due. Those that cannot leave in this turn leave as soon as they can.
+    pub fn end_linger(&mut self, client: &Client) {
+        self.linger.ended_through = Some(client.now());
+        self.nodes.book_all_now();
     }
 
     /// Batches that are opened in this turn linger from `time`, when their records could first have been appended.
