@@ -19,7 +19,7 @@ pub(super) struct Broker {
     /// Where to listen. Port 0 takes a free one. The address is printed on standard output
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9092", value_parser = parse_listen)]
     listen: SocketAddr,
-    /// Appear as N brokers, which lead partitions in turn. They take consecutive ports, or free ones with port 0
+    /// Appear as N brokers (1 to 256), which lead partitions in turn. They take consecutive ports, or free ones with port 0
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=256))]
     nodes: u32,
     /// Acknowledge records and drop them, to show a producer's own ceiling

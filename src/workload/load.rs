@@ -214,20 +214,21 @@ impl<S: Source> Load<S> {
             return due.max(now + PAUSE_MIN);
         }
         match self.time_to_fill(client, rate).filter(|time| *time < tick) {
-            Some(time) => due.max(now + time.max(PAUSE_MIN)),
+            Some(time) => (due + time).max(now + PAUSE_MIN),
             None => due.max(now + Duration::from_nanos(1)).round_up(tick),
         }
     }
 
-    /// About when a batch will be full, and could leave. Sleeping past that would delay all of its records.
+    /// About how long after the next record a batch will be full, and could leave.
+    /// Sleeping past that would delay all of its records.
     fn time_to_fill(&mut self, client: &Client, rate: Option<f64>) -> Option<Duration> {
         if !self.source.is_keyless() {
             // There is no telling which partition's batch is next to fill.
             return (client.now() - self.producer.last_filled_at() < FILLING_MEMORY).then_some(Duration::ZERO);
         }
         let stats = &client.context.stats;
-        let record_bytes = stats[Count::AcknowledgedBytes].checked_div(stats[Count::Acknowledged])?;
-        let records = (self.producer.keyless_room(self.topic) as u64).checked_div(record_bytes)? + 1;
+        let record_bytes = stats[Count::BytesBeforeCompression].checked_div(stats[Count::Acknowledged])?;
+        let records = (self.producer.keyless_room(self.topic) as u64).checked_div(record_bytes)?;
         Duration::try_from_secs_f64(records as f64 / rate?).ok()
     }
 

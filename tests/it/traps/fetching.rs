@@ -182,12 +182,17 @@ fn lost_replies_and_passing_errors_never_reset_a_position() {
     let topic = shared_topic(2);
     write_numbers(&topic, 0..1_000);
     topic.run("consume --group {t} --num-records 100 --quiet -X fetch.max.bytes=1").exits(0);
+    let mut codes = vec![UnknownTopicId, NotLeaderOrFollower, UnknownLeaderEpoch, FencedLeaderEpoch];
     let faults = Faults::default().reply(ApiKey::Fetch, |frame| (frame.nth % 5 == 0).then_some(Verdict::Cut)).reply(
         ApiKey::Fetch,
-        |frame| {
-            let code =
-                [FencedLeaderEpoch, UnknownLeaderEpoch, NotLeaderOrFollower, UnknownTopicId].get(frame.nth - 1)?.code();
-            frame.edit(|reply: &mut FetchResponse| reply.responses[0].partitions[0].error_code = code)
+        move |frame| {
+            codes.last()?;
+            frame.edit(|reply: &mut FetchResponse| {
+                // Within a fetch session, a reply may have no partition to put an error in.
+                if let Some(topic) = reply.responses.first_mut() {
+                    topic.partitions[0].error_code = codes.pop().unwrap().code();
+                }
+            })
         },
     );
     let proxy = faults.before(&topic.brokers);
