@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::process::Command;
 
 use kafka_protocol::messages::{ApiKey, DescribeConfigsResponse};
 use oms_protocol::code::Code;
@@ -11,7 +10,7 @@ use tempfile::TempDir;
 
 use super::{ask, column, consume, fill, items, json_of};
 use crate::support::faults::Faults;
-use crate::support::{Kafka, Running, engine, one_core, wait_until};
+use crate::support::{Kafka, engine, one_core, wait_until};
 
 /// The offsets topic has three partitions, and these names hash to all of them.
 const GROUPS: [&str; 3] = ["readers-a", "readers-b", "readers-c"];
@@ -107,8 +106,6 @@ fn an_emitted_plan_is_carried_out(kafka: &Kafka) {
 }
 
 fn threads_are_those_that_the_brokers_report(kafka: &Kafka, nodes: &[i32]) {
-    let pid = |node| format!("{node}={}", kafka.script(&format!("pid {node}")).exits(0).stdout);
-    let pids = String::from_iter(nodes.iter().map(pid));
     assert_agree(|| {
         let report = ask(&kafka.bootstrap, "skew --duration 100ms");
         let fetchers =
@@ -121,11 +118,7 @@ fn threads_are_those_that_the_brokers_report(kafka: &Kafka, nodes: &[i32]) {
             items(&thread["partitions"]).iter().map(move |partition| format!("{name} {}", partition.as_str().unwrap()))
         }));
         assert!(predicted.len() > 12, "{report}");
-
-        let mut java = Command::new("java");
-        java.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
-        java.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/cluster_tools/Fetchers.java"));
-        (predicted, Running::start(java, &pids).exits(0).stdout.lines().map(String::from).collect())
+        (predicted, kafka.metrics("fetchers", nodes).lines().map(String::from).collect())
     });
 }
 

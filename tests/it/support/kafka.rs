@@ -43,6 +43,15 @@ impl Kafka {
         Running::start(command, &arguments.replace("{b}", &self.bootstrap))
     }
 
+    /// What `Jmx.java` prints of the metrics of `nodes`.
+    pub fn metrics(&self, query: &str, nodes: &[i32]) -> String {
+        let pid = |node| format!("{node}={}", self.script(&format!("pid {node}")).exits(0).stdout);
+        let mut java = Command::new("java");
+        java.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
+        java.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/support/Jmx.java"));
+        Running::start(java, &format!("{query} {}", String::from_iter(nodes.iter().map(pid)))).exits(0).stdout
+    }
+
     /// Runs the Java judge against this cluster.
     pub fn judge(&self, arguments: &str) -> Running {
         self.script(&format!("judge {arguments} -b {{b}}"))

@@ -1,14 +1,12 @@
 //! `client.rack` on three nodes. The brokers' own metrics say who served, and Java judges what was routed.
 
-use std::process::Command;
-
 use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
 use oms_protocol::code::Code;
 
 use super::{printed_numbers, write_numbers};
 use crate::chaos::QUICK_FAILOVER;
 use crate::support::faults::Faults;
-use crate::support::{Kafka, Running, Topic, admin, wait_until};
+use crate::support::{Kafka, Topic, admin, wait_until};
 
 /// Node 1 leads, and node 3 is in the client's rack.
 const REPLICAS: [i32; 3] = [1, 2, 3];
@@ -24,11 +22,7 @@ fn on_three_nodes_with_racks() {
 
 /// The bytes of `topic` that each of `nodes` has sent to consumers. Replication is counted apart.
 fn bytes_out<const N: usize>(kafka: &Kafka, topic: &Topic, nodes: [i32; N]) -> [u64; N] {
-    let pids = nodes.map(|node| kafka.script(&format!("pid {node}")).exits(0).stdout).concat();
-    let mut java = Command::new("java");
-    java.args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
-    java.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/traps/BytesOut.java"));
-    let printed = Running::start(java, &format!("{topic} {pids}")).exits(0).stdout;
+    let printed = kafka.metrics(&format!("bytes-out={topic}"), &nodes);
     Vec::from_iter(printed.lines().map(|line| line.parse().unwrap())).try_into().unwrap()
 }
 
