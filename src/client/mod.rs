@@ -11,6 +11,7 @@ pub(crate) mod metadata;
 pub(crate) mod network;
 pub(crate) mod producer;
 pub(crate) mod transaction;
+pub(crate) mod waits;
 
 use std::rc::Rc;
 
@@ -25,6 +26,7 @@ pub(crate) use backoff::Backoff;
 pub(crate) use coordinator::{Coordinated, Coordinator, Errand};
 use metadata::Metadata;
 use network::{Call, Lane, Link, Network, Terms};
+use waits::Waits;
 
 /// How many bytes of records a job handles in one turn: enough to fill a large write, few enough that they
 /// are still in the cache when the kernel copies them.
@@ -38,6 +40,7 @@ pub(crate) struct Context {
     pub clock: Clock,
     pub random: fastrand::Rng,
     pub stats: ShardStats,
+    pub waits: Waits,
 }
 
 pub(crate) struct Client {
@@ -54,6 +57,7 @@ impl Client {
             clock: Clock::default(),
             random: fastrand::Rng::with_seed(seed),
             stats: ShardStats::default(),
+            waits: Waits::default(),
         };
         let mut network = Network::new(context.config.clone())?;
         let metadata = Metadata::new(&mut network, &mut context)?;
@@ -76,6 +80,7 @@ impl Client {
     pub fn end_turn(&mut self) -> Time {
         self.metadata.request(&mut self.network, &mut self.context);
         self.network.end_turn(&mut self.context);
+        self.context.waits.review(&mut self.context.clock);
         self.context.clock.next_turn()
     }
 
