@@ -1,7 +1,10 @@
 //! Kafka's error codes, sorted by what a client does about them.
 
+mod handling;
+
 use std::fmt;
 
+pub use handling::Handling;
 pub use kafka_protocol::ResponseError as Code;
 
 /// Turns a reply's error code into a result.
@@ -9,7 +12,7 @@ pub fn check(code: i16) -> Result<(), Code> {
     Code::try_from_code(code).map_or(Ok(()), Err)
 }
 
-/// What may make a request succeed, where the API gives the code no meaning of its own.
+/// What may make a request succeed, where the API gives the code no meaning of its own. [`Handling`] has those that do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Recovery {
     /// Send it again after a pause.
