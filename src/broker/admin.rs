@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use super::api::{Api, Served};
 use super::outbox::Call;
+use super::topic_config::TopicConfig;
 use super::topics::{self, Topic};
 use super::{Cluster, error_code, text};
 
@@ -25,16 +26,25 @@ const CLUSTER_ID: &str = "oms-engine-embedded";
 const REPLICAS_MAX: i32 = 3;
 
 impl Cluster {
-    pub(super) fn add_topic(&mut self, name: &str, partitions: i32, message_bytes_max: usize) -> Result<Uuid, Code> {
+    pub(super) fn add_topic(&mut self, name: &str, partitions: i32, config: TopicConfig) -> Result<Uuid, Code> {
         // The high half keeps clear of the ids that Kafka reserves.
         let id = Uuid::from_u64_pair(u64::from_be_bytes(*b"embedded"), self.fresh_id() as u64);
-        self.topics.create(id, name, partitions, message_bytes_max).map(|()| id)
+        self.topics.create(id, name, partitions, config).map(|()| id)
     }
 
     /// Partition `n` starts out on node `n % nodes + 1`.
     #[cfg(any(test, feature = "internals"))]
     pub fn create_topic(&mut self, name: &str, partitions: i32) {
-        self.add_topic(name, partitions, self.settings.message_bytes_max).expect("the topic can be created");
+        self.add_topic(name, partitions, TopicConfig::default()).expect("the topic can be created");
+    }
+
+    pub(super) fn remove_topic(&mut self, name: &str) -> Result<(), Code> {
+        let id = self.topics.delete(name)?;
+        self.groups.retain(|_, group| {
+            group.offsets.forget_topic(id);
+            !group.is_vacant()
+        });
+        Ok(())
     }
 
     fn node_ids(&self) -> impl Iterator<Item = BrokerId> {
@@ -64,6 +74,7 @@ impl Cluster {
         MetadataResponseTopic::default()
             .with_name(Some(text(&topic.name).into()))
             .with_topic_id(topic.id)
+            .with_is_internal(topic.is_internal())
             .with_partitions(partitions.collect())
     }
 
@@ -73,9 +84,7 @@ impl Cluster {
         };
         topics::check_name(name)?;
         match self.topics.named(name) {
-            Err(_) if may_create => {
-                self.add_topic(name, self.settings.default_partitions, self.settings.message_bytes_max)
-            }
+            Err(_) if may_create => self.add_topic(name, self.settings.default_partitions, TopicConfig::default()),
             found => found.map(|topic| topic.id),
         }
     }
@@ -88,20 +97,19 @@ impl Cluster {
         if topic.replication_factor != -1 && !(1..=nodes).contains(&topic.replication_factor) {
             return Err(Code::InvalidReplicationFactor);
         }
-        let mut message_bytes_max = self.settings.message_bytes_max;
-        for config in &topic.configs {
-            match (config.name.as_str(), config.value.as_deref().unwrap_or_default()) {
-                ("max.message.bytes", value) => message_bytes_max = value.parse().map_err(|_| Code::InvalidConfig)?,
-                ("cleanup.policy", "delete") | ("message.timestamp.type", "CreateTime") => {}
-                // These would change what a reader sees. The rest tune storage and replication, which are absent.
-                ("cleanup.policy" | "message.timestamp.type", _) => return Err(Code::InvalidConfig),
+        let mut config = TopicConfig::default();
+        for setting in &topic.configs {
+            match (setting.name.as_str(), setting.value.as_deref().unwrap_or_default()) {
+                (name, value) if TopicConfig::is_known(name) => config.set(name, Some(value))?,
+                // It would change what a reader sees. The rest tune storage and replication, which are absent.
+                ("message.timestamp.type", value) if value != "CreateTime" => return Err(Code::InvalidConfig),
                 _ => {}
             }
         }
         let partitions =
             if topic.num_partitions == -1 { self.settings.default_partitions } else { topic.num_partitions };
         self.topics.check_new(&topic.name, partitions)?;
-        let id = if validate_only { Uuid::nil() } else { self.add_topic(&topic.name, partitions, message_bytes_max)? };
+        let id = if validate_only { Uuid::nil() } else { self.add_topic(&topic.name, partitions, config)? };
         let replicas = nodes.min(REPLICAS_MAX as i16);
         Ok(creation(topic).with_topic_id(id).with_num_partitions(partitions).with_replication_factor(replicas))
     }
@@ -194,9 +202,9 @@ fn failed_creation(topic: &CreatableTopic, code: Code) -> CreatableTopicResult {
         Code::InvalidTopicException => Some("A topic's name is 1 to 249 letters, digits, '.', '_' and '-'"),
         Code::PolicyViolation => Some("The embedded broker has no room for more topics or partitions"),
         Code::InvalidReplicaAssignment => Some("The embedded broker takes no replica assignments"),
-        Code::InvalidConfig => {
-            Some("The embedded broker needs a numeric max.message.bytes, and has no compaction or LogAppendTime")
-        }
+        Code::InvalidConfig => Some(
+            "The embedded broker needs numbers for limits and compact or delete for cleanup.policy, and has no LogAppendTime",
+        ),
         _ => None,
     };
     creation(topic).with_error_code(code.code()).with_error_message(message.map(StrBytes::from))
@@ -225,14 +233,7 @@ fn deletions(request: &DeleteTopicsRequest, mut delete: impl FnMut(&str) -> Resu
 
 impl Api for DeleteTopicsRequest {
     fn serve(&self, cluster: &mut Cluster, _call: Call) -> Served<DeleteTopicsResponse> {
-        Ok(Some(deletions(self, |name| {
-            let id = cluster.topics.delete(name)?;
-            cluster.groups.retain(|_, group| {
-                group.offsets.forget_topic(id);
-                !group.is_vacant()
-            });
-            Ok(())
-        })))
+        Ok(Some(deletions(self, |name| cluster.remove_topic(name))))
     }
 
     fn refusal(&self, code: Code, _version: i16) -> DeleteTopicsResponse {

@@ -85,12 +85,13 @@ impl Cluster {
         connection: ConnectionId,
         mut frame: Bytes,
     ) -> Result<(), Box<dyn Error>> {
+        let request_bytes = frame.len();
         let header = RequestHeader::read(&mut frame)?;
         let RequestHeader { api, version, .. } = header;
         if frame.len() > if api == ApiKey::Produce { FRAME_BYTES_MAX } else { CONTROL_FRAME_BYTES_MAX } {
             return Err(format!("{} bytes are too many for {api:?}", frame.len()).into());
         }
-        let call = Call { connection, node, header };
+        let call = Call { connection, node, header, request_bytes };
         match ROUTES.iter().find(|route| route.key == api as i16) {
             Some(route) if self.versions(route).contains(&version) => Ok((route.handler)(self, call, frame)?),
             // A client from the future is told what to fall back to, in the one version that all can read.
@@ -152,8 +153,12 @@ impl Api for ApiVersionsRequest {
             .with_name(FEATURE.into())
             .with_min_version_level(level)
             .with_max_version_level(level);
-        let reply = ApiVersionsResponse::default()
-            .with_api_keys(served.map(|route| cluster.advertisement(route)).collect())
+        let reply =
+            ApiVersionsResponse::default().with_api_keys(served.map(|route| cluster.advertisement(route)).collect());
+        if cluster.conditions.has_no_features {
+            return Ok(Some(reply));
+        }
+        let reply = reply
             .with_supported_features(vec![supported])
             .with_finalized_features_epoch(1)
             .with_finalized_features(vec![finalized]);

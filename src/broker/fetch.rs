@@ -220,11 +220,19 @@ impl Cluster {
             self.conditions.empty_fetches -= 1;
             return self.fetch_sessions.withhold(request).with_throttle_time_ms(throttle_time_ms.max(1));
         }
-        let mut budget = Budget { bytes_left: byte_count(request.max_bytes).min(REPLY_BYTES_MAX), is_empty: true };
+        let bytes_max =
+            byte_count(request.max_bytes).min(REPLY_BYTES_MAX).min(self.conditions.fetch_quota.burst_bytes());
+        let mut budget = Budget { bytes_left: bytes_max, is_empty: true };
         let reply = fetched(request, |topic, wanted| {
             let reading = locate(self, call, &request.rack_id, topic, wanted)?;
             Ok(read(&reading, wanted, request.isolation_level, &mut budget))
         });
+        let partitions = reply.responses.iter().flat_map(|topic| &topic.partitions);
+        let bytes = partitions.flat_map(|data| &data.records).map(|records| records.len()).sum();
+        if let quota_ms @ 1.. = self.conditions.fetch_quota.record(call, bytes, self.now) {
+            self.conditions.fetch_quota.unrecord(call, bytes);
+            return self.fetch_sessions.withhold(request).with_throttle_time_ms(throttle_time_ms.max(quota_ms));
+        }
         self.fetch_sessions.reduce(request, reply).with_throttle_time_ms(throttle_time_ms)
     }
 

@@ -117,6 +117,8 @@ pub(super) struct Group {
     members: BTreeMap<String, Member>,
     /// The ids handed out with MEMBER_ID_REQUIRED, and when each lapses.
     invited: BTreeMap<String, Duration>,
+    /// When the last member went.
+    emptied_at: Duration,
 }
 
 impl Group {
@@ -292,6 +294,24 @@ impl Group {
         self.members.values_mut().for_each(|member| member.refuse_parked(code, now, outbox));
     }
 
+    /// Removes and returns the offsets that Kafka's sweep would (KIP-211). A group with members keeps all of them,
+    /// although Kafka would drop those of topics that no member reads.
+    #[cfg(test)]
+    pub fn expire_offsets(&mut self, retention: Duration, now: Duration) -> Vec<(super::topics::PartitionId, i64)> {
+        if self.state != State::Empty {
+            return Vec::new();
+        }
+        let emptied_at = (!self.protocol_type.is_empty()).then_some(self.emptied_at);
+        self.offsets.expire(|committed_at| now >= emptied_at.unwrap_or(committed_at) + retention)
+    }
+
+    /// What a static member was assigned, while that holds.
+    #[cfg(test)]
+    pub fn assignment(&self, instance_id: &str) -> Option<Bytes> {
+        let id = self.holder_of(instance_id).filter(|_| self.state == State::Stable)?;
+        Some(self.members[id].assignment.clone())
+    }
+
     fn holder_of(&self, instance_id: &str) -> Option<&str> {
         let holds = |member: &Member| member.instance_id.as_deref() == Some(instance_id);
         self.members.iter().find(|(_, member)| holds(member)).map(|(id, _)| id.as_str())
@@ -441,6 +461,7 @@ impl Group {
         if self.members.is_empty() {
             self.generation = self.generation.wrapping_add(1);
             self.state = State::Empty;
+            self.emptied_at = now;
             return;
         }
         let deadline = self.rebalance_deadline(now);

@@ -21,6 +21,7 @@ use oms_protocol::code::Code;
 
 use super::api::{Api, Served};
 use super::outbox::Call;
+use super::topic_config::TopicConfig;
 use super::{Cluster, error_code, text};
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -29,7 +30,6 @@ const SET_ON_TOPIC: i8 = 1;
 const BY_DEFAULT: i8 = 5;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
-const MESSAGE_BYTES_MAX: &str = "max.message.bytes";
 
 impl Api for ListGroupsRequest {
     fn serve(&self, cluster: &mut Cluster, call: Call) -> Served<ListGroupsResponse> {
@@ -85,7 +85,7 @@ impl Cluster {
                 .with_name(name.into())
                 .with_value(Some(text(value)))
                 .with_config_source(BY_DEFAULT)
-                .with_read_only(name != MESSAGE_BYTES_MAX)
+                .with_read_only(!TopicConfig::is_known(name))
         };
         let default_bytes_max = self.settings.message_bytes_max;
         let mut settings = match resource.resource_type {
@@ -94,14 +94,13 @@ impl Cluster {
                 setting("num.partitions", &self.settings.default_partitions.to_string()),
             ],
             TOPIC_RESOURCE => {
-                let bytes_max = self.topics.named(&resource.resource_name)?.message_bytes_max;
-                let source = if bytes_max == default_bytes_max { BY_DEFAULT } else { SET_ON_TOPIC };
-                vec![
-                    setting("cleanup.policy", "delete"),
-                    setting(MESSAGE_BYTES_MAX, &bytes_max.to_string()).with_config_source(source),
-                    setting("message.timestamp.type", "CreateTime"),
-                    setting("min.insync.replicas", "1"),
-                ]
+                let config = &self.topics.named(&resource.resource_name)?.config;
+                let changeable = config.describe(default_bytes_max).into_iter().map(|described| {
+                    let source = if described.is_default { BY_DEFAULT } else { SET_ON_TOPIC };
+                    setting(described.name, &described.value).with_config_source(source)
+                });
+                let fixed = [setting("message.timestamp.type", "CreateTime"), setting("min.insync.replicas", "1")];
+                changeable.chain(fixed).collect()
             }
             _ => return Err(Code::InvalidRequest),
         };
@@ -116,16 +115,17 @@ impl Cluster {
             return Err(Code::InvalidConfig);
         }
         let topic = self.topics.named(&resource.resource_name)?;
-        let (id, mut bytes_max) = (topic.id, topic.message_bytes_max);
-        for config in &resource.configs {
-            bytes_max = match (config.name.as_str(), config.config_operation, &config.value) {
-                (MESSAGE_BYTES_MAX, SET, Some(value)) => value.parse().map_err(|_| Code::InvalidConfig)?,
-                (MESSAGE_BYTES_MAX, DELETE, _) => self.settings.message_bytes_max,
+        let id = topic.id;
+        let mut config = topic.config.clone();
+        for setting in &resource.configs {
+            match (setting.config_operation, setting.value.as_deref()) {
+                (SET, value @ Some(_)) => config.set(&setting.name, value)?,
+                (DELETE, _) => config.set(&setting.name, None)?,
                 _ => return Err(Code::InvalidConfig),
-            };
+            }
         }
         if !validate_only {
-            self.topics.limit_messages(id, bytes_max);
+            self.topics.configure(id, config);
         }
         Ok(())
     }
@@ -176,7 +176,10 @@ impl Api for DescribeConfigsRequest {
 
 fn explain(outcome: Result<(), Code>) -> Option<StrBytes> {
     let message = match outcome.err()? {
-        Code::InvalidConfig => "The embedded broker can change only a topic's max.message.bytes, to a number",
+        Code::InvalidConfig => {
+            "The embedded broker can change only a topic's cleanup.policy, to compact or delete, and its \
+             max.message.bytes, message.timestamp.before.max.ms and message.timestamp.after.max.ms, to a number"
+        }
         Code::InvalidPartitions => "The new number of partitions must be above the present one",
         Code::InvalidReplicaAssignment => "The embedded broker takes no replica assignments",
         Code::PolicyViolation => "The embedded broker has no room for more partitions",

@@ -18,14 +18,19 @@ mod offsets;
 mod outbox;
 mod produce;
 mod producers;
+mod quota;
+#[cfg(test)]
+mod release;
 mod retention;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod topic_config;
 mod topics;
 mod transaction;
 mod transaction_requests;
+mod validation;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -41,6 +46,9 @@ use fetch_session::FetchSessions;
 use group::Group;
 use outbox::Outbox;
 pub(crate) use outbox::{ConnectionId, Output};
+use quota::Quota;
+#[cfg(test)]
+pub(crate) use release::Release;
 #[cfg(test)]
 pub(crate) use simulation::Fault;
 pub(crate) use topics::PARTITIONS_MAX;
@@ -94,6 +102,16 @@ struct Conditions {
     follower_lag: Option<i64>,
     /// By API key.
     version_caps: BTreeMap<i16, i16>,
+    /// ApiVersions names no `transaction.version`.
+    has_no_features: bool,
+    /// A transactional write is checked only against the epochs that its own log has seen.
+    skips_verification: bool,
+    /// While verification is skipped: the latest epoch in the log of offsets, by group and producer id.
+    offset_log_epochs: BTreeMap<(String, i64), i16>,
+    /// A producer whose transaction was aborted by force may still claim its old epoch, as in Kafka 2.5.
+    fence_keeps_last_epoch: bool,
+    produce_quota: Quota,
+    fetch_quota: Quota,
     #[cfg(test)]
     injected: Vec<simulation::Injection>,
 }

@@ -36,7 +36,8 @@ pub(super) struct Committed {
     pub offset: i64,
     leader_epoch: i32,
     metadata: StrBytes,
-    /// The commit that was sent last wins, even over a transaction that ends after it.
+    /// When it was sent, in microseconds and never twice the same. The commit that was sent last wins, even over a
+    /// transaction that ends after it.
     rank: i64,
 }
 
@@ -90,6 +91,25 @@ impl Offsets {
     }
 }
 
+#[cfg(test)]
+impl Offsets {
+    /// Removes and returns the offsets that `has_expired` picks by their commit time, unless a commit is pending.
+    pub fn expire(&mut self, has_expired: impl Fn(std::time::Duration) -> bool) -> Vec<(PartitionId, i64)> {
+        let mut expired = Vec::new();
+        self.stable.retain(|partition, committed| {
+            let is_pending = self.pending.values().any(|pending| pending.contains_key(partition));
+            let is_kept = is_pending || !has_expired(std::time::Duration::from_micros(committed.rank as u64));
+            expired.extend((!is_kept).then_some((*partition, committed.offset)));
+            is_kept
+        });
+        expired
+    }
+
+    pub fn add_pending(&mut self, producer_id: i64, partition: PartitionId, offset: i64, rank: i64) {
+        self.pending.entry(producer_id).or_default().insert(partition, Committed { offset, rank, ..Committed::NONE });
+    }
+}
+
 impl Cluster {
     /// Checks that `claim` may commit for group `id`.
     fn check_committer(&mut self, id: &str, claim: Claim<'_>, transactional: bool) -> Result<(), Code> {
@@ -97,6 +117,16 @@ impl Cluster {
             return Err(Code::IllegalGeneration);
         }
         self.with_group(id, |group, now, _| group.check_commit(claim, transactional, now))
+    }
+
+    /// Notes a write to the log that holds the offsets of `group`. Like any log, it refuses an epoch below its latest.
+    pub(super) fn advance_offset_log(&mut self, group: &str, producer: ProducerIdentity) -> Result<(), Code> {
+        let latest = self.conditions.offset_log_epochs.entry((group.to_owned(), producer.id)).or_default();
+        if producer.epoch < *latest {
+            return Err(Code::InvalidProducerEpoch);
+        }
+        *latest = producer.epoch;
+        Ok(())
     }
 
     /// The offsets of the `wanted` partitions, or of all that have one.
@@ -201,15 +231,23 @@ impl Api for TxnOffsetCommitRequest {
     fn serve(&self, cluster: &mut Cluster, call: Call) -> Served<TxnOffsetCommitResponse> {
         cluster.check_group(call, &self.group_id)?;
         let producer = ProducerIdentity { id: self.producer_id.0, epoch: self.producer_epoch };
-        let (participant, adds_itself) = (Participant::Group(self.group_id.to_string()), call.version() >= 5);
-        cluster.admit_write(&self.transactional_id, producer, participant, adds_itself).map_err(|code| match code {
-            // Older producers know neither code, so they get one that they treat alike.
-            Code::ConcurrentTransactions if !adds_itself => Code::CoordinatorLoadInProgress,
-            Code::TransactionAbortable if call.version() < 4 => Code::InvalidTxnState,
-            other => other,
-        })?;
+        let is_verified = !cluster.conditions.skips_verification;
+        if is_verified {
+            let participant = Participant::Group(self.group_id.to_string());
+            let adds_itself = call.version() >= 5;
+            let verdict = cluster.admit_write(&self.transactional_id, producer, participant, adds_itself);
+            verdict.map_err(|code| match code {
+                // Older producers know neither code, so they get one that they treat alike.
+                Code::ConcurrentTransactions if !adds_itself => Code::CoordinatorLoadInProgress,
+                Code::TransactionAbortable if call.version() < 4 => Code::InvalidTxnState,
+                other => other,
+            })?;
+        }
         let claim = Claim::new(&self.member_id, &self.group_instance_id, self.generation_id);
         cluster.check_committer(&self.group_id, claim, true)?;
+        if !is_verified {
+            cluster.advance_offset_log(&self.group_id, producer)?;
+        }
         let (rank, mut accepted) = (cluster.fresh_id(), Vec::new());
         let reply = transactional_commits(self, |topic, it| {
             let metadata = it.committed_metadata.as_deref();

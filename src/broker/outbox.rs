@@ -26,6 +26,7 @@ pub(super) struct Call {
     pub connection: ConnectionId,
     pub node: i32,
     pub header: RequestHeader,
+    pub request_bytes: usize,
 }
 
 impl Call {

@@ -1,7 +1,11 @@
-//! Produce. A batch is checked by its header and checksum, and its records are never opened.
+//! Produce. A batch is checked by its header and checksum, and its records are opened only if its topic has a rule
+//! for them. The checks come in Kafka's order: a batch that is refused has joined its transaction, and one that was
+//! written before can be refused when it comes again.
 
 use kafka_protocol::messages::produce_request::PartitionProduceData;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use oms_protocol::batch::{Batch, BatchError, Batches};
 use oms_protocol::code::Code;
@@ -11,9 +15,11 @@ use super::api::{Api, Served};
 use super::outbox::Call;
 use super::topics::PartitionId;
 use super::transaction::Participant;
-use super::{Cluster, Output, error_code};
+use super::validation::{Rejection, check_records};
+use super::{Cluster, Output};
 
 const FIRST_ZSTD_VERSION: i16 = 7;
+const FIRST_RECORD_ERRORS_VERSION: i16 = 8;
 const FIRST_ABORTABLE_VERSION: i16 = 11;
 const FIRST_IMPLICIT_ADD_VERSION: i16 = 12;
 
@@ -29,9 +35,11 @@ impl Api for ProduceRequest {
             return Err(Code::InvalidRequiredAcks);
         }
         let transactional_id = self.transactional_id.as_ref().map(|id| id.as_str());
-        let reply = answer_each(self, |topic, data| cluster.produce(call, transactional_id, topic, data));
+        let reply =
+            answer_each(self, call.version(), |topic, data| cluster.produce(call, transactional_id, topic, data));
+        let throttle_time_ms = cluster.conditions.produce_quota.record(call, call.request_bytes, cluster.now);
         if self.takes_reply() {
-            return Ok(Some(reply.with_throttle_time_ms(cluster.conditions.throttle_time_ms)));
+            return Ok(Some(reply.with_throttle_time_ms(throttle_time_ms.max(cluster.conditions.throttle_time_ms))));
         }
         // Closing is the only way to tell a producer that reads no replies to refresh its metadata.
         let failed = reply.responses.iter().flat_map(|topic| &topic.partition_responses).any(|it| it.error_code != 0);
@@ -39,8 +47,8 @@ impl Api for ProduceRequest {
         Ok(None)
     }
 
-    fn refusal(&self, code: Code, _version: i16) -> ProduceResponse {
-        answer_each(self, |_, _| Err(code))
+    fn refusal(&self, code: Code, version: i16) -> ProduceResponse {
+        answer_each(self, version, |_, _| Err(code.into()))
     }
 
     fn takes_reply(&self) -> bool {
@@ -50,21 +58,38 @@ impl Api for ProduceRequest {
 
 fn answer_each(
     request: &ProduceRequest,
-    mut produce: impl FnMut(&str, &PartitionProduceData) -> Result<Accepted, Code>,
+    version: i16,
+    mut produce: impl FnMut(&str, &PartitionProduceData) -> Result<Accepted, Rejection>,
 ) -> ProduceResponse {
     let topics = request.topic_data.iter().map(|topic| {
         let partitions = topic.partition_data.iter().map(|data| {
-            let result = produce(&topic.name, data);
-            let accepted = result.unwrap_or(Accepted { base_offset: -1, log_start_offset: -1 });
-            PartitionProduceResponse::default()
-                .with_index(data.index)
-                .with_error_code(error_code(&result))
-                .with_base_offset(accepted.base_offset)
-                .with_log_start_offset(accepted.log_start_offset)
+            let answer = match produce(&topic.name, data) {
+                Ok(accepted) => PartitionProduceResponse::default()
+                    .with_base_offset(accepted.base_offset)
+                    .with_log_start_offset(accepted.log_start_offset),
+                Err(rejection) => rejected(rejection, version),
+            };
+            answer.with_index(data.index)
         });
         TopicProduceResponse::default().with_name(topic.name.clone()).with_partition_responses(partitions.collect())
     });
     ProduceResponse::default().with_responses(topics.collect())
+}
+
+fn rejected(rejection: Rejection, version: i16) -> PartitionProduceResponse {
+    let answer = PartitionProduceResponse::default()
+        .with_error_code(rejection.code.code())
+        .with_base_offset(-1)
+        .with_log_start_offset(-1);
+    if version < FIRST_RECORD_ERRORS_VERSION {
+        return answer;
+    }
+    let record_errors = rejection.record_errors.into_iter().map(|(index, message)| {
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(index)
+            .with_batch_index_error_message(Some(message.into()))
+    });
+    answer.with_record_errors(record_errors.collect()).with_error_message(rejection.message.map(Into::into))
 }
 
 /// The one batch that `records` must be.
@@ -96,28 +121,25 @@ impl Cluster {
         &mut self,
         call: Call,
         transactional_id: Option<&str>,
-        topic: &str,
+        name: &str,
         data: &PartitionProduceData,
-    ) -> Result<Accepted, Code> {
-        let topic = self.topics.named(topic)?;
+    ) -> Result<Accepted, Rejection> {
+        let topic = self.topics.named(name)?;
         let log = topic.log(data.index)?;
         log.check_leader(call.node, -1)?;
-        let (partition, log_start_offset) = (PartitionId { topic: topic.id, index: data.index }, log.start_offset());
-
+        let partition = PartitionId { topic: topic.id, index: data.index };
+        let log_start_offset = log.start_offset();
         let batch = sole_batch(data.records.as_deref().unwrap_or_default(), call.version())?;
         let header = &batch.header;
-        if batch.bytes().len() > topic.message_bytes_max {
-            return Err(Code::MessageTooLarge);
-        }
-        if !self.settings.discard {
-            batch.verify().map_err(|_| Code::CorruptMessage)?;
-        }
 
         let adds_itself = header.transactional && call.version() >= FIRST_IMPLICIT_ADD_VERSION;
         if header.transactional {
             let id = transactional_id.ok_or(Code::TransactionalIdAuthorizationFailed)?;
-            if self.topics.update(partition, |log| log.producers.needs_verification(header))?? {
-                let verdict = self.admit_write(id, header.producer, Participant::Partition(partition), adds_itself);
+            if !self.conditions.skips_verification
+                && self.topics.update(partition, |log| log.producers.needs_verification(header))??
+            {
+                let participant = Participant::Partition(name.to_owned(), data.index);
+                let verdict = self.admit_write(id, header.producer, participant, adds_itself);
                 verdict.map_err(|code| match code {
                     // Older producers know neither code, so they get one that they treat alike.
                     Code::ConcurrentTransactions if !adds_itself => Code::NotEnoughReplicas,
@@ -126,10 +148,25 @@ impl Cluster {
                 })?;
             }
         }
+        self.check_batch(partition, &batch)?;
         let base_offset = match self.topics.update(partition, |log| log.producers.check(header, adds_itself))?? {
             Some(offset_of_original) => offset_of_original,
             None => self.topics.append(partition, &batch)?,
         };
         Ok(Accepted { base_offset, log_start_offset })
+    }
+
+    fn check_batch(&self, partition: PartitionId, batch: &Batch<'_>) -> Result<(), Rejection> {
+        let topic = self.topics.with_id(partition.topic)?;
+        if topic.is_internal() {
+            return Err(Code::InvalidTopicException.into());
+        }
+        if batch.bytes().len() > topic.config.message_bytes_max.unwrap_or(self.settings.message_bytes_max) {
+            return Err(Code::MessageTooLarge.into());
+        }
+        if !self.settings.discard {
+            batch.verify().map_err(|_| Code::CorruptMessage)?;
+        }
+        check_records(topic, partition.index, batch, self.now.as_millis() as i64)
     }
 }

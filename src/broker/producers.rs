@@ -28,6 +28,8 @@ struct Producer {
     /// The epoch and the lowest sequence that were offered to begin a transaction here.
     offered: Option<(i16, i32)>,
     last_offset: i64,
+    /// The latest timestamp in its last batch: the producer's own word, and not the time of the write.
+    last_timestamp_ms: i64,
 }
 
 #[derive(Debug, Default)]
@@ -118,6 +120,14 @@ impl Producers {
         self.open.remove(&header.producer.id)
     }
 
+    /// Forgets the producers whose last batch is dated `cutoff_ms` or earlier, unless they have a transaction open.
+    #[cfg(test)]
+    pub fn expire(&mut self, cutoff_ms: i64) {
+        self.by_id.retain(|id, producer| {
+            producer.epoch.is_none() || producer.last_timestamp_ms > cutoff_ms || self.open.contains_key(id)
+        });
+    }
+
     fn advance(&mut self, header: &BatchHeader) -> &mut Producer {
         let producer = self.entry(header.producer.id);
         if producer.epoch < Some(header.producer.epoch) {
@@ -125,6 +135,7 @@ impl Producers {
             producer.recent.clear();
         }
         producer.last_offset = header.base_offset;
+        producer.last_timestamp_ms = header.max_timestamp_ms;
         producer
     }
 

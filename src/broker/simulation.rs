@@ -1,17 +1,24 @@
 //! The handles by which a test disturbs the cluster and looks inside it. Naming something that does not exist
 //! is the test's own bug, and panics. Any of them may leave outputs to poll.
 
+#![allow(dead_code, reason = "the seeds take these up one at a time")]
+
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, ConsumerProtocolAssignment};
+use oms_protocol::batch::{BatchBuilder, BatchHeader, Batches, Marker, NewRecord, ProducerIdentity};
 use oms_protocol::code::Code;
+use oms_protocol::frame;
+use oms_protocol::version::TransactionProtocol;
 
 use super::Cluster;
 use super::api::Api;
 use super::log::Log;
-use super::outbox::Call;
+use super::outbox::{Call, ConnectionId};
+use super::topics::PartitionId;
+use super::transaction::Participant;
 
 /// When an injected error strikes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,7 +36,141 @@ pub(super) struct Injection {
     fault: Fault,
 }
 
+/// An open transaction of a producer that is not simulated.
+#[derive(Debug)]
+pub(crate) struct ForeignTransaction {
+    id: String,
+    producer: ProducerIdentity,
+}
+
+/// How far a partition has come.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Extent {
+    pub end_offset: i64,
+    pub last_stable_offset: i64,
+    /// The highest offset that a Fetch has asked for.
+    pub fetched_offset: i64,
+}
+
 impl Cluster {
+    /// Changes a topic's settings, given as `key=value` and separated by spaces.
+    pub fn configure_topic(&mut self, topic: &str, settings: &str) {
+        let topic = self.topics.named(topic).expect("the topic exists");
+        let mut config = topic.config.clone();
+        for setting in settings.split_whitespace() {
+            let (name, value) = setting.split_once('=').expect("it has a value");
+            config.set(name, Some(value)).expect("the setting is valid");
+        }
+        self.topics.configure(topic.id, config);
+    }
+
+    pub fn delete_topic(&mut self, topic: &str) {
+        self.remove_topic(topic).expect("the topic exists");
+        self.settle();
+    }
+
+    /// Sets or lifts `producer_byte_rate`, which all clients of a node share.
+    pub fn set_produce_quota(&mut self, bytes_per_second: Option<f64>) {
+        self.conditions.produce_quota.set(bytes_per_second);
+    }
+
+    /// The same for `consumer_byte_rate`.
+    pub fn set_fetch_quota(&mut self, bytes_per_second: Option<f64>) {
+        self.conditions.fetch_quota.set(bytes_per_second);
+    }
+
+    /// Until when the connection's next request must stay unread, if its last one was throttled.
+    pub fn take_mute(&mut self, connection: ConnectionId) -> Option<Duration> {
+        let quotas = [&mut self.conditions.produce_quota, &mut self.conditions.fetch_quota];
+        quotas.into_iter().find_map(|quota| quota.muted.remove(&connection))
+    }
+
+    /// One of the sweeps that Kafka makes every ten minutes, with this `producer.id.expiration.ms`.
+    pub fn expire_producers(&mut self, expiration: Duration) {
+        let cutoff_ms = (self.now - expiration).as_millis() as i64;
+        let topics = Vec::from_iter(self.topics.iter().map(|topic| (topic.id, topic.logs.len() as i32)));
+        for (topic, partitions) in topics {
+            for index in 0..partitions {
+                let swept = self.topics.update(PartitionId { topic, index }, |log| log.producers.expire(cutoff_ms));
+                swept.expect("it was just listed");
+            }
+        }
+    }
+
+    /// One sweep of a group's offsets, with this `offsets.retention.minutes`. Returns those that expired.
+    pub fn expire_offsets(&mut self, group: &str, retention: Duration) -> BTreeMap<(String, i32), i64> {
+        let expired = self.with_group(group, |group, now, _| Ok(group.expire_offsets(retention, now)));
+        let expired = expired.expect("there is room for the group").into_iter();
+        expired.map(|(partition, offset)| (self.name_of(partition), offset)).collect()
+    }
+
+    /// Opens a transaction under a transactional id that is not in use. It is aborted after `timeout`.
+    pub fn begin_foreign_transaction(&mut self, id: &str, timeout: Duration) -> ForeignTransaction {
+        let producer = self.init_transactions(id, None, timeout).expect("the id is free");
+        self.enlist(id, producer, []).expect("it was just claimed");
+        ForeignTransaction { id: id.to_owned(), producer }
+    }
+
+    /// The transaction's one write to a partition, which holds back all that follows it there.
+    pub fn write_within(&mut self, foreign: &ForeignTransaction, topic: &str, index: i32, record: &NewRecord<'_>) {
+        let participant = Participant::Partition(topic.to_owned(), index);
+        self.enlist(&foreign.id, foreign.producer, [participant]).expect("it is open");
+        let mut builder = BatchBuilder::default();
+        let mut records = Vec::new();
+        builder.append_to_vec(&mut records, record);
+        let header =
+            BatchHeader { producer: foreign.producer, base_sequence: 0, transactional: true, ..builder.header() };
+        let bytes = [&header.encode(&records)[..], &records].concat();
+        let batch = Batches::new(&bytes).flatten().next().expect("it is a whole batch");
+        let partition = self.topics.resolve(topic, index).expect("the partition exists");
+        self.topics.append(partition, &batch).expect("the partition exists");
+        self.settle();
+    }
+
+    /// Leaves an offset of `group` pending, so that no stable offset can be read for that partition.
+    pub fn commit_within(&mut self, foreign: &ForeignTransaction, group: &str, topic: &str, index: i32, offset: i64) {
+        self.enlist(&foreign.id, foreign.producer, [Participant::Group(group.to_owned())]).expect("it is open");
+        let partition = self.topics.resolve(topic, index).expect("the partition exists");
+        let rank = self.fresh_id();
+        self.groups.entry(group.to_owned()).or_default().offsets.add_pending(
+            foreign.producer.id,
+            partition,
+            offset,
+            rank,
+        );
+    }
+
+    /// It must not have timed out.
+    pub fn end_foreign_transaction(&mut self, foreign: ForeignTransaction, verdict: Marker) {
+        self.end_transaction(&foreign.id, foreign.producer, verdict, TransactionProtocol::V1).expect("it is open");
+        self.settle();
+    }
+
+    /// `None` if there is no such partition.
+    pub fn extent(&self, topic: &str, partition: i32) -> Option<Extent> {
+        let log = self.topics.named(topic).and_then(|topic| topic.log(partition)).ok()?;
+        Some(Extent {
+            end_offset: log.end_offset(),
+            last_stable_offset: log.last_stable_offset(),
+            fetched_offset: log.fetched_offset,
+        })
+    }
+
+    /// The partitions of a static member. `None` if it is no member, or its group is rebalancing.
+    pub fn assigned_partitions(&self, group: &str, instance_id: &str) -> Option<Vec<i32>> {
+        let bytes = self.groups.get(group)?.assignment(instance_id)?;
+        if bytes.is_empty() {
+            return Some(Vec::new());
+        }
+        // It begins with its version, and all versions begin alike.
+        let assignment: ConsumerProtocolAssignment = frame::decode(bytes.slice(2..), 0).expect("a client wrote it");
+        Some(assignment.assigned_partitions.into_iter().flat_map(|topic| topic.partitions).collect())
+    }
+
+    pub fn follower_lag(&self) -> i64 {
+        self.conditions.follower_lag.unwrap_or(0)
+    }
+
     /// Adds `count` partitions to those that the topic has.
     pub fn add_partitions(&mut self, topic: &str, count: i32) {
         let id = self.topics.named(topic).expect("the topic exists").id;
@@ -112,8 +253,11 @@ impl Cluster {
     /// A group's offsets by topic and partition, without those of open transactions.
     pub fn committed_offsets(&self, group: &str) -> BTreeMap<(String, i32), i64> {
         let offsets = self.groups.get(group).into_iter().flat_map(|group| group.offsets.iter());
-        let name = |id| self.topics.with_id(id).expect("offsets go with their topic").name.clone();
-        offsets.map(|(partition, committed)| ((name(partition.topic), partition.index), committed.offset)).collect()
+        offsets.map(|(partition, committed)| (self.name_of(partition), committed.offset)).collect()
+    }
+
+    fn name_of(&self, partition: PartitionId) -> (String, i32) {
+        (self.topics.with_id(partition.topic).expect("offsets go with their topic").name.clone(), partition.index)
     }
 
     fn disturb(&mut self, topic: &str, partition: i32, change: impl FnOnce(&mut Log)) {

@@ -7,6 +7,7 @@ use oms_protocol::code::Code;
 use uuid::Uuid;
 
 use super::log::Log;
+use super::topic_config::TopicConfig;
 
 const TOPICS_MAX: usize = 4096;
 /// Over all topics.
@@ -24,11 +25,16 @@ pub(super) struct PartitionId {
 pub(super) struct Topic {
     pub id: Uuid,
     pub name: String,
-    pub message_bytes_max: usize,
+    pub config: TopicConfig,
     pub logs: Vec<Log>,
 }
 
 impl Topic {
+    /// Whether it has the name of a topic that only Kafka's coordinators may write to.
+    pub fn is_internal(&self) -> bool {
+        matches!(self.name.as_str(), "__consumer_offsets" | "__transaction_state" | "__share_group_state")
+    }
+
     pub fn log(&self, index: i32) -> Result<&Log, Code> {
         self.logs.get(index as usize).ok_or(Code::UnknownTopicOrPartition)
     }
@@ -107,10 +113,10 @@ impl Topics {
         }
     }
 
-    pub fn create(&mut self, id: Uuid, name: &str, partitions: i32, message_bytes_max: usize) -> Result<(), Code> {
+    pub fn create(&mut self, id: Uuid, name: &str, partitions: i32, config: TopicConfig) -> Result<(), Code> {
         self.check_new(name, partitions)?;
         self.ids.insert(name.to_owned(), id);
-        self.by_id.insert(id, Topic { id, name: name.to_owned(), message_bytes_max, logs: Vec::new() });
+        self.by_id.insert(id, Topic { id, name: name.to_owned(), config, logs: Vec::new() });
         self.add_partitions(id, partitions);
         Ok(())
     }
@@ -123,8 +129,8 @@ impl Topics {
         self.partitions += count as usize;
     }
 
-    pub fn limit_messages(&mut self, id: Uuid, bytes_max: usize) {
-        self.by_id.entry(id).and_modify(|topic| topic.message_bytes_max = bytes_max);
+    pub fn configure(&mut self, id: Uuid, config: TopicConfig) {
+        self.by_id.entry(id).and_modify(|topic| topic.config = config);
     }
 
     pub fn delete(&mut self, name: &str) -> Result<Uuid, Code> {

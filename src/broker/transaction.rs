@@ -10,7 +10,6 @@ use oms_protocol::code::Code;
 use oms_protocol::version::TransactionProtocol;
 
 use super::Cluster;
-use super::topics::PartitionId;
 
 /// Beyond this, the id that has been idle longest is forgotten, as Kafka forgets by age.
 const TRANSACTIONAL_IDS_MAX: usize = 8192;
@@ -19,7 +18,8 @@ const PARTICIPANTS_MAX: usize = 70_000;
 /// Something that a transaction writes to, and that gets its verdict.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Participant {
-    Partition(PartitionId),
+    /// By name, as in Kafka: a topic that is made again meanwhile gets the marker.
+    Partition(String, i32),
     Group(String),
 }
 
@@ -73,10 +73,10 @@ impl Transaction {
         bumped
     }
 
-    /// Aborts behind the owner's back. Under version 1 the owner cannot recover from that.
-    fn abort_by_force(&mut self, protocol: TransactionProtocol, spare_id: i64, lands_at: Duration) {
+    /// Aborts behind the owner's back, with a new epoch in the markers.
+    fn abort_by_force(&mut self, owner_may_recover: bool, spare_id: i64, lands_at: Duration) {
         self.state = State::Ending { verdict: Marker::Abort, writer: self.bump(spare_id), lands_at };
-        if protocol == TransactionProtocol::V1 {
+        if !owner_may_recover {
             self.previous = None;
         }
     }
@@ -89,6 +89,11 @@ impl Cluster {
         Ok(transaction)
     }
 
+    /// Whether a producer whose transaction is aborted by force can get the new epoch by naming its old one.
+    fn is_fence_recoverable(&self) -> bool {
+        self.settings.transactions == TransactionProtocol::V2 || self.conditions.fence_keeps_last_epoch
+    }
+
     /// Gives `id` to a new owner, or a new epoch to the owner that `claimed` names.
     pub(super) fn init_transactions(
         &mut self,
@@ -96,7 +101,9 @@ impl Cluster {
         claimed: Option<ProducerIdentity>,
         timeout: Duration,
     ) -> Result<ProducerIdentity, Code> {
-        let (spare_id, protocol, lands_at) = (self.fresh_id(), self.settings.transactions, self.markers_land_at());
+        let spare_id = self.fresh_id();
+        let lands_at = self.markers_land_at();
+        let is_recoverable = self.is_fence_recoverable();
         let Ok(transaction) = self.transaction(id) else {
             return self.register(id, ProducerIdentity { id: spare_id, epoch: 0 }, timeout);
         };
@@ -106,7 +113,7 @@ impl Cluster {
             State::Ending { .. } => return Err(Code::ConcurrentTransactions),
             _ if is_stranger => return Err(Code::ProducerFenced),
             State::Ongoing { .. } => {
-                transaction.abort_by_force(protocol, spare_id, lands_at);
+                transaction.abort_by_force(is_recoverable, spare_id, lands_at);
                 self.advance_transaction(id);
                 return Err(Code::ConcurrentTransactions);
             }
@@ -222,9 +229,10 @@ impl Cluster {
     /// Aborts a transaction that has timed out, and writes markers whose time has come.
     fn advance_transaction(&mut self, id: &str) {
         let (spare_id, lands_at) = (self.fresh_id(), self.markers_land_at());
+        let is_recoverable = self.is_fence_recoverable();
         let Some(transaction) = self.transactions.get_mut(id) else { return };
         if matches!(transaction.state, State::Ongoing { expires_at } if expires_at <= self.now) {
-            transaction.abort_by_force(self.settings.transactions, spare_id, lands_at);
+            transaction.abort_by_force(is_recoverable, spare_id, lands_at);
         }
         match transaction.state {
             State::Ending { verdict, writer, lands_at } if lands_at <= self.now => {
@@ -245,11 +253,19 @@ impl Cluster {
         for participant in participants {
             // A participant that was deleted meanwhile needs no marker.
             match participant {
-                Participant::Partition(partition) => drop(self.topics.append(partition, &batch)),
-                Participant::Group(id) => drop(self.with_group(&id, |group, _, _| {
-                    group.offsets.end_transaction(writer.id, verdict);
-                    Ok(())
-                })),
+                Participant::Partition(topic, index) => {
+                    let _ =
+                        self.topics.resolve(&topic, index).and_then(|partition| self.topics.append(partition, &batch));
+                }
+                Participant::Group(id) => {
+                    if self.conditions.skips_verification {
+                        let _ = self.advance_offset_log(&id, writer);
+                    }
+                    let _ = self.with_group(&id, |group, _, _| {
+                        group.offsets.end_transaction(writer.id, verdict);
+                        Ok(())
+                    });
+                }
             }
         }
     }

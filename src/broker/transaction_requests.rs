@@ -82,8 +82,9 @@ impl Api for AddPartitionsToTxnRequest {
     fn serve(&self, cluster: &mut Cluster, call: Call) -> Served<AddPartitionsToTxnResponse> {
         let (id, topics) = (&self.v3_and_below_transactional_id, &cluster.topics);
         let wanted = self.v3_and_below_topics.iter();
-        let resolved =
-            wanted.flat_map(|topic| topic.partitions.iter().map(|&index| topics.resolve(&topic.name, index)));
+        let resolve =
+            |name: &str, index| topics.resolve(name, index).map(|_| Participant::Partition(name.to_owned(), index));
+        let resolved = wanted.flat_map(|topic| topic.partitions.iter().map(|&index| resolve(&topic.name, index)));
         // All are added or none.
         let Ok(partitions) = resolved.collect::<Result<Vec<_>, _>>() else {
             return Ok(Some(additions(self, |name, index| {
@@ -93,7 +94,7 @@ impl Api for AddPartitionsToTxnRequest {
         cluster.check_transactional_id(call, id)?;
         let producer =
             ProducerIdentity { id: self.v3_and_below_producer_id.0, epoch: self.v3_and_below_producer_epoch };
-        cluster.enlist(id, producer, partitions.into_iter().map(Participant::Partition))?;
+        cluster.enlist(id, producer, partitions)?;
         Ok(Some(additions(self, |_, _| Ok(()))))
     }
 

@@ -9,6 +9,7 @@ mod directed;
 mod faults;
 mod fetching;
 mod jobs;
+mod late;
 mod rates;
 mod seeded;
 mod wire;

@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, EndTxnRequest, InitProducerIdRequest};
 use oms_protocol::frame::{self, RequestHeader};
 
+use super::late::LateRequests;
 use super::{Pid, allocations};
 use crate::broker::{Cluster, ConnectionId, Output};
 use crate::client::network::{Incoming, Link, Outgoing};
@@ -38,6 +39,7 @@ pub(super) struct Wires {
     /// Whether reads and writes stop at any byte.
     pub is_choppy: bool,
     pub requests_read: u64,
+    pub late: LateRequests,
     random: fastrand::Rng,
     now: Time,
     opened: u64,
@@ -52,6 +54,8 @@ pub(super) struct Wire {
     /// What the node has read of its next request.
     partial: BytesMut,
     is_being_served: bool,
+    /// A quota keeps the node from reading until then.
+    muted_until: Time,
     /// The client's reads and writes fail. What it wrote before may still arrive.
     pub is_reset: bool,
     /// When the close that the client has asked for completes.
@@ -80,7 +84,8 @@ impl Wire {
     fn next_service(&self, node: &Node) -> Time {
         let arrival =
             if whole_frame_len(&self.partial).is_some() { Time::default() } else { self.requests.next_arrival() };
-        if self.is_being_served { Time::NEVER } else { arrival.max(node.frozen_until).max(node.busy_until) }
+        let readable = arrival.max(self.muted_until).max(node.frozen_until).max(node.busy_until);
+        if self.is_being_served { Time::NEVER } else { readable }
     }
 }
 
@@ -108,6 +113,7 @@ impl Wires {
             send_buffer_bytes: 4 << 20,
             is_choppy: false,
             requests_read: 0,
+            late: LateRequests::default(),
             random,
             now: Time::default(),
             opened: 0,
@@ -126,6 +132,7 @@ impl Wires {
     pub fn serve(&mut self, now: Time, cluster: &mut Cluster, mut wake: impl FnMut(Pid)) {
         self.now = now;
         cluster.tick(now - Time::default());
+        self.late.tick(now, cluster);
         // Starting anywhere keeps a slow node from always serving the same connection.
         let first = self.random.u64(..=self.opened);
         let due = self
@@ -140,6 +147,9 @@ impl Wires {
             let arrival = self.arrival();
             let Some(wire) = self.wires.get_mut(&id) else { continue };
             wire.is_being_served = false;
+            if let Some(until) = cluster.take_mute(ConnectionId(id)) {
+                wire.muted_until = Time::default() + until;
+            }
             match output {
                 Output::Reply(frame) => wire.replies.packets.push_back((arrival, frame.into())),
                 Output::Silence => {}
@@ -182,7 +192,16 @@ impl Wires {
             self.requests_read += 1;
             let frame = wire.partial.split_to(4 + len).split_off(4).freeze();
             tracing::debug!("{:?} {:?} wire {id}: {}", self.now - super::EPOCH, wire.owner, describe(frame.clone()));
-            cluster.handle(self.now - Time::default(), wire.node as i32 + 1, ConnectionId(id), frame);
+            let node_id = wire.node as i32 + 1;
+            if self.late.intercept(self.now, node_id, &frame, cluster).is_break() {
+                // The client never hears of it again, and gives the connection up.
+                wire.is_being_served = false;
+                wire.is_reset = true;
+                wire.requests.packets.clear();
+                wire.partial.clear();
+                return;
+            }
+            cluster.handle(self.now - Time::default(), node_id, ConnectionId(id), frame);
         }
     }
 
@@ -194,7 +213,7 @@ impl Wires {
             let close = if wire.is_closed || wire.closes_at <= self.now { Time::NEVER } else { wire.closes_at };
             wire.next_service(&self.nodes[wire.node]).min(news).min(close)
         });
-        events.min().unwrap_or(Time::NEVER)
+        events.fold(self.late.deadline(), Time::min)
     }
 }
 
@@ -235,6 +254,7 @@ impl Sockets for SimulatedSockets {
             replies: Stream::default(),
             partial: BytesMut::new(),
             is_being_served: false,
+            muted_until: Time::default(),
             is_reset: false,
             closes_at: Time::NEVER,
             is_closed: false,

@@ -2,6 +2,7 @@
 
 mod groups;
 mod logs;
+mod refusals;
 mod requests;
 mod transactions;
 
@@ -20,7 +21,7 @@ use oms_protocol::batch::{BatchBuilder, BatchHeader, Batches, Headers, NewRecord
 use oms_protocol::code::{self, Code};
 use oms_protocol::frame::{self, RequestHeader, SIZE_LEN};
 
-use super::{Cluster, ConnectionId, Fault, Output, Settings, text};
+use super::{Cluster, ConnectionId, Fault, Output, Release, Settings, text};
 
 const TOPIC: &str = "topic";
 const TRANSACTIONAL_ID: &str = "router";

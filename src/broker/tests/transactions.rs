@@ -196,3 +196,33 @@ fn the_aborted_index_goes_with_its_batches() {
     let log = rig.cluster.topics.named(TOPIC).and_then(|topic| topic.log(0)).unwrap();
     assert!((1..=10).contains(&log.aborted(0, i64::MAX).count()));
 }
+
+#[test]
+fn before_3_6_a_late_write_follows_a_clients_abort_but_not_a_fence() {
+    let mut rig = Rig::new();
+    rig.cluster.behave_as(Release::V3_5);
+    let first = rig.init(NOBODY).unwrap();
+    rig.add_partition(first).unwrap();
+    rig.end(3, first, Abort).unwrap();
+    let second = rig.init(first).unwrap();
+    assert_eq!(rig.write(9, first, 0), Ok(1), "the marker had the old epoch, and nothing asks the coordinator");
+    assert_eq!(rig.latest(1), 1);
+
+    rig.add_partition(second).unwrap();
+    assert_eq!(rig.init(second), Err(Code::ConcurrentTransactions));
+    assert_eq!(rig.write(9, second, 0), Err(Code::InvalidProducerEpoch));
+    assert_eq!(rig.init(second), Err(Code::ProducerFenced), "the fence leaves no last epoch to claim");
+    assert_eq!(rig.init(NOBODY).unwrap().epoch, second.epoch + 2);
+}
+
+#[test]
+fn in_2_5_a_fenced_producer_can_claim_its_last_epoch() {
+    let mut rig = Rig::new();
+    rig.cluster.behave_as(Release::V2_5);
+    let timeout = Duration::from_secs(10);
+    let first = rig.cluster.init_transactions(TRANSACTIONAL_ID, None, timeout).unwrap();
+    rig.cluster.enlist(TRANSACTIONAL_ID, first, []).unwrap();
+    let mut claim = || rig.cluster.init_transactions(TRANSACTIONAL_ID, Some(first), timeout);
+    assert_eq!(claim(), Err(Code::ConcurrentTransactions));
+    assert_eq!(claim(), Ok(ProducerIdentity { epoch: 1, ..first }));
+}
