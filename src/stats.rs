@@ -82,6 +82,8 @@ keys! {
         Overdue,
         /// Offsets not yet read.
         Lag,
+        /// Offsets that cannot be read until an open transaction ends.
+        HeldBack,
         /// Records in a transaction that is being committed.
         Committing,
         /// 1 while a circuit breaker is open or half-open.

@@ -281,6 +281,7 @@ impl RunningTopology {
             is_breaker_open: team.gauge(Gauge::BreakerOpen) > 0,
             shard_restarts: team.count(Count::ShardRestarts),
             lag: team.gauge(Gauge::Lag),
+            held_back: team.gauge(Gauge::HeldBack),
         }
     }
 
@@ -316,4 +317,6 @@ pub struct Progress {
     pub shard_restarts: u64,
     /// Offsets yet to be read in this process's partitions.
     pub lag: u64,
+    /// Offsets in those partitions that cannot be read until an open transaction ends. They are no part of `lag`.
+    pub held_back: u64,
 }

@@ -49,15 +49,29 @@ pub(crate) struct Errand<R> {
     call: Option<Call<R>>,
     backoff: Backoff,
     lost_a_reply: bool,
+    left_to_caller: Option<Code>,
 }
 
 impl<R> Default for Errand<R> {
     fn default() -> Self {
-        Self { call: None, backoff: Backoff::default(), lost_a_reply: false }
+        Self { call: None, backoff: Backoff::default(), lost_a_reply: false, left_to_caller: None }
     }
 }
 
 impl<R: Coordinated> Errand<R> {
+    /// Has the next answer given as a success, and not asked for again, even if some partitions in it have `code`.
+    pub fn leave_to_caller(&mut self, code: Code) {
+        self.left_to_caller = Some(code);
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.call.is_some()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.backoff.failures() > 0
+    }
+
     /// Lets an attempt that is in flight end, without making another. Returns whether none is left.
     pub fn wind_down(&mut self) -> bool {
         self.call.take_if(|call| !matches!(call.poll_raw(), Reply::Waiting));
@@ -115,6 +129,7 @@ impl Coordinator {
             Reply::Got(reply) => {
                 // OPERATION_NOT_ATTEMPTED only points at another partition's error.
                 let errors = R::codes(&reply).filter_map(Code::try_from_code);
+                let errors = errors.filter(|code| Some(*code) != errand.left_to_caller);
                 let error = errors.min_by_key(|code| *code == Code::OperationNotAttempted);
                 match error.map(Recovery::of) {
                     None | Some(Recovery::GiveUp) => {

@@ -189,6 +189,7 @@ impl Router {
         stats[Gauge::BreakerOpen] = (!self.stage.breaker.is_closed()).into();
         stats[Gauge::SendPoolBytes] = self.producer.pool().lent_bytes() as u64;
         stats[Gauge::Lag] = self.consumer.lag();
+        stats[Gauge::HeldBack] = self.consumer.held_back();
     }
 }
 

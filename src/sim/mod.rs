@@ -5,6 +5,7 @@
 pub(crate) mod allocations;
 mod batching;
 mod checker;
+mod consuming;
 mod directed;
 mod faults;
 mod fetching;

@@ -186,6 +186,7 @@ impl Job for Printer {
         }
         client.context.stats[Gauge::Ready] = self.consumer.is_settled().into();
         client.context.stats[Gauge::Lag] = self.consumer.lag();
+        client.context.stats[Gauge::HeldBack] = self.consumer.held_back();
         Ok(Status::Running)
     }
 

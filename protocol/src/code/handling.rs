@@ -137,7 +137,10 @@ const TABLE: &[Row] = {
 
         same(GROUP, COORDINATOR_MOVED, FindCoordinator),
         same(GROUP, &[CoordinatorLoadInProgress], Retry),
-        same(GROUP, &[GroupAuthorizationFailed, InvalidGroupId, UnknownServerError], Stop),
+        same(GROUP, &[GroupAuthorizationFailed, InvalidGroupId], Stop),
+        same(&[LeaveGroup, OffsetFetch], &[UnknownServerError], Stop),
+        // A coordinator that fails to store the group answers so. Joining again is safe whatever happened.
+        differs(&[JoinGroup, SyncGroup, Heartbeat, OffsetCommit], &[UnknownServerError], Rejoin, Stop),
         same(&[JoinGroup], &[MemberIdRequired], Rejoin),
         same(&[JoinGroup], &[InconsistentGroupProtocol, InvalidSessionTimeout, GroupMaxSizeReached], Stop),
         same(&[JoinGroup, SyncGroup, Heartbeat, OffsetCommit], &[UnknownMemberId, IllegalGeneration, RebalanceInProgress], Rejoin),

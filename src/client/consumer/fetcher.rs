@@ -7,15 +7,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kafka_protocol::messages::{ApiKey, FetchRequest};
-use oms_protocol::code::{self, Code, Recovery};
+use oms_protocol::code::{self, Code, Handling, Recovery};
 
 use super::decoder::Decoder;
 use super::reading::Readings;
 use super::replicas::Replicas;
 use super::reply;
 use super::session::{FetchPosition, Session};
+use super::setback::{Setback, no_answer, no_leader};
 use crate::client::metadata::PartitionRef;
 use crate::client::network::{Call, Link, Received, Reply, Terms};
+use crate::client::waits::{Obstacle, Reason};
 use crate::client::{Backoff, Client, text};
 use crate::config::Isolation;
 use crate::error::{Error, ErrorKind, Result};
@@ -38,6 +40,8 @@ pub(super) struct Fetcher {
     replicas: Replicas,
     /// When metadata was last compared with the sources.
     as_of: Time,
+    /// Since when no fetch could leave, because the owner wants no records or has not taken those at hand.
+    paused_since: Option<Time>,
 }
 
 #[derive(Default)]
@@ -46,6 +50,16 @@ struct Broker {
     backoff: Backoff,
     /// How often in a row its connection had failed when last looked at. Only a further failure is news.
     connection_failures: u32,
+    /// When it last answered for its partitions, or was first wanted.
+    answered_at: Time,
+    setback: Setback,
+}
+
+/// How a whole request came to nothing.
+enum Failure {
+    NoAnswer,
+    Incomplete,
+    Refused(Code),
 }
 
 fn connection_failures(client: &Client, link: Link) -> u32 {
@@ -89,6 +103,7 @@ impl Fetcher {
             return self.unassign(partition);
         }
         let Some((link, leader_epoch)) = self.replicas.choose(client, partition) else {
+            reading.setback.note(&mut client.context, Reason::Fetch, client.metadata.label(partition), no_leader());
             return self.unassign(partition);
         };
         if self.sources.get(&partition) != Some(&link) {
@@ -100,7 +115,11 @@ impl Fetcher {
         let broker = self.brokers.entry(link).or_insert_with(|| {
             self.idle.push(link);
             self.busy.insert(link);
-            Broker { connection_failures: connection_failures(client, link), ..Broker::default() }
+            Broker {
+                connection_failures: connection_failures(client, link),
+                answered_at: client.now(),
+                ..Broker::default()
+            }
         });
         let position = FetchPosition {
             lease: reading.lease,
@@ -133,6 +152,23 @@ impl Fetcher {
     }
 }
 
+/// What fetches have told, and what not.
+impl Fetcher {
+    /// Whether no fetch could leave for `span` or longer.
+    pub fn is_paused_for(&self, now: Time, span: Duration) -> bool {
+        self.paused_since.is_some_and(|since| now - since >= span)
+    }
+
+    pub fn suspend_waits(&mut self) {
+        self.brokers.values_mut().for_each(|broker| broker.setback.suspend());
+    }
+
+    /// When a reply last covered `partition`. One that leaves it out says that nothing has changed.
+    pub fn answered_at(&self, partition: PartitionRef) -> Option<Time> {
+        Some(self.brokers[self.sources.get(&partition)?].answered_at)
+    }
+}
+
 /// Sending.
 impl Fetcher {
     /// `held_bytes` are those of the replies that wait to be delivered.
@@ -143,6 +179,7 @@ impl Fetcher {
         if held_bytes > reply_bytes_max(client) * 3 / 2 {
             return;
         }
+        self.paused_since = None;
         let mut idle = std::mem::take(&mut self.idle);
         idle.retain(|&link| {
             if self.broker(link).session.is_empty() {
@@ -187,6 +224,7 @@ impl Fetcher {
     /// evicts it when it needs the slot.
     fn retire(&mut self, client: &mut Client, link: Link) {
         self.busy.remove(&link);
+        self.broker(link).setback.end();
         let session = &mut self.broker(link).session;
         if session.is_open() && client.network.trouble(link).is_none() && client.ready(link, 1).is_some() {
             let terms = Terms { version_max: session.version(), ..Terms::quick(&client.context.config) };
@@ -212,6 +250,7 @@ impl Fetcher {
 /// Receiving.
 impl Fetcher {
     pub fn receive(&mut self, client: &mut Client, readings: &mut Readings, decoder: &mut Decoder) -> Result<()> {
+        self.paused_since.get_or_insert(client.now());
         let mut index = 0;
         while let Some((link, call)) = self.in_flight.get(index) {
             let link = *link;
@@ -229,7 +268,7 @@ impl Fetcher {
             self.update_sessions(client, readings);
             match received {
                 _ if self.broker(link).session.is_closing() => {}
-                None => self.fail(client, readings, link, "did not answer"),
+                None => self.fail(client, readings, link, Failure::NoAnswer),
                 Some(received) => {
                     let result = self.take_reply(client, readings, decoder, link, received);
                     result.inspect_err(|_| self.broker(link).session.restart())?;
@@ -264,12 +303,14 @@ impl Fetcher {
             Err(code) => self.recover(client, readings, link, code)?,
             Ok(()) if broker.session.confirm(reply.session_id) => {
                 broker.backoff.succeed();
+                broker.setback.end();
+                broker.answered_at = client.now();
                 self.check_reaches_ends(client, readings, link)?;
                 self.expire_followers(client, readings, link);
             }
             // A throttled reply is empty on purpose.
             Ok(()) if reply.summary.throttle_time_ms > 0 => {}
-            Ok(()) => self.fail(client, readings, link, "left partitions out of its reply"),
+            Ok(()) => self.fail(client, readings, link, Failure::Incomplete),
         }
         for partition in contents.redirected {
             self.assign(client, readings, partition);
@@ -279,14 +320,10 @@ impl Fetcher {
 
     /// Acts on an error for the request as a whole.
     fn recover(&mut self, client: &mut Client, readings: &mut Readings, link: Link, code: Code) -> Result<()> {
-        let is_about_session = matches!(
-            code,
-            Code::FetchSessionIdNotFound
-                | Code::InvalidFetchSessionEpoch
-                | Code::FetchSessionTopicIdError
-                | Code::InconsistentTopicId
-        );
-        if !is_about_session && Recovery::of(code) == Recovery::GiveUp {
+        let handling = Handling::of(ApiKey::Fetch, code);
+        // For a whole request, it means that the session holds another id for one of its topics.
+        let is_about_session = handling == Handling::ResetSession || code == Code::InconsistentTopicId;
+        if !is_about_session && handling.recovery() == Recovery::GiveUp {
             return Err(Error::refused("fetch", code, None));
         }
         let session = &mut self.broker(link).session;
@@ -299,17 +336,27 @@ impl Fetcher {
             // Brokers evict sessions as a matter of course, and a full request mends that at once.
             session.restart();
         } else {
-            self.fail(client, readings, link, &format!("answered {}", code::Name(code)));
+            self.fail(client, readings, link, Failure::Refused(code));
         }
         Ok(())
     }
 
-    fn fail(&mut self, client: &mut Client, readings: &mut Readings, link: Link, reason: &str) {
+    fn fail(&mut self, client: &mut Client, readings: &mut Readings, link: Link, failure: Failure) {
+        let (reason, obstacle) = match failure {
+            Failure::NoAnswer => ("did not answer".to_owned(), no_answer()),
+            Failure::Incomplete => (
+                "left partitions out of its reply".to_owned(),
+                Obstacle::new("the last reply left partitions out", "Check the broker's log, and its quotas"),
+            ),
+            Failure::Refused(code) => (format!("answered {}", code::Name(code)), code.into()),
+        };
         let broker = self.broker(link);
+        let place = format_args!("broker {}", client.network.address(link));
+        broker.setback.note(&mut client.context, Reason::Fetch, place, obstacle);
         broker.session.restart();
         broker.backoff.fail(&mut client.context);
         client.metadata.refresh();
-        self.fall_back(client, readings, link, reason);
+        self.fall_back(client, readings, link, &reason);
     }
 
     /// Followers expire only once they have replied, so reading goes on however low `metadata.max.age.ms` is.

@@ -8,9 +8,10 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use oms_protocol::code::Code;
+use oms_protocol::code::{Code, Handling};
 
 use super::assignor::{self, Partitions, Share, Subscription};
+use super::rebalance::{Phase, RebalanceWait};
 use crate::client::metadata::{Metadata, PartitionRef, TopicRef};
 use crate::client::network::Terms;
 use crate::client::{Backoff, Client, Coordinator, Errand, text};
@@ -64,6 +65,7 @@ pub(super) struct Group {
     /// When the latest request that the group answered as a member's was sent, or a little before.
     confirmed_at: Time,
     pause: Backoff,
+    rebalance: RebalanceWait,
 }
 
 enum State {
@@ -105,6 +107,7 @@ impl Group {
             watched: Vec::new(),
             confirmed_at: Time::default(),
             pause: Backoff::default(),
+            rebalance: RebalanceWait::default(),
         }
     }
 
@@ -163,15 +166,32 @@ impl Group {
     }
 
     pub fn turn(&mut self, client: &mut Client) -> Result<Option<Assignment>> {
+        let mut assignment = None;
         match self.state {
             State::Joining(_) => self.join(client)?,
             State::Assigning { .. } => self.assign(client)?,
-            State::Syncing { .. } => return self.sync(client),
+            State::Syncing { .. } => assignment = self.sync(client)?,
             State::Stable { .. } => self.heartbeat(client)?,
             State::Leaving { .. } => self.say_goodbye(client)?,
             State::Left => {}
         }
-        Ok(None)
+        self.note_wait(client);
+        Ok(assignment)
+    }
+
+    /// While the coordinator is not found or puts us off, the wait is for it and not for the other members.
+    fn note_wait(&mut self, client: &mut Client) {
+        let phase = match &self.state {
+            State::Joining(errand) if errand.is_in_flight() => Phase::Joining,
+            State::Joining(errand) if errand.has_failed() => return self.rebalance.end(),
+            State::Joining(_) | State::Leaving { to_return: true, .. } => return,
+            State::Assigning { .. } => Phase::Assigning,
+            State::Syncing { .. } => Phase::Syncing,
+            State::Stable { summons: Some(_), .. } => Phase::Settling,
+            State::Stable { .. } if self.needs_another_round(&client.metadata) => Phase::HandingOver,
+            State::Stable { .. } | State::Leaving { .. } | State::Left => return self.rebalance.end(),
+        };
+        self.rebalance.note(&mut client.context, self.coordinator.key(), phase);
     }
 
     fn join(&mut self, client: &mut Client) -> Result<()> {
@@ -218,7 +238,7 @@ impl Group {
             Err(Code::FencedInstanceId) if self.member_id.is_empty() && answer.lost_a_reply => {
                 self.pause.fail(&mut client.context)
             }
-            Err(code) => self.start_over(client, "join", code)?,
+            Err(code) => self.start_over(client, ApiKey::JoinGroup, code)?,
         }
         Ok(())
     }
@@ -291,7 +311,7 @@ impl Group {
             return Ok(None);
         };
         if let Err(code) = answer.result {
-            return self.start_over(client, "join", code).map(|()| None);
+            return self.start_over(client, ApiKey::SyncGroup, code).map(|()| None);
         }
         self.confirmed_at = *since;
         let mut partitions = BTreeSet::new();
@@ -354,7 +374,7 @@ impl Group {
             Ok(()) if self.needs_another_round(&client.metadata) => self.summon(Summons::Rebalance),
             Ok(()) => self.confirmed_at = sent_after,
             Err(Code::RebalanceInProgress) => self.summon(Summons::Rebalance),
-            Err(code) => self.evicted("stay in", code)?,
+            Err(code) => self.evicted(ApiKey::Heartbeat, code)?,
         }
         Ok(())
     }
@@ -362,39 +382,47 @@ impl Group {
     /// A commit is refused as "rebalance in progress" only once the next generation has begun.
     pub fn commit_refused(&mut self, code: Code) -> Result<()> {
         self.evicted(
-            "commit offsets in",
+            ApiKey::OffsetCommit,
             if code == Code::RebalanceInProgress { Code::IllegalGeneration } else { code },
         )
     }
 
-    fn evicted(&mut self, attempt: &str, code: Code) -> Result<()> {
-        self.forget_standing(attempt, code)?;
+    fn evicted(&mut self, api: ApiKey, code: Code) -> Result<()> {
+        self.forget_standing(api, code)?;
         tracing::warn!("dropped from group '{}'; joining again", self.coordinator.key().escape_debug());
         self.summon(Summons::Evicted);
         Ok(())
     }
 
-    fn start_over(&mut self, client: &mut Client, attempt: &str, code: Code) -> Result<()> {
+    fn start_over(&mut self, client: &mut Client, api: ApiKey, code: Code) -> Result<()> {
+        self.rebalance.note_refusal(code);
         if code != Code::RebalanceInProgress {
-            self.forget_standing(attempt, code)?;
+            self.forget_standing(api, code)?;
             self.pause.fail(&mut client.context);
         }
         self.state = State::Joining(Errand::default());
         Ok(())
     }
 
-    fn forget_standing(&mut self, attempt: &str, code: Code) -> Result<()> {
+    fn forget_standing(&mut self, api: ApiKey, code: Code) -> Result<()> {
         self.owned.clear();
-        match code {
-            Code::IllegalGeneration | Code::UnknownServerError => {}
-            Code::UnknownMemberId => self.member_id = StrBytes::new(),
-            Code::FencedInstanceId => {
+        match Handling::of(api, code) {
+            Handling::Rejoin if code == Code::UnknownMemberId => self.member_id = StrBytes::new(),
+            Handling::Rejoin => {}
+            Handling::Fenced => {
                 self.state = State::Left;
                 let (group, instance) = (self.coordinator.key(), self.instance_id.clone().unwrap_or_default());
                 let cause = format_args!("fenced: another process has joined group '{group}' as '{instance}'");
                 return Err(Error::new(ErrorKind::Fenced, cause, "Give each process its own --instance"));
             }
-            _ => return Err(Error::refused(format_args!("{attempt} group '{}'", self.coordinator.key()), code, None)),
+            _ => {
+                let attempt = match api {
+                    ApiKey::Heartbeat => "stay in",
+                    ApiKey::OffsetCommit => "commit offsets in",
+                    _ => "join",
+                };
+                return Err(Error::refused(format_args!("{attempt} group '{}'", self.coordinator.key()), code, None));
+            }
         }
         Ok(())
     }

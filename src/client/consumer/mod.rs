@@ -7,13 +7,17 @@
 
 mod assignor;
 mod decoder;
+mod extent;
 mod fetcher;
 mod group;
+mod lag;
 mod offsets;
 mod reading;
+mod rebalance;
 mod replicas;
 mod reply;
 mod session;
+mod setback;
 
 pub(crate) use assignor::Share;
 pub(crate) use decoder::{Fetched, Flow};
@@ -22,6 +26,7 @@ pub(crate) use offsets::{EARLIEST, LATEST, fetch_committed, list_offsets, listed
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::time::Duration;
 
 use super::metadata::{PartitionRef, TopicRef};
 use super::{Client, TURN_BYTES};
@@ -30,8 +35,12 @@ use crate::time::Time;
 use decoder::{Budget, Decoder};
 use fetcher::Fetcher;
 use group::{Assignment, Group};
+use lag::Surveys;
 use offsets::{GroupOffsets, Resets};
 use reading::{Place, Readings};
+
+/// How often every partition is looked at, for its lag and its waits.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The next offset to read in each of some partitions, sorted by partition.
 pub(crate) type Offsets = Vec<(PartitionRef, i64)>;
@@ -58,6 +67,10 @@ pub(crate) struct Consumer {
     resets: Resets,
     fetcher: Fetcher,
     decoder: Decoder,
+    surveys: Surveys,
+    review_due: Time,
+    /// After an error the owner still settles its work, which the same error would cut short if it came again.
+    has_fetch_failed: bool,
     is_leaving: bool,
     /// How far the whole group is from the ends, as last surveyed.
     group_distance: Option<i64>,
@@ -87,6 +100,9 @@ impl Consumer {
             resets: Resets::default(),
             fetcher: Fetcher::default(),
             decoder: Decoder::new(client.context.config.receive_bytes_max),
+            surveys: Surveys::default(),
+            review_due: Time::default(),
+            has_fetch_failed: false,
             is_leaving: false,
             group_distance: None,
             progressed_at: Time::default(),
@@ -152,8 +168,32 @@ impl Consumer {
         }
         self.readings.follow_topics(client);
         self.resets.turn(client, &mut self.readings)?;
-        self.fetcher.receive(client, &mut self.readings, &mut self.decoder)?;
+        let fetched = self.fetcher.receive(client, &mut self.readings, &mut self.decoder);
+        fetched.inspect_err(|_| self.has_fetch_failed = true)?;
+        self.surveys.receive(client, &mut self.readings);
+        if !self.is_leaving && client.context.clock.reached(self.review_due) {
+            self.review(client);
+        }
         self.check_progress(client)
+    }
+
+    /// Keeps the lag and the waits true for the partitions of which replies say nothing.
+    fn review(&mut self, client: &mut Client) {
+        let now = client.now();
+        let is_first = self.review_due == Time::default();
+        self.review_due = now + REVIEW_INTERVAL;
+        client.context.clock.wake_at(self.review_due);
+        if is_first {
+            return;
+        }
+        let is_paused = self.fetcher.is_paused_for(now, REVIEW_INTERVAL);
+        if is_paused {
+            self.fetcher.suspend_waits();
+        }
+        self.readings.review_waits(client, !is_paused);
+        let silence_max = REVIEW_INTERVAL + client.context.config.fetch_wait_max;
+        let is_fetched = |partition| self.fetcher.answered_at(partition).is_some_and(|time| now - time < silence_max);
+        self.surveys.ask(client, &self.readings, is_fetched);
     }
 
     /// An unbounded run outwaits any outage. A bounded one has promised to end.
@@ -166,13 +206,10 @@ impl Consumer {
             return Ok(());
         }
         self.progressed_at = client.now();
-        Err(client.metadata.outage(&client.network, 1).unwrap_or_else(|| {
+        let longest_wait = || Some(client.context.waits.longest()?.error(client.now()));
+        Err(client.metadata.outage(&client.network, 1).or_else(longest_wait).unwrap_or_else(|| {
             let cause = format_args!("reading came no closer to the end within default.api.timeout.ms ({patience:?})");
-            Error::new(
-                ErrorKind::TimedOut,
-                cause,
-                "Check for partitions without a leader, open transactions and stuck members of the group",
-            )
+            Error::new(ErrorKind::TimedOut, cause, "Check the group's other members, which say what they wait for")
         }))
     }
 
@@ -200,7 +237,7 @@ impl Consumer {
     /// Asks for more records, if there is room for them.
     pub fn fetch(&mut self, client: &mut Client) {
         self.decoder.drop_stale(&self.readings);
-        if self.is_delivering() {
+        if self.is_delivering() && !self.has_fetch_failed {
             self.fetcher.send(client, &mut self.readings, self.decoder.held_bytes());
         }
     }
@@ -235,7 +272,12 @@ impl Consumer {
         Ok(self.group_distance == Some(0))
     }
 
-    /// Offsets between our positions and the ends of the partitions, as last seen.
+    /// Offsets that open transactions keep from being read, as last seen. They are no part of the lag.
+    pub fn held_back(&self) -> u64 {
+        self.readings.held_back()
+    }
+
+    /// Offsets that could be read and have not been, in all our partitions, as last seen.
     pub fn lag(&self) -> u64 {
         self.readings.lag()
     }

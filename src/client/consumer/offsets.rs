@@ -7,13 +7,15 @@ use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionRespons
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
-use oms_protocol::code::{self, Recovery};
+use oms_protocol::code::{self, Code, Handling, Recovery};
 
 use super::Offsets;
 use super::group::Group;
 use super::reading::{Lease, Place, Reading, Readings};
+use super::setback::{no_answer, no_leader};
 use crate::client::metadata::{Metadata, PartitionRef, by_topic};
 use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
+use crate::client::waits::{Obstacle, Reason};
 use crate::client::{Backoff, Client, Coordinator, Errand};
 use crate::config::Isolation;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,12 +30,23 @@ pub(crate) const LATEST: i64 = -1;
 pub(super) struct GroupOffsets {
     lookup: Errand<OffsetFetchRequest>,
     lookup_pause: Backoff,
+    estimate: Estimate,
     survey: Errand<OffsetFetchRequest>,
     survey_pause: Backoff,
     commit: Errand<OffsetCommitRequest>,
     /// One commit at a time keeps them in order. Those asked for meanwhile are merged.
     committing: Offsets,
     queued: BTreeMap<PartitionRef, i64>,
+}
+
+/// A partition with a pending commit is not read yet, but its lag counts from the commit before. That takes a
+/// lookup of its own, which does not wait for stable offsets.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Estimate {
+    #[default]
+    NotNeeded,
+    Due,
+    Made,
 }
 
 impl GroupOffsets {
@@ -56,27 +69,48 @@ impl GroupOffsets {
     }
 
     fn look_up(&mut self, client: &mut Client, group: &mut Group, readings: &mut Readings) -> Result<()> {
-        let unplaced = readings.unplaced().filter(|(_, reading)| reading.place == Place::Committed);
-        let wanted: Vec<_> = unplaced.map(|(partition, _)| (partition, ())).collect();
-        if wanted.is_empty() || !self.lookup_pause.elapsed(&mut client.context) {
+        let unplaced = || readings.unplaced().filter(|(_, reading)| reading.place == Place::Committed);
+        if unplaced().next().is_none() || !self.lookup_pause.elapsed(&mut client.context) {
             return Ok(());
         }
-        let Some(committed) = fetch_committed(client, &mut group.coordinator, &mut self.lookup, &wanted)? else {
-            return Ok(());
-        };
+        let wanted: Vec<_> = unplaced().map(|(partition, _)| (partition, ())).collect();
+        let require_stable = self.estimate != Estimate::Due;
+        // One partition's pending commit must not keep the others from being read.
+        self.lookup.leave_to_caller(Code::UnstableOffsetCommit);
+        let answers = fetch_offsets(client, &mut group.coordinator, &mut self.lookup, &wanted, require_stable)?;
+        let Some(answers) = answers else { return Ok(()) };
+        if !require_stable {
+            self.estimate = Estimate::Made;
+        }
+        let mut is_complete = true;
         for (partition, ()) in wanted {
             let mut reading = readings.get_mut(partition).expect("it was just listed");
-            match committed.get(&partition) {
-                // A partition that the reply leaves out is not one without an offset.
-                None => self.lookup_pause.fail(&mut client.context),
-                Some(&offset) => {
+            let obstacle = match answers.get(&partition) {
+                Some(&Ok(offset)) => {
                     reading.committed = (offset >= 0).then_some(offset);
                     match reading.committed.or(reading.origin) {
+                        _ if !require_stable => {}
                         Some(offset) => reading.settle_at(offset),
                         None => reading.place = Place::Reset,
                     }
+                    continue;
                 }
-            }
+                Some(&Err(code)) => {
+                    if reading.committed.is_none() && self.estimate == Estimate::NotNeeded {
+                        self.estimate = Estimate::Due;
+                    }
+                    let remedy = "An open transaction has yet to commit the group's offset. It ends within its \
+                                  producer's transaction.timeout.ms";
+                    Obstacle { remedy: remedy.into(), ..code.into() }
+                }
+                // A partition that the reply leaves out is not one without an offset.
+                None => Obstacle::new("the coordinator's last reply left it out", "Check the broker's log"),
+            };
+            reading.setback.note(&mut client.context, Reason::Offsets, client.metadata.label(partition), obstacle);
+            is_complete = false;
+        }
+        if !is_complete {
+            self.lookup_pause.fail(&mut client.context);
         }
         Ok(())
     }
@@ -118,12 +152,13 @@ impl GroupOffsets {
         if !self.survey_pause.elapsed(&mut client.context) {
             return Ok(None);
         }
-        let Some(committed) = fetch_committed(client, &mut group.coordinator, &mut self.survey, ends)? else {
+        // Busy members always have some commit pending, and the one before it is as good a sign of progress.
+        let Some(committed) = fetch_offsets(client, &mut group.coordinator, &mut self.survey, ends, false)? else {
             return Ok(None);
         };
         self.survey_pause.fail(&mut client.context);
         let distance = |(partition, end): &(PartitionRef, i64)| {
-            end.saturating_sub(*committed.get(partition).unwrap_or(&-1)).max(0)
+            end.saturating_sub(committed.get(partition).and_then(|answer| answer.ok()).unwrap_or(-1)).max(0)
         };
         Ok(Some(ends.iter().map(distance).fold(0, i64::saturating_add)))
     }
@@ -136,6 +171,21 @@ pub(crate) fn fetch_committed<T>(
     errand: &mut Errand<OffsetFetchRequest>,
     partitions: &[(PartitionRef, T)],
 ) -> Result<Option<BTreeMap<PartitionRef, i64>>> {
+    let Some(answers) = fetch_offsets(client, coordinator, errand, partitions, true)? else { return Ok(None) };
+    Ok(Some(answers.into_iter().filter_map(|(partition, answer)| Some((partition, answer.ok()?))).collect()))
+}
+
+/// Each partition's offset, or the error that was left to the caller.
+type OffsetAnswers = BTreeMap<PartitionRef, Result<i64, Code>>;
+
+/// A transaction that is still open may yet commit later offsets. With `require_stable` the broker has us wait for it.
+fn fetch_offsets<T>(
+    client: &mut Client,
+    coordinator: &mut Coordinator,
+    errand: &mut Errand<OffsetFetchRequest>,
+    partitions: &[(PartitionRef, T)],
+    require_stable: bool,
+) -> Result<Option<OffsetAnswers>> {
     let (id, terms) = (GroupId(coordinator.key().clone()), Terms::quick(&client.context.config));
     let answer = coordinator.run(client, errand, terms, |metadata| {
         let topics = by_topic(
@@ -146,16 +196,23 @@ pub(crate) fn fetch_committed<T>(
                 OffsetFetchRequestTopic::default().with_name(topic.name.clone()).with_partition_indexes(indexes)
             },
         );
-        // A transaction that is still open may yet commit later offsets, so the broker has us wait for it.
-        OffsetFetchRequest::default().with_group_id(id.clone()).with_topics(Some(topics)).with_require_stable(true)
+        OffsetFetchRequest::default()
+            .with_group_id(id.clone())
+            .with_topics(Some(topics))
+            .with_require_stable(require_stable)
     })?;
     let Some(answer) = answer else { return Ok(None) };
     answer.result.map_err(|code| Error::refused(format_args!("read the offsets of group '{}'", id.0), code, None))?;
+    // As an error for the whole request, it comes with no partition that could be believed.
+    if answer.reply.error_code != 0 {
+        return Ok(Some(OffsetAnswers::new()));
+    }
     let topics =
         answer.reply.topics.iter().filter_map(|topic| Some((client.metadata.find(&topic.name)?, &topic.partitions)));
     let offsets = topics.flat_map(|(topic, partitions)| {
         partitions.iter().map(move |partition| {
-            (PartitionRef { topic, index: partition.partition_index }, partition.committed_offset)
+            let offset = code::check(partition.error_code).map(|()| partition.committed_offset);
+            (PartitionRef { topic, index: partition.partition_index }, offset)
         })
     });
     Ok(Some(offsets.collect()))
@@ -203,6 +260,20 @@ pub(crate) fn listed_offset(
     offset_in(metadata, partition, answer)
 }
 
+pub(super) fn answers_by_partition<'a>(
+    metadata: &Metadata,
+    reply: &'a ListOffsetsResponse,
+) -> BTreeMap<PartitionRef, &'a ListOffsetsPartitionResponse> {
+    let mut answers = BTreeMap::new();
+    for listed in &reply.topics {
+        let Some(topic) = metadata.find(&listed.name) else { continue };
+        for answer in &listed.partitions {
+            answers.insert(PartitionRef { topic, index: answer.partition_index }, answer);
+        }
+    }
+    answers
+}
+
 fn offset_in(
     metadata: &Metadata,
     partition: PartitionRef,
@@ -210,7 +281,7 @@ fn offset_in(
 ) -> Result<Option<i64>> {
     let Some(answer) = answer else { return Ok(None) };
     match code::check(answer.error_code) {
-        Err(code) if Recovery::of(code) == Recovery::GiveUp => {
+        Err(code) if Handling::of(ApiKey::ListOffsets, code).recovery() == Recovery::GiveUp => {
             Err(Error::refused(format_args!("list the offsets of {}", metadata.label(partition)), code, None))
         }
         result => Ok(result.ok().map(|()| answer.offset).filter(|offset| *offset >= 0)),
@@ -231,6 +302,7 @@ impl Resets {
 
     fn ask(&mut self, client: &mut Client, readings: &mut Readings) -> Result<()> {
         let mut by_leader = BTreeMap::<Endpoint, (Vec<_>, Vec<_>)>::new();
+        let mut leaderless = Vec::new();
         for (partition, reading) in readings.unplaced() {
             if !matches!(reading.place, Place::Reset | Place::Start)
                 || reading.is_busy
@@ -249,7 +321,14 @@ impl Resets {
                 let (wanted, asked) = by_leader.entry(leader).or_default();
                 wanted.push((partition, (epoch, if to_start { EARLIEST } else { LATEST })));
                 asked.push((partition, reading.lease));
+            } else {
+                leaderless.push(partition);
             }
+        }
+        for partition in leaderless {
+            let mut reading = readings.get_mut(partition).expect("it was just listed");
+            reading.backoff.fail(&mut client.context);
+            reading.setback.note(&mut client.context, Reason::Offsets, client.metadata.label(partition), no_leader());
         }
         for (leader, (wanted, asked)) in by_leader {
             for (partition, _) in &asked {
@@ -266,21 +345,24 @@ impl Resets {
 
 impl Lookup {
     fn finish(self, client: &mut Client, readings: &mut Readings, reply: &ListOffsetsResponse) -> Result<()> {
-        let mut answers = BTreeMap::new();
-        for listed in &reply.topics {
-            let Some(topic) = client.metadata.find(&listed.name) else { continue };
-            for answer in &listed.partitions {
-                answers.insert(PartitionRef { topic, index: answer.partition_index }, answer);
-            }
-        }
+        let answers = answers_by_partition(&client.metadata, reply);
         for (partition, lease) in self.asked {
             let Some(mut reading) = readings.leased(partition, lease) else { continue };
             reading.is_busy = false;
-            match offset_in(&client.metadata, partition, answers.get(&partition).copied())? {
+            let answer = answers.get(&partition).copied();
+            match offset_in(&client.metadata, partition, answer)? {
                 Some(offset) => reset(client, partition, &mut reading, offset),
                 None => {
                     client.metadata.refresh();
                     reading.backoff.fail(&mut client.context);
+                    let code = answer.and_then(|answer| Code::try_from_code(answer.error_code));
+                    let label = client.metadata.label(partition);
+                    reading.setback.note(
+                        &mut client.context,
+                        Reason::Offsets,
+                        label,
+                        code.map_or_else(no_answer, Into::into),
+                    );
                 }
             }
         }

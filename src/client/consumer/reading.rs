@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 
 use super::Offsets;
+use super::extent::Extent;
+use super::setback::Setback;
 use crate::client::metadata::PartitionRef;
 use crate::client::{Backoff, Client};
 use crate::config::Reset;
@@ -46,20 +48,25 @@ pub(super) struct Reading {
     pub end: i64,
     /// Since when the log has ended short of `end`.
     pub short_since: Option<Time>,
-    /// The end of what may be read, as last seen.
-    pub log_end: i64,
+    pub extent: Extent,
     /// As last told by the broker that it is fetched from. Negative until then.
     pub high_watermark: i64,
     /// Whether a ListOffsets request for it is out.
     pub is_busy: bool,
     pub backoff: Backoff,
+    /// Why its offset is not known yet, or why it cannot be fetched.
+    pub setback: Setback,
     incarnation: u32,
 }
 
 impl Reading {
     pub fn settle_at(&mut self, offset: i64) {
-        (self.place, self.position, self.fetch_offset, self.last_epoch) = (Place::Known, offset, offset, -1);
+        self.place = Place::Known;
+        self.position = offset;
+        self.fetch_offset = offset;
+        self.last_epoch = -1;
         self.backoff.succeed();
+        self.setback.end();
     }
 
     /// Whether the offset to look up is the first, not the last. Nothing if there is to be no reset.
@@ -71,6 +78,11 @@ impl Reading {
         }
     }
 
+    /// Whether records that were fetched wait to be delivered.
+    pub fn has_undelivered(&self) -> bool {
+        self.position < self.fetch_offset
+    }
+
     /// Whether there is anything to fetch, now or after its backoff.
     pub fn is_fetchable(&self) -> bool {
         self.place == Place::Known && self.fetch_offset < self.end
@@ -79,11 +91,23 @@ impl Reading {
     #[inline]
     fn status(&self) -> Status {
         if self.place != Place::Known {
-            return Status { is_unplaced: true, is_unfinished: true, ..Status::default() };
+            // Until the group says more, all that the log holds may be unread.
+            let likely_position = self.committed.or(self.origin).max(self.extent.start);
+            return Status {
+                lag: likely_position.map_or(0, |position| self.extent.lag(position)),
+                held_back: self.extent.held_back(likely_position.unwrap_or(0)),
+                is_unplaced: true,
+                is_unfinished: true,
+                ..Status::default()
+            };
         }
+        let lag = self.extent.lag(self.position);
+        let held_back = self.extent.held_back(self.position);
         let next_fetch = (self.lease, self.fetch_offset, self.last_epoch, self.backoff.until());
         Status {
-            lag: self.log_end.saturating_sub(self.position).max(0) as u64,
+            lag,
+            held_back,
+            is_held: lag == 0 && held_back > 0 && self.position < self.end,
             is_unplaced: false,
             is_unfinished: self.position < self.end,
             is_uncommitted: self.committed != Some(self.position),
@@ -97,6 +121,9 @@ impl Reading {
 #[derive(Clone, Copy, Default)]
 struct Status {
     lag: u64,
+    held_back: u64,
+    /// Whether all that is left to read is behind an open transaction.
+    is_held: bool,
     is_unplaced: bool,
     is_unfinished: bool,
     is_uncommitted: bool,
@@ -109,6 +136,7 @@ struct Status {
 struct Totals {
     /// Wide enough for any offsets that brokers may claim.
     lag: u128,
+    held_back: u128,
     unfinished: usize,
     unplaced: BTreeSet<PartitionRef>,
     uncommitted: BTreeSet<PartitionRef>,
@@ -120,6 +148,7 @@ struct Totals {
 impl Totals {
     fn replace(&mut self, partition: PartitionRef, before: Status, after: Status) {
         self.lag = self.lag + u128::from(after.lag) - u128::from(before.lag);
+        self.held_back = self.held_back + u128::from(after.held_back) - u128::from(before.held_back);
         self.unfinished = self.unfinished + usize::from(after.is_unfinished) - usize::from(before.is_unfinished);
         let update = |set: &mut BTreeSet<PartitionRef>, was_in: bool, is_in: bool| {
             if is_in && !was_in {
@@ -171,7 +200,11 @@ impl DerefMut for ReadingMut<'_> {
 impl Drop for ReadingMut<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.totals.replace(self.partition, self.before, self.reading.status());
+        let after = self.reading.status();
+        if !after.is_held {
+            self.reading.extent.open_transaction.end();
+        }
+        self.totals.replace(self.partition, self.before, after);
     }
 }
 
@@ -213,10 +246,11 @@ impl Readings {
                 out_of_range: None,
                 end: self.ends.as_ref().map_or(i64::MAX, |ends| end_of(ends, partition)),
                 short_since: None,
-                log_end: -1,
+                extent: Extent::default(),
                 high_watermark: -1,
                 is_busy: false,
                 backoff: Backoff::default(),
+                setback: Setback::default(),
                 incarnation: client.metadata.topic(partition.topic).incarnation,
             };
             self.totals.replace(partition, Status::default(), reading.status());
@@ -257,6 +291,25 @@ impl Readings {
     /// Those whose offset is being looked up.
     pub fn unplaced(&self) -> impl Iterator<Item = (PartitionRef, &Reading)> {
         self.totals.unplaced.iter().map(|partition| (*partition, &self.by_partition[partition]))
+    }
+
+    /// Those that have not reached the end of a bounded run.
+    pub fn unfinished(&self) -> impl Iterator<Item = (PartitionRef, &Reading)> {
+        let all = self.by_partition.iter().map(|(partition, reading)| (*partition, reading));
+        all.filter(|(_, reading)| reading.status().is_unfinished)
+    }
+
+    /// Brings the waits up to date that no reply begins or ends. A fetch session, for one, says nothing of a
+    /// partition that stays held back.
+    pub fn review_waits(&mut self, client: &mut Client, is_fetching: bool) {
+        for (partition, reading) in &mut self.by_partition {
+            if reading.status().is_held {
+                reading.extent.note_open_transaction(&mut client.context, client.metadata.label(*partition));
+            }
+            if !is_fetching && reading.place == Place::Known {
+                reading.setback.suspend();
+            }
+        }
     }
 
     /// Those whose high watermark is below the end of a bounded run.
@@ -304,7 +357,7 @@ impl Readings {
             reading.committed = None;
             reading.origin = None;
             reading.out_of_range = None;
-            reading.log_end = -1;
+            reading.extent = Extent::default();
         }
     }
 
@@ -330,6 +383,10 @@ impl Readings {
 
     pub fn lag(&self) -> u64 {
         self.totals.lag.try_into().unwrap_or(u64::MAX)
+    }
+
+    pub fn held_back(&self) -> u64 {
+        self.totals.held_back.try_into().unwrap_or(u64::MAX)
     }
 }
 

@@ -3,8 +3,9 @@
 //! Only a leader is believed about where a log starts, ends or diverges. A follower may lag, so whatever it says
 //! other than records sends the partition back to the leader.
 
+use kafka_protocol::messages::ApiKey;
 use oms_protocol::batch::Batches;
-use oms_protocol::code::{self, Code, Recovery};
+use oms_protocol::code::{self, Code, Handling};
 use oms_protocol::fetch::{self, Answer, PartitionReply, SessionReply};
 
 use super::decoder::{Part, corrupt_batch};
@@ -14,6 +15,7 @@ use super::session::Session;
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
 use crate::client::network::Received;
+use crate::client::waits::Reason;
 use crate::config::Isolation;
 use crate::error::{Error, Result};
 
@@ -86,21 +88,14 @@ impl Reader<'_> {
         reply: PartitionReply<'_>,
     ) -> Result<()> {
         let answer = reply.answer;
-        let has_undelivered = reading.position < reading.fetch_offset;
-        match (answer.result, answer.diverges_at) {
+        if let Err(code) = answer.result {
+            return self.recover(partition, reading, code);
+        }
+        reading.setback.end();
+        match answer.diverges_at {
             // What we hold is delivered first: it may be the only copy left.
-            (Err(Code::OffsetOutOfRange), _) | (Ok(()), Some(_)) if has_undelivered => {
-                reading.backoff.fail(&mut self.client.context)
-            }
-            (Err(Code::OffsetOutOfRange), _) => {
-                reading.out_of_range = Some(reading.fetch_offset);
-                self.contents.out_of_range.push(partition);
-            }
-            (Err(code), _) if Recovery::of(code) == Recovery::GiveUp => {
-                return Err(Error::refused(format_args!("read {}", self.client.metadata.label(partition)), code, None));
-            }
-            (Err(_), _) => self.retry(reading),
-            (Ok(()), Some(offset)) => {
+            Some(_) if reading.has_undelivered() => reading.backoff.fail(&mut self.client.context),
+            Some(offset) => {
                 if offset < reading.position {
                     let label = self.client.metadata.label(partition);
                     let position = reading.position;
@@ -109,10 +104,10 @@ impl Reader<'_> {
                     );
                 }
                 reading.settle_at(offset.min(reading.position));
-                self.note_ends(reading, &answer);
+                self.note_ends(partition, reading, &answer);
             }
-            (Ok(()), None) => {
-                self.note_ends(reading, &answer);
+            None => {
+                self.note_ends(partition, reading, &answer);
                 match reply.preferred_read_replica {
                     // The backoff is kept, in case that the leader names a failing follower again and again.
                     Some(id) if self.replicas.follow(self.client, partition, id) => {
@@ -123,6 +118,32 @@ impl Reader<'_> {
                 }
                 self.take_batches(partition, reading, answer)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Acts on the leader's error for one partition.
+    fn recover(&mut self, partition: PartitionRef, reading: &mut Reading, code: Code) -> Result<()> {
+        let label = self.client.metadata.label(partition);
+        match Handling::of(ApiKey::Fetch, code) {
+            handling @ (Handling::Retry | Handling::FindLeader | Handling::ResetSession) => {
+                if handling != Handling::Retry {
+                    self.client.metadata.refresh();
+                }
+                reading.backoff.fail(&mut self.client.context);
+                reading.setback.note(&mut self.client.context, Reason::Fetch, label, code);
+            }
+            // What we hold is delivered first: it may be the only copy left.
+            _ if reading.has_undelivered() => reading.backoff.fail(&mut self.client.context),
+            Handling::ResetOffset => {
+                reading.out_of_range = Some(reading.fetch_offset);
+                self.contents.out_of_range.push(partition);
+            }
+            _ if code == Code::CorruptMessage => {
+                let flaw = format_args!("the broker answered {}", code::Name(code));
+                return Err(corrupt_batch(self.client, partition, reading.fetch_offset, flaw));
+            }
+            _ => return Err(Error::refused(format_args!("read {label}"), code, None)),
         }
         Ok(())
     }
@@ -142,9 +163,8 @@ impl Reader<'_> {
             Ok(()) if reply.preferred_read_replica.is_some() => self.replicas.return_to_leader(partition),
             Err(code) => self.replicas.fall_back(self.client, partition, &format!("answered {}", code::Name(code))),
             Ok(()) => {
-                let known_end = reading.log_end;
-                self.note_ends(reading, &reply.answer);
-                reading.log_end = reading.log_end.max(known_end);
+                self.note_ends(partition, reading, &reply.answer);
+                reading.setback.end();
                 reading.backoff.succeed();
                 return self.take_batches(partition, reading, reply.answer);
             }
@@ -158,9 +178,14 @@ impl Reader<'_> {
         reading.backoff.fail(&mut self.client.context);
     }
 
-    fn note_ends(&self, reading: &mut Reading, answer: &Answer<'_>) {
+    fn note_ends(&self, partition: PartitionRef, reading: &mut Reading, answer: &Answer<'_>) {
         let is_committed_only = self.client.context.config.isolation == Isolation::Committed;
-        reading.log_end = if is_committed_only { answer.last_stable_offset } else { answer.high_watermark };
+        let readable_end = if is_committed_only { answer.last_stable_offset } else { answer.high_watermark };
+        if self.replicas.is_on_follower(partition) {
+            reading.extent.extend(self.client.now(), readable_end, answer.high_watermark);
+        } else {
+            reading.extent.set(self.client.now(), readable_end, answer.high_watermark);
+        }
         reading.high_watermark = answer.high_watermark;
         if answer.high_watermark >= reading.end {
             reading.short_since = None;
@@ -174,7 +199,9 @@ impl Reader<'_> {
         for batch in Batches::new(&self.body[answer.batches.clone()]) {
             let batch = match batch {
                 Ok(batch) => batch,
-                Err(flaw) if whole_len == 0 => return Err(corrupt_batch(self.client, partition, from, flaw)),
+                Err(flaw) if whole_len == 0 && !reading.has_undelivered() => {
+                    return Err(corrupt_batch(self.client, partition, from, flaw));
+                }
                 // The sound batches before it are delivered, and the next fetch meets it first.
                 Err(_) => break,
             };
@@ -187,6 +214,8 @@ impl Reader<'_> {
         if reading.fetch_offset > from {
             let batches = answer.batches.start..answer.batches.start + whole_len;
             self.contents.parts.push(Part::new(partition, reading.lease, batches, answer.aborted));
+        } else if !answer.batches.is_empty() && reading.has_undelivered() {
+            reading.backoff.fail(&mut self.client.context);
         } else if !answer.batches.is_empty() {
             self.contents.stuck = Some((partition, from));
         }

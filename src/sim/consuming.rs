@@ -1,0 +1,159 @@
+//! What a consumer says that it waits for, and what it counts as lag meanwhile.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::ApiKey;
+use oms_protocol::code::Code;
+
+use super::jobs::{INPUT, Reader, Receipts, Sightings, Writer, create_routed_topics, spawn_load, spawn_router};
+use super::{Pid, World};
+use crate::broker::Fault;
+use crate::client::Client;
+use crate::client::consumer::{Consumer, Ends, Membership};
+use crate::client::waits::{Reason, Waiting};
+use crate::error::{Error, Result};
+use crate::pipeline::PriorityRoutes;
+use crate::shard::{Job, Orders, Status};
+use crate::stats::{Count, Gauge};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn routed_world(partitions: i32) -> World {
+    let mut world = World::new(7, 1, |_| ());
+    create_routed_topics(&mut world, partitions);
+    world
+}
+
+/// Writes keyed records for a second, and returns how many.
+fn fill(world: &mut World) -> u64 {
+    let load = spawn_load(world, "compression.type=none", 1_000..=1_000, 1 << 20, 100.0);
+    world.run_for(SECOND);
+    let deadline = world.now() + 10 * SECOND;
+    world.order(load, |orders| orders.stop_by = Some(deadline));
+    assert!(world.run_until(10 * SECOND, |world| world.has_ended(load)));
+    world.stats(load)[Count::Acknowledged]
+}
+
+fn router(world: &mut World, settings: &str, id: &str) -> Pid {
+    spawn_router(world, settings, id, PriorityRoutes::new(INPUT))
+}
+
+fn transactional_writer(world: &mut World, number: u8, pace: Duration) -> Pid {
+    let config = world.config("transaction.timeout.ms=100000");
+    world.spawn(config, |client| Writer::new(client, number, true, pace, Receipts::default()))
+}
+
+fn stall(world: &World, pid: Pid) -> Option<Waiting> {
+    world.process(pid).task.client.context.waits.longest().filter(|waiting| waiting.is_stall(world.now()))
+}
+
+#[track_caller]
+fn assert_stalls(world: &mut World, pid: Pid, reason: Reason, words: &str) {
+    assert!(world.run_until(15 * SECOND, |world| stall(world, pid).is_some()), "no stall");
+    let waiting = stall(world, pid).unwrap();
+    let error = waiting.error(world.now());
+    assert!(waiting.reason == reason && error.cause().contains(words), "{error}");
+}
+
+#[track_caller]
+fn assert_never_stalls(world: &mut World, pid: Pid, span: Duration) {
+    assert!(!world.run_until(span, |world| stall(world, pid).is_some()), "{:?}", stall(world, pid));
+    assert!(!world.has_ended(pid), "{:?}", world.process(pid).task.failure());
+}
+
+/// Fetches, and takes no record, as when an output is blocked.
+struct Blocked(Consumer);
+
+impl Job for Blocked {
+    fn turn(&mut self, client: &mut Client, _orders: &Orders) -> Result<Status> {
+        self.0.receive(client)?;
+        self.0.fetch(client);
+        client.context.stats[Gauge::Lag] = self.0.lag();
+        client.context.stats[Gauge::HeldBack] = self.0.held_back();
+        Ok(Status::Running)
+    }
+
+    fn abandon(&mut self, _client: &mut Client, _reason: &Error) {}
+}
+
+#[test]
+fn an_idle_topic_and_steady_short_transactions_are_no_stall() {
+    let mut world = routed_world(2);
+    let reader = world.spawn(world.config(""), |client| Reader::new(client, &[INPUT], Sightings::default()));
+    assert_never_stalls(&mut world, reader, 30 * SECOND);
+    for number in 0..3 {
+        transactional_writer(&mut world, number, SECOND);
+    }
+    assert_never_stalls(&mut world, reader, 30 * SECOND);
+}
+
+#[test]
+fn an_open_transaction_is_a_stall_until_it_ends_and_the_cause_of_a_run_that_gives_up() {
+    let mut world = routed_world(1);
+    let writer = transactional_writer(&mut world, 0, 1_000 * SECOND);
+    world.run_for(SECOND);
+    world.kill(writer);
+    let records = fill(&mut world);
+
+    let bounded = router(&mut world, "", "a");
+    world.order(bounded, |orders| orders.ends = Some(Ends::from([((INPUT.into(), 0), records as i64)]).into()));
+    assert_stalls(&mut world, bounded, Reason::OpenTransaction, "in-0 at offset 0");
+    assert!(world.stats(bounded)[Gauge::HeldBack] > records);
+    assert_eq!(world.stats(bounded)[Gauge::Lag], 0);
+    assert!(world.run_until(60 * SECOND, |world| world.has_ended(bounded)));
+    let failure = world.process(bounded).task.failure().unwrap();
+    assert!(failure.cause().contains("an open transaction to end in in-0"), "{failure}");
+
+    let steady = router(&mut world, "", "a");
+    assert!(world.run_until(60 * SECOND, |world| world.stats(steady)[Count::Routed] == records));
+    assert_never_stalls(&mut world, steady, 15 * SECOND);
+    assert_eq!(world.stats(steady)[Gauge::HeldBack], 0);
+}
+
+#[test]
+fn requests_that_keep_failing_are_a_stall_with_the_last_answer_until_one_succeeds() {
+    for (api, code, reason) in [
+        (ApiKey::Fetch, Code::UnknownServerError, Reason::Fetch),
+        (ApiKey::Fetch, Code::KafkaStorageError, Reason::Fetch),
+        (ApiKey::ListOffsets, Code::OffsetNotAvailable, Reason::Offsets),
+        (ApiKey::OffsetFetch, Code::UnstableOffsetCommit, Reason::Offsets),
+        (ApiKey::SyncGroup, Code::UnknownServerError, Reason::Rebalance),
+    ] {
+        let mut world = routed_world(1);
+        let records = fill(&mut world);
+        (0..60).for_each(|_| world.cluster.inject(api, code, Fault::Before));
+        let router = router(&mut world, "", "a");
+        assert_stalls(&mut world, router, reason, &oms_protocol::code::Name(code).to_string());
+        if matches!(api, ApiKey::Fetch | ApiKey::OffsetFetch) {
+            assert_eq!(world.stats(router)[Gauge::Lag], records, "{api:?}");
+        }
+        assert!(world.run_until(120 * SECOND, |world| world.stats(router)[Count::Routed] == records), "{api:?}");
+        assert_never_stalls(&mut world, router, 15 * SECOND);
+    }
+}
+
+#[test]
+fn a_rebalance_that_waits_for_a_dead_member_is_a_stall() {
+    let mut world = routed_world(2);
+    let dead = router(&mut world, "session.timeout.ms=40000", "a");
+    world.run_for(5 * SECOND);
+    world.kill(dead);
+    let joiner = router(&mut world, "", "b");
+    assert_stalls(&mut world, joiner, Reason::Rebalance, "group 'routers': not every member has joined");
+    assert!(world.run_until(40 * SECOND, |world| world.stats(joiner)[Gauge::Ready] == 1));
+    assert_never_stalls(&mut world, joiner, 15 * SECOND);
+}
+
+#[test]
+fn lag_grows_while_nothing_is_fetched() {
+    let mut world = routed_world(4);
+    let mut records = fill(&mut world);
+    let whole = Membership::Share { part: 0, parts: 1 };
+    let config = world.config("fetch.max.bytes=1000");
+    let blocked = world.spawn(config, |client| Consumer::new(client, &[INPUT], &whole).map(Blocked));
+    for _ in 0..2 {
+        assert_never_stalls(&mut world, blocked, 15 * SECOND);
+        assert_eq!([Gauge::Lag, Gauge::HeldBack].map(|gauge| world.stats(blocked)[gauge]), [records, 0]);
+        records += fill(&mut world);
+    }
+}
