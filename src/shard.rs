@@ -98,11 +98,12 @@ impl Task {
                 "work was still in hand {:?} after the order to stop",
                 self.client.context.config.drain_timeout
             );
-            Error::new(
+            let error = Error::new(
                 ErrorKind::Stopped,
                 cause,
                 "Check the brokers and whatever reads the output, or raise drain.timeout.ms",
-            )
+            );
+            self.client.context.waits.explain(error, self.client.now())
         })
     }
 }

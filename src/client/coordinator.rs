@@ -2,12 +2,18 @@
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
-use oms_protocol::code::{self, Code, Recovery};
+use oms_protocol::code::{self, Code, Handling, Recovery};
+use oms_protocol::frame::api_of;
 
 use super::metadata::Metadata;
-use super::network::{Call, Endpoint, Lane, Link, Reply, Terms};
+use super::network::{Call, Endpoint, Lane, Link, Reply, Terms, awaits_other_members};
+use super::waits::{Obstacle, Reason, Wait};
 use super::{Backoff, Client, text};
 use crate::error::{Error, Result};
+use crate::time::Time;
+
+/// Kafka's default for the topics in which coordinators keep their state.
+const INTERNAL_TOPIC_REPLICAS: usize = 3;
 
 /// A request to a coordinator.
 pub(crate) trait Coordinated: Request + 'static {
@@ -47,14 +53,24 @@ coordinated! {
 /// One request, sent again until it gets an answer that no retry would change.
 pub(crate) struct Errand<R> {
     call: Option<Call<R>>,
+    /// Where and when the last attempt was sent.
+    sent: Option<(Link, Time)>,
     backoff: Backoff,
     lost_a_reply: bool,
     left_to_caller: Option<Code>,
+    wait: Wait,
 }
 
 impl<R> Default for Errand<R> {
     fn default() -> Self {
-        Self { call: None, backoff: Backoff::default(), lost_a_reply: false, left_to_caller: None }
+        Self {
+            call: None,
+            sent: None,
+            backoff: Backoff::default(),
+            lost_a_reply: false,
+            left_to_caller: None,
+            wait: Wait::default(),
+        }
     }
 }
 
@@ -93,8 +109,14 @@ pub(crate) struct Coordinator {
     key: StrBytes,
     lane: Lane,
     endpoint: Option<Endpoint>,
-    lookup: Option<Call<FindCoordinatorRequest>>,
+    lookup: Option<Lookup>,
     backoff: Backoff,
+}
+
+struct Lookup {
+    call: Call<FindCoordinatorRequest>,
+    link: Link,
+    sent_at: Time,
 }
 
 impl Coordinator {
@@ -125,13 +147,17 @@ impl Coordinator {
                 errand.lost_a_reply = true;
                 errand.backoff.fail(&mut client.context);
                 self.endpoint = None;
+                let (link, sent_at) = errand.sent.expect("a call was made");
+                let since = if awaits_other_members(api_of::<R>()) { client.now() } else { sent_at };
+                let obstacle = client.network.obstacle(link);
+                errand.wait.note_since(since, &mut client.context, Reason::Coordinator, self.place(), obstacle);
             }
             Reply::Got(reply) => {
                 // OPERATION_NOT_ATTEMPTED only points at another partition's error.
                 let errors = R::codes(&reply).filter_map(Code::try_from_code);
                 let errors = errors.filter(|code| Some(*code) != errand.left_to_caller);
                 let error = errors.min_by_key(|code| *code == Code::OperationNotAttempted);
-                match error.map(Recovery::of) {
+                match error.map(|code| Handling::of(api_of::<R>(), code).recovery()) {
                     None | Some(Recovery::GiveUp) => {
                         let Errand { backoff, lost_a_reply, .. } = std::mem::take(errand);
                         client.context.clock.again();
@@ -143,42 +169,100 @@ impl Coordinator {
                     Some(Recovery::Retry) => {}
                 }
                 errand.backoff.fail(&mut client.context);
+                let (reason, obstacle) = explain_retry(api_of::<R>(), error.expect("a success has returned"));
+                errand.wait.note(&mut client.context, reason, self.place(), obstacle);
             }
         }
         if errand.call.is_none()
-            && let Some(endpoint) = self.locate(client)?
+            && let Some(endpoint) = self.locate(client, &mut errand.wait)?
             && errand.backoff.elapsed(&mut client.context)
         {
-            errand.call = Some(client.network.call(Link::new(endpoint, self.lane), request(&client.metadata), terms));
+            let link = Link::new(endpoint, self.lane);
+            errand.call = Some(client.network.call(link, request(&client.metadata), terms));
+            errand.sent = Some((link, client.now()));
+        }
+        // Once the coordinator holds a request for other members' sake, an earlier setback explains nothing.
+        if errand.call.is_none() || !awaits_other_members(api_of::<R>()) {
+            errand.wait.renew(client.now());
         }
         Ok(None)
     }
 
-    fn locate(&mut self, client: &mut Client) -> Result<Option<Endpoint>> {
-        match Call::poll_slot(&mut self.lookup)? {
-            Reply::Waiting => {}
-            Reply::Lost => {
-                client.metadata.try_another();
-                client.metadata.refresh();
-                self.backoff.fail(&mut client.context);
-            }
-            Reply::Got(reply) => match code::check(reply.error_code) {
-                Ok(()) => {
-                    self.endpoint = Some(client.network.endpoint(&reply.host, reply.port)?);
-                    self.backoff.succeed();
+    fn place(&self) -> String {
+        let kind = if self.lane == Lane::Transaction { "transactional id" } else { "group" };
+        format!("{kind} '{}'", self.key)
+    }
+
+    fn locate(&mut self, client: &mut Client, wait: &mut Wait) -> Result<Option<Endpoint>> {
+        if let Some(lookup) = self.lookup.take() {
+            let obstacle = match lookup.call.poll()? {
+                Reply::Waiting => {
+                    self.lookup = Some(lookup);
+                    return Ok(self.endpoint);
                 }
-                Err(code) if Recovery::of(code) == Recovery::GiveUp => {
-                    return Err(Error::refused(format_args!("find the coordinator of '{}'", self.key), code, None));
+                Reply::Lost => {
+                    client.metadata.turn_from(lookup.link.endpoint());
+                    client.metadata.refresh();
+                    client.network.obstacle(lookup.link)
                 }
-                Err(_) => self.backoff.fail(&mut client.context),
-            },
+                Reply::Got(reply) => match code::check(reply.error_code) {
+                    Ok(()) => {
+                        self.endpoint = Some(client.network.endpoint(&reply.host, reply.port)?);
+                        self.backoff.succeed();
+                        return Ok(self.endpoint);
+                    }
+                    Err(code) if Handling::of(ApiKey::FindCoordinator, code).recovery() == Recovery::GiveUp => {
+                        return Err(Error::refused(format_args!("find the coordinator of '{}'", self.key), code, None));
+                    }
+                    Err(code) => self.explain_absence(code, client.metadata.brokers().len()),
+                },
+            };
+            self.backoff.fail(&mut client.context);
+            wait.note_since(lookup.sent_at, &mut client.context, Reason::Coordinator, self.place(), obstacle);
         }
-        if self.endpoint.is_none() && self.lookup.is_none() && self.backoff.elapsed(&mut client.context) {
+        if self.endpoint.is_none() && self.backoff.elapsed(&mut client.context) {
             let key_type = i8::from(self.lane == Lane::Transaction);
-            self.lookup = Some(
-                client.call_any(FindCoordinatorRequest::default().with_key(self.key.clone()).with_key_type(key_type)),
-            );
+            let request = FindCoordinatorRequest::default().with_key(self.key.clone()).with_key_type(key_type);
+            let link = Link::new(client.metadata.any_endpoint(), Lane::Control);
+            self.lookup = Some(Lookup { call: client.call_any(request), link, sent_at: client.now() });
         }
         Ok(self.endpoint)
     }
+
+    /// Brokers create a coordinator's topic on first use. With too few of them that fails, and only their logs say why.
+    fn explain_absence(&self, code: Code, brokers: usize) -> Obstacle {
+        if code != Code::CoordinatorNotAvailable {
+            return code.into();
+        }
+        let (topic, settings) = match self.lane {
+            Lane::Transaction => {
+                ("__transaction_state", "transaction.state.log.replication.factor and transaction.state.log.min.isr")
+            }
+            _ => (
+                "__consumer_offsets",
+                "offsets.topic.replication.factor, and for transactions also transaction.state.log.replication.factor \
+                 and transaction.state.log.min.isr,",
+            ),
+        };
+        let remedy = if (1..INTERNAL_TOPIC_REPLICAS).contains(&brokers) {
+            format!(
+                "By default {topic} needs {INTERNAL_TOPIC_REPLICAS} brokers, and this cluster has {brokers}: start more, \
+                 or set the brokers' {settings} to {brokers}"
+            )
+        } else {
+            format!("Check that every partition of {topic} has a leader")
+        };
+        Obstacle { remedy, ..code.into() }
+    }
+}
+
+/// What is waited for when a coordinator answers `api` with a `code` that is retried.
+fn explain_retry(api: ApiKey, code: Code) -> (Reason, Obstacle) {
+    let answer = format!("the last answer to {api:?} was {}", code::Name(code));
+    if code == Code::UnstableOffsetCommit {
+        let remedy =
+            "Have the producer that holds this group's offsets commit or abort, or wait for its transaction.timeout.ms";
+        return (Reason::OpenTransaction, Obstacle::new(answer, remedy));
+    }
+    (Reason::Coordinator, Obstacle::new(answer, code::remedy(code)))
 }

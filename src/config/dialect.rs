@@ -34,7 +34,7 @@ const SHARED_WITH_LIBRDKAFKA: &str = "sasl.username sasl.password ssl.certificat
 const WITHOUT_EFFECT: &str = "
     key.serializer value.serializer key.deserializer value.deserializer schema.registry. basic.auth. bearer.auth.
     specific.avro.reader auto.register.schemas use.latest.version application.id config.providers.
-    client.dns.lookup client.software. connections.max.idle.ms reconnect. send.buffer.bytes
+    client.dns.lookup client.software. reconnect. send.buffer.bytes
     receive.buffer.bytes socket. broker. api.version. metadata.max.idle.ms metadata.recovery. topic.metadata.
     metric.reporters metrics. enable.metrics.push auto.include.jmx.reporter statistics.interval.ms debug log_level log.
     retries message.send.max.retries max.block.ms batch.num.messages queue.buffering. queued.min.messages

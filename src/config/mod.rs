@@ -26,7 +26,7 @@ use oms_protocol::compression::Codec;
 
 use crate::error::{Error, Result};
 use security::{NameCheck, Protocol};
-use value::{Secret, Value, named};
+use value::{Secret, TimeLimit, Value, named};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -116,6 +116,7 @@ settings! {
     "request.timeout.ms" => request_timeout: Duration = ms(30_000), in ms(1)..=WIRE_MAX;
     "default.api.timeout.ms" => api_timeout: Duration = ms(60_000), in ms(1)..=WIRE_MAX;
     "socket.connection.setup.timeout.ms" => connect_timeout: Duration = ms(10_000), in ms(1)..=WIRE_MAX;
+    "connections.max.idle.ms" => idle_max: TimeLimit = TimeLimit(Some(ms(540_000)));
     "retry.backoff.ms" => backoff: Duration = ms(20), in ms(1)..=WIRE_MAX;
     "retry.backoff.max.ms" => backoff_max: Duration = ms(1_000), in ms(1)..=WIRE_MAX;
     "metadata.max.age.ms" => metadata_age_max: Duration = ms(30_000), in ms(1)..=WIRE_MAX;

@@ -78,6 +78,21 @@ displayed_values! {
     Address: str::parse;
 }
 
+/// Milliseconds. `None` means no limit, which Java spells -1 and librdkafka 0.
+#[derive(Clone, Copy)]
+pub(crate) struct TimeLimit(pub Option<Duration>);
+
+impl Value for TimeLimit {
+    fn parse(text: &str) -> Result<Self, String> {
+        let millis: i64 = text.parse().map_err(|_| "expected a whole number of milliseconds, or -1")?;
+        Ok(Self((millis > 0).then(|| Duration::from_millis(millis as u64))))
+    }
+
+    fn show(&self) -> String {
+        self.0.map_or_else(|| "-1".into(), |limit| limit.show())
+    }
+}
+
 /// Text that is never shown. It has neither `Debug` nor `Display`.
 #[derive(Clone)]
 pub(crate) struct Secret(String);

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 
 use super::Machine;
 use super::dial::Dial;
-use super::sockets::{Event, Sockets, entry};
+use super::sockets::{Event, Sockets, descriptor_shortage, entry};
 use super::tls::Session;
 use crate::agenda::Worklist;
 use crate::client::network::{Action, Link, Network};
@@ -231,6 +231,9 @@ impl Channel {
         self.phase = Phase::Down;
         match error.downcast::<Error>() {
             Ok(error) => network.reject(link, error),
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                network.found_no_descriptor(link, descriptor_shortage());
+            }
             Err(error) => network.broke(link, error.to_string().split(" (os error").next().unwrap_or_default().into()),
         }
     }

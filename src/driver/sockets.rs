@@ -5,11 +5,14 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use rustix::process::{Resource, getrlimit};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::{DESCRIPTORS_REMEDY, warn_once};
 use crate::client::network::{Incoming, Link, Outgoing};
+use crate::client::waits::Obstacle;
 use crate::pool::Pool;
 
 /// Each link has at most one send and one receive under way, and only once it is connected.
@@ -52,18 +55,24 @@ pub(crate) enum Event {
 /// A batch has two parts: its records, and the framing before them.
 pub(super) const PARTS_PER_SEND: usize = 256;
 
+/// Load balancers forget a connection after a few quiet minutes, and the kernel's first probe would come after two hours.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)).with_retries(3);
+
 /// A socket for `address`, not yet connected.
 pub(super) fn new_socket(address: SocketAddr) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None).inspect_err(|error| {
-        if error.raw_os_error() == Some(libc::EMFILE) {
-            warn_once!(
-                "some brokers cannot be reached, since this process has too many open files. {DESCRIPTORS_REMEDY}"
-            );
-        }
-    })?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
-    socket.set_keepalive(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)?;
     Ok(socket)
+}
+
+/// What stands in the way of a socket that failed with EMFILE.
+pub(super) fn descriptor_shortage() -> Obstacle {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let answer = format!("this process has too many open files for its limit of {limit}");
+    warn_once!("{answer}, so it closes connections between their uses, and may stall. {DESCRIPTORS_REMEDY}");
+    Obstacle::new(answer, DESCRIPTORS_REMEDY)
 }
 
 /// The entry of `link` in a table that grows as links are met.
@@ -72,4 +81,16 @@ pub(super) fn entry<T: Default>(table: &mut Vec<T>, link: Link) -> &mut T {
         table.resize_with(link.index() + 1, T::default);
     }
     &mut table[link.index()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quiet_socket_is_probed_long_before_a_load_balancer_forgets_it() {
+        let socket = new_socket(([127, 0, 0, 1], 1).into()).unwrap();
+        assert!(socket.keepalive().unwrap());
+        assert_eq!(socket.tcp_keepalive_time().unwrap(), Duration::from_secs(30));
+    }
 }

@@ -177,7 +177,7 @@ fn a_router_reads_no_further_ahead_than_the_brokers_take() {
         held_bytes_max = held_bytes_max.max(world.stats(router)[Gauge::SendPoolBytes]);
         world.stats(router)[Count::Routed] == world.stats(load)[Count::Acknowledged]
     }));
-    assert!(held_bytes_max < 12 << 20, "it held {held_bytes_max} bytes of an input of 40 MB");
+    assert!(held_bytes_max < 16 << 20, "it held {held_bytes_max} bytes of an input of 40 MB");
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod jobs;
 mod late;
 mod rates;
 mod seeded;
+mod waiting;
 mod wire;
 
 use std::cell::RefCell;

@@ -75,6 +75,11 @@ impl Terms {
     }
 }
 
+/// Whether a coordinator keeps a request of `api` unanswered until the group's other members have done their part.
+pub(crate) fn awaits_other_members(api: ApiKey) -> bool {
+    matches!(api, ApiKey::JoinGroup | ApiKey::SyncGroup)
+}
+
 type Encoder = Box<dyn FnOnce(i16, &mut Vec<u8>) -> Result<(), FrameError>>;
 
 /// A request that waits for its connection, which decides the version.

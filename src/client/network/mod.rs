@@ -12,7 +12,7 @@ mod inbox;
 mod sasl;
 mod scram;
 
-pub(crate) use call::{Call, Completion, Received, Reply, Terms, Ticket};
+pub(crate) use call::{Call, Completion, Received, Reply, Terms, Ticket, awaits_other_members};
 pub(crate) use frame::{Frame, Outgoing, Splice};
 pub(crate) use inbox::Incoming;
 
@@ -27,13 +27,14 @@ use oms_protocol::frame::RequestHeader;
 use oms_protocol::version::{TransactionProtocol, Versions};
 
 use super::Context;
+use super::waits::Obstacle;
 use crate::agenda::{Agenda, Worklist};
 use crate::config::{Address, Config};
 use crate::error::{Error, Result};
 use crate::pool::Pool;
 use crate::stats::Count;
 use crate::time::with_bookings;
-use connection::Connection;
+use connection::{Connection, Fault};
 use inbox::ReplyPools;
 use sasl::{Identity, Login};
 
@@ -126,6 +127,8 @@ pub(crate) struct Network {
     zero_copy_pool: Option<Pool>,
     /// Something happened that state machines have not seen yet.
     stirred: bool,
+    /// A socket could not be made, so the next turn closes those that are idle.
+    lacks_descriptors: bool,
     bytes_sent: u64,
     bytes_received: u64,
 }
@@ -149,6 +152,7 @@ impl Network {
             actions: VecDeque::new(),
             zero_copy_pool: None,
             stirred: false,
+            lacks_descriptors: false,
             bytes_sent: 0,
             bytes_received: 0,
         })
@@ -239,13 +243,19 @@ impl Network {
         if millis > 0 {
             let pause = Duration::from_millis(millis as u64).min(THROTTLE_MAX);
             context.stats[Count::ThrottleMillis] += pause.as_millis() as u64;
-            self.connections[link.index()].throttle(context.clock.now() + pause);
+            self.connections[link.index()].throttle(context.clock.now(), pause);
+            self.touched.insert(link.index());
         }
     }
 
     /// Why `link` last failed, and how many times in a row, unless it has come up since.
     pub fn trouble(&self, link: Link) -> Option<(&str, u32)> {
         self.connections[link.index()].trouble()
+    }
+
+    /// Why a request on `link` was lost.
+    pub fn obstacle(&self, link: Link) -> Obstacle {
+        self.connections[link.index()].obstacle()
     }
 
     /// The transaction protocol that every connected broker has.
@@ -270,6 +280,9 @@ impl Network {
         while let Some(index) = self.deadlines.take_due(context.clock.now()) {
             self.touched.insert(index);
         }
+        if std::mem::take(&mut self.lacks_descriptors) {
+            self.close_idle_connections();
+        }
         let mut result = Ok(());
         for index in self.touched.iter() {
             let connection = &mut self.connections[index];
@@ -285,6 +298,15 @@ impl Network {
             }
         }
         result
+    }
+
+    #[cold]
+    fn close_idle_connections(&mut self) {
+        for (index, connection) in self.connections.iter_mut().enumerate() {
+            if connection.yield_descriptor() {
+                self.touched.insert(index);
+            }
+        }
     }
 
     pub(super) fn end_turn(&mut self, context: &mut Context) {
@@ -367,7 +389,14 @@ impl Network {
 
     /// The socket failed. The next turn closes it.
     pub fn broke(&mut self, link: Link, reason: String) {
-        self.connections[link.index()].broke(reason);
+        self.connections[link.index()].broke(Fault::passing(reason));
+        self.stir(link);
+    }
+
+    /// There was no descriptor for the socket. The next turn gives it up, and frees those that it can.
+    pub fn found_no_descriptor(&mut self, link: Link, obstacle: Obstacle) {
+        self.connections[link.index()].broke(Fault::Passing(obstacle));
+        self.lacks_descriptors = true;
         self.stir(link);
     }
 

@@ -1,6 +1,9 @@
 //! One connection: its handshake, its requests in order, and its deadlines.
 
+mod waiting;
+
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,6 +17,7 @@ use super::call::Deferred;
 use super::inbox::{Inbox, Oversized, ReplyPools};
 use super::sasl::Login;
 use super::{Call, Completion, Frame, Incoming, Lane, Outgoing, Received, Reply, Terms, Ticket};
+use crate::client::waits::{Obstacle, Wait};
 use crate::client::{Backoff, Context};
 use crate::config::{Address, Config};
 use crate::error::{Error, ErrorKind, Result};
@@ -23,6 +27,7 @@ use crate::time::Time;
 
 /// An ApiVersions reply has a few hundred bytes. Anything far larger is not from Kafka.
 const HANDSHAKE_REPLY_BYTES_MAX: usize = 256 << 10;
+const CHECK_BROKER: &str = "Check that the broker is up, and that this host can reach it";
 
 pub(super) struct Connection {
     address: Rc<Address>,
@@ -47,9 +52,14 @@ pub(super) struct Connection {
     inbox: Inbox,
     /// When the broker became free to answer the oldest request. Timeouts count from here.
     waiting_since: Option<Time>,
+    /// Since when it has been up with nothing to do.
+    idle_since: Option<Time>,
+    throttled_at: Time,
     throttled_until: Time,
     backoff: Backoff,
-    trouble: Option<String>,
+    trouble: Option<Obstacle>,
+    wait: Wait,
+    failed_at: Time,
     /// Noted between turns, and acted on in the next.
     fault: Option<Fault>,
 }
@@ -74,10 +84,18 @@ enum Socket {
     Closing,
 }
 
-enum Fault {
+pub(super) enum Fault {
+    /// It is not needed for now, and this end closes it.
+    Idle,
     /// A new connection may do better.
-    Passing(String),
+    Passing(Obstacle),
     Fatal(Error),
+}
+
+impl Fault {
+    pub fn passing(reason: impl Display) -> Self {
+        Self::Passing(Obstacle::new(reason, CHECK_BROKER))
+    }
 }
 
 struct Exchange {
@@ -107,9 +125,13 @@ impl Connection {
             next_correlation_id: 0,
             inbox: Inbox::default(),
             waiting_since: None,
+            idle_since: None,
+            throttled_at: Time::default(),
             throttled_until: Time::default(),
             backoff: Backoff::default(),
             trouble: None,
+            wait: Wait::default(),
+            failed_at: Time::default(),
             fault: None,
         }
     }
@@ -157,11 +179,40 @@ impl Connection {
     }
 
     pub fn trouble(&self) -> Option<(&str, u32)> {
-        self.trouble.as_deref().map(|reason| (reason, self.backoff.failures()))
+        self.trouble.as_ref().map(|obstacle| (&*obstacle.answer, self.backoff.failures()))
     }
 
-    pub fn throttle(&mut self, until: Time) {
-        self.throttled_until = self.throttled_until.max(until);
+    pub fn obstacle(&self) -> Obstacle {
+        let trouble = self.trouble.clone().unwrap_or_else(|| Obstacle::new("the connection closed", CHECK_BROKER));
+        Obstacle::new(format_args!("broker {} does not answer ({})", self.address, trouble.answer), trouble.remedy)
+    }
+
+    pub fn throttle(&mut self, now: Time, pause: Duration) {
+        if now >= self.throttled_until {
+            self.throttled_at = now;
+        }
+        self.throttled_until = self.throttled_until.max(now + pause);
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_usable() && self.versions().is_some() && self.exchanges.is_empty() && self.deferred.is_empty()
+    }
+
+    /// Has the next review close it, if it is idle. One that has not served yet was opened for someone who is about
+    /// to use it. Returns whether it will be closed.
+    pub fn yield_descriptor(&mut self) -> bool {
+        let is_spare = self.is_idle() && self.has_served;
+        if is_spare {
+            self.fault = Some(Fault::Idle);
+        }
+        is_spare
+    }
+
+    /// A load balancer forgets a quiet connection without a word, and the next request on it would wait for its timeout.
+    fn has_idled_too_long(&mut self, context: &mut Context) -> bool {
+        let Some(idle_max) = self.config.idle_max.0.filter(|_| self.is_idle()) else { return false };
+        let since = *self.idle_since.get_or_insert(context.clock.now());
+        context.clock.reached(since.max(self.throttled_until) + idle_max)
     }
 
     pub fn defer(&mut self, request: Deferred) {
@@ -179,6 +230,7 @@ impl Connection {
 
     /// `frame` is [finished](Frame::finish).
     pub fn enqueue(&mut self, header: RequestHeader, frame: Rc<Frame>, ticket: Ticket, timeout: Duration) {
+        self.idle_since = None;
         self.exchanges.push_back(Exchange { header, len: frame.len(), frame, timeout, ticket });
     }
 
@@ -209,7 +261,10 @@ impl Connection {
         if has_timed_out {
             let oldest = &self.exchanges[0];
             self.fault =
-                Some(Fault::Passing(format!("no reply to {:?} within {:?}", oldest.header.api, oldest.timeout)));
+                Some(Fault::passing(format!("no reply to {:?} within {:?}", oldest.header.api, oldest.timeout)));
+        }
+        if self.has_idled_too_long(context) {
+            self.fault = Some(Fault::Idle);
         }
         let Some(fault) = self.fault.take() else { return Ok(()) };
         let was_ready = self.versions().is_some();
@@ -217,20 +272,23 @@ impl Connection {
             was_ready && !has_timed_out && !self.has_served && self.login.is_none() && self.lane == Lane::Control;
         // Brokers close idle connections as a matter of course.
         let was_idle = was_ready && self.exchanges.is_empty() && self.is_logged_in();
+        let is_irreplaceable = self.is_irreplaceable();
         self.reset();
         context.clock.again();
         match fault {
             Fault::Fatal(error) => return Err(error),
+            Fault::Idle => {}
             Fault::Passing(_) if was_idle => {}
-            Fault::Passing(mut reason) => {
+            Fault::Passing(mut obstacle) => {
                 if may_want_sasl {
-                    reason += " after the handshake, as a listener that wants SASL does; see security.protocol";
-                } else if was_ready {
-                    tracing::warn!("lost a connection to {}: {reason}", self.address);
+                    obstacle.answer +=
+                        " after the handshake, as a listener that wants SASL does; see security.protocol";
                 }
+                tracing::debug!("a connection to {} failed: {}", self.address, obstacle.answer);
                 context.stats[Count::Disconnects] += 1;
                 self.backoff.fail(context);
-                self.trouble = Some(reason);
+                self.note_failure(is_irreplaceable, &obstacle, context);
+                self.trouble = Some(obstacle);
             }
         }
         Ok(())
@@ -262,9 +320,10 @@ impl Connection {
                 context.clock.again();
             }
         }
-        if self.fault.is_some() || self.has_timed_out(context) {
+        if self.fault.is_some() || self.has_timed_out(context) || self.has_idled_too_long(context) {
             context.clock.again();
         }
+        self.update_wait(context);
         opening
     }
 
@@ -303,7 +362,7 @@ impl Connection {
                 Err(flaw) => format!("its ApiVersions reply is corrupt: {flaw}"),
             },
         };
-        self.fault = Some(Fault::Passing(flaw));
+        self.fault = Some(Fault::passing(flaw));
     }
 
     fn log_in(&mut self, context: &mut Context) -> Result<()> {
@@ -359,9 +418,9 @@ impl Connection {
         }
     }
 
-    pub fn broke(&mut self, reason: String) {
+    pub fn broke(&mut self, fault: Fault) {
         if self.is_usable() {
-            self.fault = Some(Fault::Passing(reason));
+            self.fault = Some(fault);
         }
     }
 
@@ -421,7 +480,7 @@ impl Connection {
     fn corrupt(&self, flaw: String) -> Fault {
         match self.versions() {
             Some(_) => Fault::Fatal(Error::corrupt_reply(format_args!("a reply from {}", self.address), flaw)),
-            None => Fault::Passing(format!("it does not speak Kafka's protocol: {flaw}")),
+            None => Fault::passing(format!("it does not speak Kafka's protocol: {flaw}")),
         }
     }
 
@@ -434,7 +493,7 @@ impl Connection {
                 Fault::Fatal(Error::new(ErrorKind::Corrupt, cause, remedy))
             }
             (None, [0x15 | 0x16, 3, ..]) => {
-                Fault::Passing("it speaks TLS, and this client is set to plaintext; see security.protocol".into())
+                Fault::passing("it speaks TLS, and this client is set to plaintext; see security.protocol")
             }
             (None, _) => self.corrupt(format!("its reply begins with \"{}\"", size.escape_ascii())),
         }
@@ -448,7 +507,9 @@ impl Connection {
         self.waiting_since = None;
         if !matches!(header.api, ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate) {
             self.backoff.succeed();
-            (self.has_served, self.trouble) = (true, None);
+            self.has_served = true;
+            self.trouble = None;
+            self.wait.end();
         }
         let received = Some(Received { frame, body_start, version: header.version });
         self.unreleased.push_back((exchange.ticket, Completion { frame: exchange.frame, received, written: true }));
