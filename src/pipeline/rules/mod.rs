@@ -1,19 +1,28 @@
 //! Routing without code: ordered rules, of which the first that matches decides. docs/routing.md has the language.
 
+mod index;
 mod parse;
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 pub(crate) use parse::Scope;
 
 use super::provenance::Cause;
 use super::{Failure, Field, Message, Processor, Verdict};
+use index::{Candidate, Index};
+
+/// With up to this many tests, a turn's records take milliseconds even if each meets them all.
+const QUICK_TESTS_MAX: usize = 32;
 
 /// Matching allocates nothing.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Rules {
     rules: Vec<Rule>,
+    index: Index,
+    /// Over all the rules.
+    test_count: usize,
     /// Where a computed topic's name is put together.
     topic: String,
 }
@@ -48,7 +57,7 @@ struct Subject {
     name: String,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
     Priority,
     Type,
@@ -82,9 +91,10 @@ impl Rules {
     /// The topics that are named outright, each once.
     pub fn topics(&self) -> Vec<String> {
         let mut topics = Vec::new();
+        let mut seen = BTreeSet::new();
         for rule in &self.rules {
             if let Destination::Topic(topic) = &rule.destination
-                && !topics.contains(topic)
+                && seen.insert(topic)
             {
                 topics.push(topic.clone());
             }
@@ -97,20 +107,35 @@ impl Rules {
     }
 
     pub fn drops(&self, message: &Message<'_>) -> bool {
-        let deciding = self.rules.iter().find(|rule| rule.matches(message));
-        deciding.is_some_and(|rule| matches!(rule.destination, Destination::Drop))
+        self.first_match(message).is_some_and(|rule| matches!(self.rules[rule].destination, Destination::Drop))
     }
 
     /// The rule that decides about `message`, as it was written.
     pub fn deciding(&self, message: &Message<'_>) -> Option<&str> {
-        self.rules.iter().find(|rule| rule.matches(message)).map(|rule| &*rule.text)
+        self.first_match(message).map(|rule| &*self.rules[rule].text)
+    }
+
+    fn push(&mut self, rule: Rule) {
+        for (alternative, tests) in rule.alternatives.iter().enumerate() {
+            self.index.add(Candidate { rule: self.rules.len(), alternative }, tests);
+            self.test_count += tests.len();
+        }
+        self.rules.push(rule);
+    }
+
+    fn first_match(&self, message: &Message<'_>) -> Option<usize> {
+        self.index.first_match(message, |candidate| self.holds(candidate, message))
+    }
+
+    fn holds(&self, candidate: Candidate, message: &Message<'_>) -> bool {
+        self.rules[candidate.rule].alternatives[candidate.alternative].iter().all(|test| test.holds(message))
     }
 }
 
 impl Processor for Rules {
     fn process<'a>(&'a mut self, message: &mut Message<'_>) -> Result<Verdict<'a>, Failure> {
-        let Some(rule) = self.rules.iter().find(|rule| rule.matches(message)) else { return Ok(Verdict::Next) };
-        Ok(match &rule.destination {
+        let Some(rule) = self.first_match(message) else { return Ok(Verdict::Next) };
+        Ok(match &self.rules[rule].destination {
             Destination::Drop => Verdict::Drop,
             Destination::Topic(topic) => Verdict::Send(topic),
             Destination::Computed(pieces, tail) => {
@@ -126,15 +151,11 @@ impl Processor for Rules {
     }
 
     fn may_block(&self) -> bool {
-        false
+        self.test_count > QUICK_TESTS_MAX
     }
 }
 
 impl Rule {
-    fn matches(&self, message: &Message<'_>) -> bool {
-        self.alternatives.iter().any(|tests| tests.iter().all(|test| test.holds(message)))
-    }
-
     fn is_default(&self) -> bool {
         self.alternatives.iter().any(Vec::is_empty)
     }
@@ -142,7 +163,7 @@ impl Rule {
 
 impl Test {
     fn holds(&self, message: &Message<'_>) -> bool {
-        self.subject.read(message).is_some_and(|field| self.check.accepts(field)) != self.is_negated
+        self.subject.part.read(message).is_some_and(|field| self.check.accepts(field)) != self.is_negated
     }
 }
 
@@ -160,10 +181,10 @@ impl Check {
     }
 }
 
-impl Subject {
+impl Part {
     /// A null is as good as missing.
     fn read<'a>(&self, message: &'a Message<'_>) -> Option<Field<'a>> {
-        match &self.part {
+        match self {
             Part::Priority => Some(Field::Integer(message.priority().into())),
             Part::Type => Some(Field::Integer(message.kind().into())),
             Part::Version => Some(Field::Integer(message.version().into())),
@@ -173,12 +194,14 @@ impl Subject {
             Part::Body(path) => message.field(path).filter(|field| *field != Field::Null),
         }
     }
+}
 
+impl Subject {
     /// Adds its text to the name of a topic.
     fn spell(&self, message: &Message<'_>, topic: &mut String) -> Result<(), Failure> {
         let lacks =
             |why| Failure::new(Cause::Unroutable, format_args!("its topic needs {}, which is {why}", self.name));
-        let (field, mut digits) = (self.read(message).ok_or_else(|| lacks("missing"))?, itoa::Buffer::new());
+        let (field, mut digits) = (self.part.read(message).ok_or_else(|| lacks("missing"))?, itoa::Buffer::new());
         match (field, bytes(field, &mut digits).map(str::from_utf8)) {
             (_, Some(Ok(""))) => return Err(lacks("empty")),
             (_, Some(Ok(text))) => topic.push_str(text),
@@ -217,15 +240,18 @@ impl Number {
         }
     }
 
-    fn compare(self, other: Self) -> Option<Ordering> {
-        let real = |number| match number {
+    fn as_real(self) -> f64 {
+        match self {
             Self::Whole(number) => number as f64,
             Self::Real(number) => number,
-        };
+        }
+    }
+
+    fn compare(self, other: Self) -> Option<Ordering> {
         if let (Self::Whole(a), Self::Whole(b)) = (self, other) {
             Some(a.cmp(&b))
         } else {
-            real(self).partial_cmp(&real(other))
+            self.as_real().partial_cmp(&other.as_real())
         }
     }
 }

@@ -52,7 +52,7 @@ impl Rules {
             } else {
                 parser.rule()
             };
-            self.rules.push(rule.map_err(|Flaw { at, cause, remedy }| {
+            self.push(rule.map_err(|Flaw { at, cause, remedy }| {
                 let column = line[..line.len() - at.len()].chars().count() + 1;
                 let spot = if at.is_empty() { "the end".into() } else { format!("`{:.200}`", at.trim_end()) };
                 let place = format!("{origin}, line {number}, column {column}");

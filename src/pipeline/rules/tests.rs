@@ -76,3 +76,79 @@ proptest! {
         prop_assert!(parse(Format::Json, &text).err().is_none_or(|error| error.cause().contains("column")));
     }
 }
+
+/// Looks at a JSON message.
+fn with_message<T>(key: &str, value: &str, look: impl FnOnce(&Message<'_>) -> T) -> T {
+    let mut decoder = Decoder::new(Format::Json, &Schemas::new(), 0);
+    let headers = HeaderBuffer::default();
+    let record = Record {
+        offset: 0,
+        timestamp_ms: 0,
+        key: Some(key.as_bytes()),
+        value: Some(value.as_bytes()),
+        headers: headers.headers(),
+    };
+    look(&decoder.decode("orders", 0, record).unwrap())
+}
+
+#[test]
+fn ten_thousand_rules_of_equality_cost_a_few_evaluations() {
+    const LONG_ID: u64 = 1 << 62;
+    let conditions: [fn(u64) -> String; 4] = [
+        |number| format!("key==k{number}"),
+        |number| format!("body.id=={}", LONG_ID + number),
+        |number| format!("body.kind==order and key==k{number} and body.id>0"),
+        |number| format!("key==old{number} or key==k{number}"),
+    ];
+    for condition in conditions {
+        let text: String = (0..10_000).map(|number| format!("{}:t{number}\n", condition(number))).collect();
+        let rules = parse(Format::Json, &format!("{text}default:rest")).unwrap();
+        assert_eq!(rules.topics().len(), 10_001);
+        for number in [0, 5_000, 9_999, 10_000] {
+            let value = format!(r#"{{"kind": "order", "id": {}}}"#, LONG_ID + number);
+            let mut evaluations = 0;
+            let first = with_message(&format!("k{number}"), &value, |message| {
+                rules.index.first_match(message, |candidate| {
+                    evaluations += 1;
+                    rules.holds(candidate, message)
+                })
+            });
+            assert_eq!(first, Some(number as usize));
+            assert!(evaluations <= 2, "{evaluations} evaluations for {}", condition(number));
+        }
+    }
+}
+
+#[test]
+fn many_tests_have_the_router_watch_the_clock() {
+    let prefixes = Vec::from_iter((0..1_000).map(|number| format!("key^=k{number}")));
+    assert!(!parse(Format::Json, "key^=a:b\ndefault:c").unwrap().may_block());
+    assert!(parse(Format::Json, &(prefixes.join(":t\n") + ":t")).unwrap().may_block());
+    assert!(parse(Format::Json, &(prefixes.join(" or ") + ":t")).unwrap().may_block());
+}
+
+/// Values that equal each other in some spellings only. 2^53 + 1 is the first whole number that a float lacks.
+const VALUES: &str = r#"(7|7\.0|"7"|"007"|"7\.0"|0|-0\.0|true|"true"|"x"|900719925474099[23](\.0)?)"#;
+
+fn any_rules() -> impl Strategy<Value = String> {
+    let check = format!(r#"(=={VALUES}|=={VALUES}|=={VALUES}|!={VALUES}|[<>]=(7|"x")|\^=7|)"#);
+    let test = format!(r"(not |||)(key|body\.a|body\.b){check}");
+    proptest::string::string_regex(&format!("({test}( (and|or) {test}){{0,2}}:t\n){{0,12}}")).unwrap()
+}
+
+proptest! {
+    #[test]
+    fn the_index_finds_the_rule_that_testing_each_in_order_finds(
+        text in any_rules(),
+        messages in proptest::collection::vec((VALUES, VALUES, VALUES), 8),
+    ) {
+        let rules = parse(Format::Json, &text).unwrap();
+        for (key, a, b) in messages {
+            with_message(key.trim_matches('"'), &format!(r#"{{"a": {a}, "b": {b}}}"#), |message| {
+                let all_hold = |tests: &Vec<Test>| tests.iter().all(|test| test.holds(message));
+                let plain = rules.rules.iter().position(|rule| rule.alternatives.iter().any(all_hold));
+                assert_eq!(rules.first_match(message), plain);
+            });
+        }
+    }
+}
