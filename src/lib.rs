@@ -64,6 +64,7 @@ mod shard;
 #[cfg(test)]
 mod sim;
 mod skew;
+mod startup;
 mod stats;
 mod time;
 mod workload;

@@ -31,6 +31,10 @@ impl Cluster {
         Ok(Self { session: Session::connect(config)?, config: config.clone() })
     }
 
+    pub fn session(&mut self) -> &mut Session {
+        &mut self.session
+    }
+
     /// Repeats `round` while its errors may pass, for up to `default.api.timeout.ms`.
     pub(super) fn persist<T>(&mut self, round: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         self.persist_for(self.config.api_timeout, round)

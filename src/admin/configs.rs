@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse, IncrementalAlterConfigsRequest};
 
 use super::cluster::{Cluster, check, not_yet};
+use crate::client::network::Terms;
 use crate::client::text;
 use crate::error::Result;
 
@@ -18,6 +20,9 @@ const SET: i8 = 0;
 const DELETE: i8 = 1;
 /// Brokers show a value in their own spelling (`0.5` for `0.50`), so the wait for ours must end without it.
 const SPREAD_PATIENCE: Duration = Duration::from_secs(5);
+/// For settings that only lead to advice, which must not hold a start up.
+const ADVICE_PATIENCE: Duration = Duration::from_secs(5);
+const TOPICS_PER_REQUEST: usize = 1_000;
 
 /// One setting of a topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,23 +36,50 @@ pub struct TopicSetting {
     pub is_default: bool,
 }
 
-fn describing(resource_type: i8, name: &str, key: Option<&str>) -> DescribeConfigsRequest {
-    let resource = DescribeConfigsResource::default()
+/// Some settings of one topic or broker.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings(Vec<TopicSetting>);
+
+impl Settings {
+    pub fn get(&self, name: &str) -> Option<&TopicSetting> {
+        self.0.iter().find(|setting| setting.name == name)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.get(name)?.value.as_deref()
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        number(&self.0, name)
+    }
+}
+
+/// Without `keys`, it asks for every setting.
+fn resource(resource_type: i8, name: &str, keys: Option<&[&str]>) -> DescribeConfigsResource {
+    DescribeConfigsResource::default()
         .with_resource_type(resource_type)
         .with_resource_name(text(name))
-        .with_configuration_keys(key.map(|key| vec![text(key)]));
-    DescribeConfigsRequest::default().with_resources(vec![resource])
+        .with_configuration_keys(keys.map(|keys| keys.iter().map(|key| text(key)).collect()))
+}
+
+fn describing(resource_type: i8, name: &str, keys: Option<&[&str]>) -> DescribeConfigsRequest {
+    DescribeConfigsRequest::default().with_resources(vec![resource(resource_type, name, keys)])
+}
+
+fn read_result(attempt: &str, result: DescribeConfigsResult) -> Result<Vec<TopicSetting>> {
+    check(attempt, result.error_code, result.error_message.as_ref())?;
+    let settings = result.configs.into_iter().map(|config| TopicSetting {
+        name: config.name.to_string(),
+        value: config.value.filter(|_| !config.is_sensitive).map(|value| value.to_string()),
+        is_default: config.config_source != SET_ON_TOPIC,
+    });
+    Ok(settings.collect())
 }
 
 fn read_settings(attempt: &str, reply: DescribeConfigsResponse) -> Result<Vec<TopicSetting>> {
     let mut settings = Vec::new();
     for result in reply.results {
-        check(attempt, result.error_code, result.error_message.as_ref())?;
-        settings.extend(result.configs.into_iter().map(|config| TopicSetting {
-            name: config.name.to_string(),
-            value: config.value.filter(|_| !config.is_sensitive).map(|value| value.to_string()),
-            is_default: config.config_source != SET_ON_TOPIC,
-        }));
+        settings.extend(read_result(attempt, result)?);
     }
     settings.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(settings)
@@ -64,6 +96,43 @@ impl Cluster {
         self.topic(name)?;
         self.persist(|cluster| {
             read_settings(&attempt, cluster.ask_any(&attempt, describing(TOPIC_RESOURCE, name, None))?)
+        })
+    }
+
+    /// The settings `keys` of each of `topics`, or why they are not shown. It gives up within seconds.
+    pub fn settings_of_topics(
+        &mut self,
+        topics: &[String],
+        keys: &[&str],
+    ) -> Result<BTreeMap<String, Result<Settings>>> {
+        const ATTEMPT: &str = "read settings";
+        let mut settings = BTreeMap::new();
+        for topics in topics.chunks(TOPICS_PER_REQUEST) {
+            let resources = topics.iter().map(|name| resource(TOPIC_RESOURCE, name, Some(keys)));
+            let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+            self.persist_for(ADVICE_PATIENCE, |cluster| {
+                for result in cluster.ask_any(ATTEMPT, request.clone())?.results {
+                    let name = result.resource_name.to_string();
+                    match read_result(ATTEMPT, result) {
+                        Err(error) if error.is_passing() => return Err(error),
+                        read => _ = settings.insert(name, read.map(Settings)),
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(settings)
+    }
+
+    /// For settings that brokers are meant to agree on. It gives up within seconds.
+    pub fn settings_of_a_broker(&mut self, keys: &[&str]) -> Result<Settings> {
+        const ATTEMPT: &str = "read a broker's settings";
+        let terms = Terms::within(self.config.request_timeout.min(ADVICE_PATIENCE));
+        self.persist_for(ADVICE_PATIENCE, |cluster| {
+            let topology = cluster.topology(Some(&[]))?;
+            let request = describing(BROKER_RESOURCE, &topology.controller.to_string(), Some(keys));
+            let replies = cluster.ask_each(ATTEMPT, &topology, terms, [(topology.controller, request)])?;
+            read_settings(ATTEMPT, replies.into_values().next().unwrap_or_default()).map(Settings)
         })
     }
 
@@ -114,7 +183,7 @@ impl Cluster {
         self.persist(|cluster| {
             let topology = cluster.topology(Some(&[]))?;
             let requests =
-                topology.brokers.keys().map(|id| (*id, describing(BROKER_RESOURCE, &id.to_string(), Some(key))));
+                topology.brokers.keys().map(|id| (*id, describing(BROKER_RESOURCE, &id.to_string(), Some(&[key]))));
             let replies = cluster.ask_each(&attempt, &topology, cluster.terms(), requests)?;
             let read = |(id, reply)| match read_settings(&attempt, reply) {
                 Err(error) if error.is_passing() => Err(error),

@@ -35,6 +35,7 @@ pub use topics::NewTopic;
 pub use topology::{PartitionDescription, TopicDescription};
 
 pub(crate) use cluster::Cluster;
+pub(crate) use configs::Settings;
 pub(crate) use logs::ByPartition;
 pub(crate) use topology::Topology;
 

@@ -129,6 +129,17 @@ impl Cluster {
         self.persist(|cluster| cluster.topology(None))
     }
 
+    /// The brokers, and those of `topics` that exist.
+    pub fn describe(&mut self, topics: &[String]) -> Result<Topology> {
+        let names = Vec::from_iter(topics.iter().map(String::as_str));
+        self.persist(|cluster| cluster.topology(Some(&names)))
+    }
+
+    pub fn id(&mut self) -> Result<Option<String>> {
+        let reply = self.persist(|cluster| cluster.ask_any(ATTEMPT, request(Some(&[]))))?;
+        Ok(reply.cluster_id.map(|id| id.to_string()))
+    }
+
     /// The brokers, and a topic that must exist.
     pub(super) fn topic(&mut self, name: &str) -> Result<(Topology, TopicDescription)> {
         check_topic_name(name)?;

@@ -1,5 +1,6 @@
 //! The exactly-once router, as a builder.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,14 +8,34 @@ use std::sync::Arc;
 use super::check_id;
 use super::crew::{self, Crew};
 use super::pending::Completion;
+use crate::admin::Cluster;
 use crate::client::consumer::Ends;
 use crate::config::{Config, Isolation};
-use crate::engine::{Layout, MetricsServer, Session, Team, allowed_cores, routers};
+use crate::engine::{Layout, MetricsServer, Team, allowed_cores, routers};
 use crate::error::{Error, Result};
-use crate::pipeline::{Chain, Failure, Format, Message, Processor, RouterPlan, Schemas, Step, Verdict};
+use crate::pipeline::{Chain, Failure, Format, FormatCheck, Message, Processor, RouterPlan, Schemas, Step, Verdict};
+use crate::startup::{self, Clearance, ComputedOutputs, Intent, Slots};
 use crate::stats::{Count, Gauge};
 
 type Factory = Arc<dyn Fn() -> Box<dyn Processor> + Send + Sync>;
+
+/// What a step does with the messages that reach it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// It sends none anywhere.
+    Pass,
+    Branch,
+    Sink,
+    /// A [`Processor`], which may do any of these.
+    Unknown,
+}
+
+/// What [`Topology::survey`] has found out.
+pub(crate) struct Survey {
+    clearance: Clearance,
+    /// Where a bounded run ends.
+    ends: Option<Ends>,
+}
 
 /// Reads a topic, takes each message through a row of steps, and writes it to the topic that they choose,
 /// exactly once.
@@ -43,7 +64,10 @@ type Factory = Arc<dyn Fn() -> Box<dyn Processor> + Send + Sync>;
 #[must_use = "nothing runs before `start`"]
 pub struct Topology {
     pub(crate) plan: RouterPlan,
-    steps: Vec<Factory>,
+    pub(crate) intent: Intent,
+    /// The plan's outputs, for lookups.
+    outputs: BTreeSet<String>,
+    steps: Vec<(Role, Factory)>,
     cores: Option<Vec<usize>>,
     metrics: Option<SocketAddr>,
     is_bounded: bool,
@@ -54,12 +78,20 @@ impl Topology {
     /// Reads `topic` as a member of `group`. Processes in one group share the work.
     pub fn source(topic: &str, group: &str) -> Self {
         let plan = RouterPlan::new(topic, &[], group, None);
-        Self { plan, steps: Vec::new(), cores: None, metrics: None, is_bounded: false }
+        Self {
+            plan,
+            intent: Intent::default(),
+            outputs: BTreeSet::new(),
+            steps: Vec::new(),
+            cores: None,
+            metrics: None,
+            is_bounded: false,
+        }
     }
 
     /// Drops the messages that `keep` refuses. They leave no trace but a count.
     pub fn filter(self, mut keep: impl FnMut(&Message<'_>) -> bool + Clone + Send + Sync + 'static) -> Self {
-        self.step("", move |message, _| Ok(if keep(message) { Verdict::Next } else { Verdict::Drop }))
+        self.step(Role::Pass, "", move |message, _| Ok(if keep(message) { Verdict::Next } else { Verdict::Drop }))
     }
 
     /// Changes each message.
@@ -76,14 +108,13 @@ impl Topology {
         self,
         mut work: impl FnMut(&mut Message<'_>) -> Result<(), Failure> + Clone + Send + Sync + 'static,
     ) -> Self {
-        self.step("", move |message, _| work(message).map(|()| Verdict::Next))
+        self.step(Role::Pass, "", move |message, _| work(message).map(|()| Verdict::Next))
     }
 
     /// Adds a step with state of its own. `make` is called on each shard's thread, and again for a shard that
     /// is replaced.
-    pub fn processor<P: Processor + 'static>(mut self, make: impl Fn() -> P + Send + Sync + 'static) -> Self {
-        self.steps.push(Arc::new(move || Box::new(make())));
-        self
+    pub fn processor<P: Processor + 'static>(self, make: impl Fn() -> P + Send + Sync + 'static) -> Self {
+        self.add(Role::Unknown, make)
     }
 
     /// Sends the messages that `matches` accepts to `topic`. The others go on to the next step.
@@ -92,32 +123,42 @@ impl Topology {
         mut matches: impl FnMut(&Message<'_>) -> bool + Clone + Send + Sync + 'static,
         topic: &str,
     ) -> Self {
-        self.output(topic)
-            .step(topic, move |message, topic| Ok(if matches(message) { Verdict::Send(topic) } else { Verdict::Next }))
+        self.output(topic).step(Role::Branch, topic, move |message, topic| {
+            Ok(if matches(message) { Verdict::Send(topic) } else { Verdict::Next })
+        })
     }
 
     /// Sends every message that is left to `topic`.
     pub fn sink(self, topic: &str) -> Self {
-        self.branch(|_| true, topic)
+        self.output(topic).step(Role::Sink, topic, |_, topic| Ok(Verdict::Send(topic)))
     }
 
     /// Sends every message that is left to the topic whose name `name` writes into an empty string. If that
     /// topic is invalid, missing or the input, the message goes to the error topic.
-    pub fn sink_with(self, mut name: impl FnMut(&Message<'_>, &mut String) + Clone + Send + Sync + 'static) -> Self {
-        self.step("", move |message, topic| {
+    pub fn sink_with(
+        mut self,
+        mut name: impl FnMut(&Message<'_>, &mut String) + Clone + Send + Sync + 'static,
+    ) -> Self {
+        self.intent.computed = ComputedOutputs::Unknown;
+        self.step(Role::Sink, "", move |message, topic| {
             topic.clear();
             name(message, topic);
             Ok(Verdict::Send(topic))
         })
     }
 
-    fn step<F>(self, topic: &str, decide: F) -> Self
+    fn step<F>(self, role: Role, topic: &str, decide: F) -> Self
     where
         F: for<'a> FnMut(&mut Message<'_>, &'a mut String) -> Result<Verdict<'a>, Failure>,
         F: Clone + Send + Sync + 'static,
     {
         let topic = topic.to_owned();
-        self.processor(move || Step::new(&topic, decide.clone()))
+        self.add(role, move || Step::new(&topic, decide.clone()))
+    }
+
+    fn add<P: Processor + 'static>(mut self, role: Role, make: impl Fn() -> P + Send + Sync + 'static) -> Self {
+        self.steps.push((role, Arc::new(move || Box::new(make()))));
+        self
     }
 }
 
@@ -126,7 +167,7 @@ impl Topology {
     /// Names a topic that a [`Processor`] sends to. As with the topic of a branch, its absence then stops the
     /// router, and does not send messages to the error topic.
     pub fn output(mut self, topic: &str) -> Self {
-        if !self.plan.outputs.iter().any(|known| known == topic) {
+        if self.outputs.insert(topic.to_owned()) {
             self.plan.outputs.push(topic.to_owned());
         }
         self
@@ -164,7 +205,8 @@ impl Topology {
     }
 
     /// This process's name within the group, to be kept across restarts. The default is the host's name, so two
-    /// routers of one group on one host need it: the later of two with one name fences the earlier.
+    /// processes of one group on one host need it: the later of two with one name fences the earlier. Topologies in
+    /// one process can share a name.
     pub fn instance(mut self, name: &str) -> Self {
         self.plan.instance = Some(name.to_owned());
         self
@@ -188,19 +230,49 @@ impl Topology {
         self
     }
 
+    /// Routes the partitions for which the group has no offset even if the outputs already hold their records.
+    /// Without this, [`start`](Self::start) refuses to, since that is how a group looks whose offsets have expired.
+    /// Offsets that the group does have are kept.
+    pub fn start_over(mut self) -> Self {
+        self.intent.starts_over = true;
+        self
+    }
+
     /// Checks the cluster and the topics, which blocks, and starts the shards.
     ///
     /// # Errors
     ///
     /// If a setting is wrong, no broker answers, or the input, an output or the error topic does not exist.
+    /// [`ErrorKind::Refused`](crate::ErrorKind::Refused) if records would be routed again: see
+    /// [`start_over`](Self::start_over).
     pub fn start(self, config: &Config) -> Result<RunningTopology> {
         self.check(config)?;
+        self.warn_of_steps();
         let layout = crew::layout(Some(self.cores.as_ref().unwrap_or(&allowed_cores().0)))?;
         let metrics = self.metrics.map(MetricsServer::bind).transpose()?.map(Arc::new);
         let metrics_address = metrics.as_ref().map(|server| server.address());
-        let ends = self.survey(&mut Session::connect(config)?)?;
-        let team = self.into_team(config, layout.shards(), ends);
-        Ok(RunningTopology { crew: Crew::start(Layout { metrics, ..layout }, config, team, drop)?, metrics_address })
+        let survey = self.survey(&mut Cluster::connect(config)?, config, layout.shards())?;
+        let (team, slots) = self.into_team(config, survey);
+        let crew = Crew::start(Layout { metrics, ..layout }, config, team, move |_| drop(slots))?;
+        Ok(RunningTopology { crew, metrics_address })
+    }
+
+    /// These are no errors: such a topology does run, and may be meant.
+    fn warn_of_steps(&self) {
+        let input = &self.plan.input;
+        let roles = Vec::from_iter(self.steps.iter().map(|(role, _)| *role));
+        let fate = if self.plan.errors.is_some() { "go to the error topic" } else { "stop the router" };
+        match roles.iter().position(|role| *role == Role::Sink) {
+            Some(sink) if sink + 1 < roles.len() => tracing::warn!(
+                "the topology of '{input}' has steps after its sink, which never run: a message goes to one topic at \
+                 most. Choose between topics with branch"
+            ),
+            None if roles.last() != Some(&Role::Unknown) => tracing::warn!(
+                "the topology of '{input}' does not end in a sink, so messages that pass its last step {fate}. End it \
+                 with sink or sink_with"
+            ),
+            _ => {}
+        }
     }
 
     /// What can be known to be wrong without a cluster.
@@ -228,20 +300,31 @@ impl Topology {
         Ok(())
     }
 
-    /// Makes sure that the topics exist, and finds where a bounded run ends.
-    pub(crate) fn survey(&self, session: &mut Session) -> Result<Option<Ends>> {
-        let input = std::slice::from_ref(&self.plan.input);
-        for topic in input.iter().chain(&self.plan.written_topics()) {
-            session.partition_count(topic)?;
+    /// Makes the checks that need the cluster, and finds where a bounded run ends.
+    pub(crate) fn survey(&self, cluster: &mut Cluster, config: &Config, shards: usize) -> Result<Survey> {
+        let mut intent = self.intent.clone();
+        let has_processor = self.steps.iter().any(|(role, _)| *role == Role::Unknown);
+        if has_processor && self.plan.outputs.is_empty() && matches!(intent.computed, ComputedOutputs::None) {
+            intent.computed = ComputedOutputs::Unknown;
         }
-        self.is_bounded.then(|| session.ends(input, Isolation::Committed)).transpose()
+        let clearance = startup::check(cluster, config, &self.plan, &intent, shards)?;
+        let input = std::slice::from_ref(&self.plan.input);
+        let ends = self.is_bounded.then(|| cluster.session().ends(input, Isolation::Committed)).transpose()?;
+        Ok(Survey { clearance, ends })
     }
 
-    pub(crate) fn into_team(self, config: &Config, shards: usize, ends: Option<Ends>) -> Arc<Team> {
-        let chain = move || Chain::of(self.steps.iter().map(|make| make()).collect());
-        let team = routers(config.split(shards), self.plan, shards, chain);
-        team.order(|orders| orders.ends = ends.map(Arc::new));
-        team
+    /// The slots are to be kept until the team has finished.
+    pub(crate) fn into_team(self, config: &Config, survey: Survey) -> (Arc<Team>, Slots) {
+        let Clearance { ids, slots } = survey.clearance;
+        let has_every_part = self.plan.format == Format::Oms;
+        let warned = Arc::default();
+        let chain = move || {
+            let steps = Chain::of(self.steps.iter().map(|(_, make)| make()).collect());
+            if has_every_part { steps } else { Box::new(FormatCheck { steps, warned: Arc::clone(&warned) }) }
+        };
+        let team = routers(config.split(ids.len()), self.plan, ids, chain);
+        team.order(|orders| orders.ends = survey.ends.map(Arc::new));
+        (team, slots)
     }
 }
 

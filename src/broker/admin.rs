@@ -21,7 +21,7 @@ use super::topic_config::TopicConfig;
 use super::topics::{self, Topic};
 use super::{Cluster, error_code, text};
 
-const CLUSTER_ID: &str = "oms-engine-embedded";
+pub(crate) const CLUSTER_ID: &str = "oms-engine-embedded";
 /// As on a usual cluster. Naming every node of a large one would make metadata many times its real size.
 const REPLICAS_MAX: i32 = 3;
 

@@ -41,6 +41,7 @@ use kafka_protocol::protocol::StrBytes;
 use oms_protocol::code::Code;
 use oms_protocol::version::TransactionProtocol;
 
+pub(crate) use admin::CLUSTER_ID;
 use fetch::ParkedFetch;
 use fetch_session::FetchSessions;
 use group::Group;

@@ -1,15 +1,17 @@
 //! `route --dry-run`: where the first records of the input would go. It joins no group and writes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
+use std::ops::ControlFlow;
 
+use oms_protocol::batch::Record;
 use serde::Serialize;
 
 use super::terminal::say;
-use crate::client::consumer::{Consumer, Fetched, Flow, Membership};
+use crate::client::consumer::{EARLIEST, LATEST};
 use crate::client::metadata::check_topic_name;
 use crate::config::Config;
-use crate::engine::Session;
+use crate::engine::{Session, listed};
 use crate::error::Result;
 use crate::pipeline::{Decoder, Processor, RouterPlan, Rules};
 
@@ -25,14 +27,14 @@ struct Fate {
 }
 
 pub(super) fn dry_run(config: &Config, plan: &RouterPlan, rules: Rules, records_max: usize) -> Result<()> {
-    let mut session = Session::connect(config)?;
+    let mut session = Session::connect_to_read(config)?;
     let mut fates = sample(&mut session, config, plan, rules, records_max)?;
-    let mut topics = plan.written_topics();
+    let written = BTreeSet::from_iter(plan.written_topics());
+    let mut topics = written.clone();
     topics.extend(fates.iter().filter_map(|fate| fate.to.clone()));
-    topics.sort_unstable();
-    topics.dedup();
-    let (named, computed): (Vec<_>, Vec<_>) =
-        session.missing(&topics)?.into_iter().partition(|topic| plan.written_topics().contains(topic));
+    let missing = session.missing(&Vec::from_iter(topics))?;
+    let named = Vec::from_iter(missing.iter().filter(|topic| written.contains(*topic)));
+    let computed = BTreeSet::from_iter(missing.iter().filter(|topic| !written.contains(*topic)));
 
     let mut counts = BTreeMap::<String, u64>::new();
     for fate in &mut fates {
@@ -47,7 +49,7 @@ pub(super) fn dry_run(config: &Config, plan: &RouterPlan, rules: Rules, records_
     say(format_args!("a dry run of {} records; nothing was written", fates.len()));
     counts.iter().for_each(|(topic, count)| say(format_args!("{count:>8}  {topic}")));
     if !named.is_empty() {
-        tracing::warn!("a real run needs --create-topics, or these topics: {}", named.join(", "));
+        tracing::warn!("a real run needs --create-topics, or these topics: {}", listed(&named));
     }
     Ok(())
 }
@@ -59,32 +61,32 @@ fn sample(
     mut rules: Rules,
     max: usize,
 ) -> Result<Vec<Fate>> {
-    let ends = session.ends(std::slice::from_ref(&plan.input), config.isolation)?;
-    let (mut decoder, mut fates) = (Decoder::new(plan.format, &plan.schemas, config.receive_bytes_max), Vec::new());
-    let mut consumer = session.drive("read the input", |client| {
-        Consumer::new(client, &[&plan.input], &Membership::Share { part: 0, parts: 1 }).map(Some)
-    })?;
-    session.drive("read a sample", |client| {
-        consumer.bound(client, &ends);
-        consumer.receive(client)?;
-        consumer.deliver(client, |_, fetched| {
-            fates.push(judge(plan, &mut rules, &mut decoder, fetched));
-            Ok(if fates.len() < max { Flow::Taken } else { Flow::TakenLast })
-        })?;
-        consumer.fetch(client);
-        Ok((fates.len() >= max || consumer.is_at_end()).then_some(()))
+    let starts = session.list_offsets(&plan.input, config.isolation, EARLIEST)?;
+    let ends = session.list_offsets(&plan.input, config.isolation, LATEST)?;
+    let ranges = (0..).zip(starts).zip(ends).map(|((index, start), end)| ((plan.input.clone(), index), start..end));
+    let mut decoder = Decoder::new(plan.format, &plan.schemas, config.receive_bytes_max);
+    let mut fates = Vec::new();
+    session.read(&ranges.collect(), |_, partition, record| {
+        fates.push(judge(plan, &mut rules, &mut decoder, partition, *record));
+        if fates.len() < max { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
     Ok(fates)
 }
 
-fn judge(plan: &RouterPlan, rules: &mut Rules, decoder: &mut Decoder, fetched: &Fetched<'_>) -> Fate {
-    let (partition, offset, mut rule) = (fetched.partition.index, fetched.record.offset, None);
-    let message = decoder.decode(&plan.input, partition, fetched.record).map_err(|flaw| flaw.to_string());
+fn judge(plan: &RouterPlan, rules: &mut Rules, decoder: &mut Decoder, partition: i32, record: Record<'_>) -> Fate {
+    let mut rule = None;
+    let message = decoder.decode(&plan.input, partition, record).map_err(|flaw| flaw.to_string());
     let route = message.and_then(|mut message| {
         rule = rules.deciding(&message).map(str::to_owned);
         let topic = rules.process(&mut message).map_err(|failure| failure.to_string())?.destination(&plan.input)?;
         topic.map(check_topic_name).transpose().map_err(|error| error.cause().to_owned())?;
         Ok(topic.map(str::to_owned))
     });
-    Fate { partition, offset, rule, to: route.clone().unwrap_or_else(|_| plan.errors.clone()), error: route.err() }
+    Fate {
+        partition,
+        offset: record.offset,
+        rule,
+        to: route.clone().unwrap_or_else(|_| plan.errors.clone()),
+        error: route.err(),
+    }
 }

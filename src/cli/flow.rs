@@ -13,11 +13,13 @@ use super::route::router_config;
 use super::signals::Interrupt;
 use super::terminal::say;
 use crate::EmbeddedBroker;
-use crate::config::{Config, Isolation};
+use crate::admin::Cluster;
+use crate::config::{Config, Isolation, Reset};
 use crate::driver::{self, host_error};
 use crate::engine::{NewTopic, Session, Team, routers};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::{Format, PriorityRoutes, RouterPlan};
+use crate::pipeline::{Format, PriorityRoutes, RouterIds, RouterPlan};
+use crate::startup::{self, Intent};
 use crate::stats::{Count, Span};
 use crate::workload::{Generator, Ledger, Load, LoadPlan, Shape, Verifier};
 
@@ -55,6 +57,8 @@ impl Flow {
     pub fn run(self) -> Result<Verdict> {
         let (mut config, layout) = (router_config(&self.cluster)?, self.engine.layout(usize::MAX)?);
         config.heartbeat_interval = config.heartbeat_interval.min(HEARTBEAT_INTERVAL);
+        // The topics are the run's own, and every record in them is to be routed and verified.
+        config.reset = Reset::Earliest;
         let (files, shards) = (ReportFiles::create(&self.engine.report)?, layout.shards());
         let embedded = config.bootstrap.is_empty().then(|| start_embedded(&mut config)).transpose()?;
 
@@ -63,19 +67,25 @@ impl Flow {
         let (loads, drive) = self.load.plan(&input, shards, true)?;
         let plan = RouterPlan::new(&input, PriorityRoutes::new(&input).topics(), &input, Some("flow"));
         let topics = [vec![input.clone()], plan.written_topics()].concat();
-        let (files, (mut session, interrupt)) = files.after("flow", || {
-            let (mut session, interrupt) = (Session::connect(&config)?, Interrupt::catch()?);
+        let (files, (mut cluster, interrupt, clearance)) = files.after("flow", || {
+            let mut cluster = Cluster::connect(&config)?;
+            let interrupt = Interrupt::catch()?;
+            let session = cluster.session();
             let (signal, patience) = (interrupt.clone(), config.drain_timeout);
             session.cancel_when(move || signal.age().is_some_and(|age| age > patience));
             let configs = TOPIC_CONFIGS.map(|(key, value)| (key.into(), value.into())).into();
             session
                 .create_topics(&topics, &NewTopic { configs, ..self.topics.shape(6usize.next_multiple_of(shards)) })?;
-            Ok((session, interrupt))
+            // New topics hold nothing that could be routed again.
+            let intent = Intent { starts_over: true, ..Intent::default() };
+            let clearance = startup::check(&mut cluster, &config, &plan, &intent, shards)?;
+            Ok((cluster, interrupt, clearance))
         })?;
+        let session = cluster.session();
 
         let backlog_bytes =
             if embedded.is_some() { EMBEDDED_BACKLOG_BYTES / shards } else { CLUSTER_BACKLOG_BYTES_PER_SHARD };
-        let teams = Teams::new(&config, shape, loads, &plan, backlog_bytes);
+        let teams = Teams::new(&config, shape, loads, &plan, clearance.ids, backlog_bytes);
         let meters = [
             (&teams.generators, Meter::PRODUCING),
             (&teams.routers, Meter::ROUTING),
@@ -86,7 +96,7 @@ impl Flow {
         monitor.begin_load(drive, config.api_timeout);
         let checked = teams
             .generate(&mut monitor, &config)
-            .and_then(|()| teams.check_to_the_end(&mut monitor, &mut session, &config, &plan));
+            .and_then(|()| teams.check_to_the_end(&mut monitor, session, &config, &plan));
         teams.halt(&mut monitor, checked.is_ok());
         let logged = monitor.finish_log();
 
@@ -115,7 +125,14 @@ fn start_embedded(config: &mut Config) -> Result<EmbeddedBroker> {
 }
 
 impl Teams {
-    fn new(config: &Config, shape: Shape, loads: Vec<LoadPlan>, plan: &RouterPlan, backlog_bytes: usize) -> Self {
+    fn new(
+        config: &Config,
+        shape: Shape,
+        loads: Vec<LoadPlan>,
+        plan: &RouterPlan,
+        ids: Vec<RouterIds>,
+        backlog_bytes: usize,
+    ) -> Self {
         let (shards, run) = (loads.len(), shape.run);
         // Two of the three jobs produce, and two fetch.
         let (share, ledger, routes) =
@@ -133,7 +150,7 @@ impl Teams {
                     Ok(Box::new(Load::new(client, loads[seat.slot].clone(), generator.leashed(ledger.clone(), slack))?))
                 }
             }),
-            routers: routers(share.clone(), plan.clone(), shards, {
+            routers: routers(share.clone(), plan.clone(), ids, {
                 let routes = routes.clone();
                 move || Box::new(routes.clone())
             }),

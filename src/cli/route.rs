@@ -10,11 +10,12 @@ use super::dry_run::dry_run;
 use super::monitor::{Meter, Monitor};
 use super::report::{Report, ReportFiles};
 use super::signals::Interrupt;
+use crate::admin::Cluster;
 use crate::api::Topology;
-use crate::config::Config;
-use crate::engine::Session;
+use crate::config::{Config, Reset};
 use crate::error::{Error, Result};
 use crate::pipeline::{self, Format, PriorityRoutes, Rules, Scope, errors_topic};
+use crate::startup::ComputedOutputs;
 
 /// Route messages exactly once, by rules or else by priority: 8-10 to T.high, 4-7 to T.normal, 1-3 to T.low.
 /// Failures go to T.errors
@@ -32,6 +33,10 @@ pub(super) struct Route {
     /// Stop once the group has routed all that the topic held when the command began
     #[arg(long)]
     until_end: bool,
+    /// Route partitions for which the group has no offset even if the outputs already hold their records, as they do
+    /// after the group's offsets have expired
+    #[arg(long)]
+    start_over: bool,
     /// Stop after this long
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
@@ -69,6 +74,10 @@ impl Route {
             let rules = rules.map_or_else(|| by_priority.as_rules(&scope), Ok)?;
             return dry_run(&config, &topology.plan, rules, records as usize).map(|()| Verdict::Good);
         }
+        if let Some(rules) = rules.as_ref().filter(|rules| rules.computes_topics() || outputs.is_empty()) {
+            topology.intent.computed = ComputedOutputs::ByRules(rules.clone());
+        }
+        topology.intent.starts_over = self.start_over;
         topology = match rules {
             Some(rules) => topology.processor(move || rules.clone()),
             None => topology.processor(move || by_priority.clone()),
@@ -93,6 +102,9 @@ pub(super) struct Replay {
     /// The group that remembers what has been replayed [default: T.replay]
     #[arg(long, value_parser = parse_id)]
     group: Option<String>,
+    /// Send back dead letters for which the group has no offset even if they may have been sent back before
+    #[arg(long)]
+    start_over: bool,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -101,16 +113,19 @@ pub(super) struct Replay {
 
 impl Replay {
     pub fn run(self) -> Result<Verdict> {
-        let config = router_config(&self.cluster)?.for_routing();
+        // With any other policy, a first replay would pass over the dead letters, and no later one see them.
+        let config = Config { reset: Reset::Earliest, ..router_config(&self.cluster)?.for_routing() };
         let replay = pipeline::Replay { input: self.from.clone() };
         let group = self.group.unwrap_or_else(|| format!("{}.replay", self.from));
-        let topology = Topology::source(&errors_topic(&self.from), &group)
+        let mut topology = Topology::source(&errors_topic(&self.from), &group)
             .format(Format::Raw)
             .processor(move || replay.clone())
             .output(&self.from)
             .stop_on_error()
             // Without an end, a record that fails again would go round for ever.
             .until_end();
+        topology.intent.is_replay = true;
+        topology.intent.starts_over = self.start_over;
         let run = Run { command: "replay", engine: &self.engine, shards_max: 1, duration: None };
         run.see_through(&config, topology, None)
     }
@@ -133,18 +148,16 @@ impl Run<'_> {
     fn see_through(self, config: &Config, topology: Topology, create: Option<&CreateArgs>) -> Result<Verdict> {
         topology.check(config)?;
         let layout = self.engine.layout(self.shards_max)?;
-        let (files, ends) = ReportFiles::create(&self.engine.report)?.after(self.command, || {
-            let (mut session, input) = (Session::connect(config)?, [topology.plan.input.clone()]);
-            if let Some(create) = create {
-                let partitions = create.provide(&mut session, &input, CreateArgs::DEFAULT_PARTITIONS)?;
-                create.provide(&mut session, &topology.plan.written_topics(), partitions)?;
-            } else {
+        let (files, survey) = ReportFiles::create(&self.engine.report)?.after(self.command, || {
+            let mut cluster = Cluster::connect(config)?;
+            match create {
+                Some(create) => create.provide_for_router(&mut cluster, &topology.plan)?,
                 // For a replay, the output is the topic that the user named, so it is the one to miss first.
-                topology.plan.outputs.iter().try_for_each(|topic| session.partition_count(topic).map(drop))?;
+                None => _ = cluster.session().partition_counts(&topology.plan.outputs)?,
             }
-            topology.survey(&mut session)
+            topology.survey(&mut cluster, config, layout.shards())
         })?;
-        let team = topology.into_team(config, layout.shards(), ends);
+        let (team, _slots) = topology.into_team(config, survey);
         let mut monitor = Monitor::start(layout, config, Interrupt::catch()?, vec![(team.clone(), Meter::ROUTING)])?;
         monitor.see_through(|monitor| self.duration.is_some_and(|duration| monitor.elapsed() >= duration));
         Report { routed: Some((&team.totals()).into()), ..Report::new(self.command, &monitor, config) }

@@ -1,6 +1,6 @@
 //! A record as a processor sees it: a view of the fetch buffer, and whatever has been changed.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fmt;
 
 use oms_protocol::batch::{HeaderBuffer, Headers, Record};
@@ -24,6 +24,8 @@ pub(super) struct Edits {
     refusal: Option<Failure>,
     /// The body as it now is, once someone has needed it in this form.
     tree: OnceCell<Option<Tree>>,
+    /// A getter that was called for something that the format does not have. It outlasts the message.
+    vain_read: Cell<Option<&'static str>>,
 }
 
 /// A replacement, and a spare in which the next can be built from this one.
@@ -155,28 +157,28 @@ impl Message<'_> {
 impl Message<'_> {
     /// The version of the schema that the body was written in.
     pub fn version(&self) -> u8 {
-        self.header().map_or(0, |header| header.version)
+        self.header_for("version").map_or(0, |header| header.version)
     }
 
     /// The message's type, which means nothing to the engine.
     pub fn kind(&self) -> u8 {
-        self.header().map_or(0, |header| header.kind)
+        self.header_for("kind").map_or(0, |header| header.kind)
     }
 
     /// From 1 to 10, and 10 is the highest.
     #[inline]
     pub fn priority(&self) -> u8 {
-        self.header().map_or(0, |header| header.priority)
+        self.header_for("priority").map_or(0, |header| header.priority)
     }
 
     /// The flags, as the writer set them.
     pub fn flags(&self) -> u8 {
-        self.header().map_or(0, |header| header.flags)
+        self.header_for("flags").map_or(0, |header| header.flags)
     }
 
     /// The header's time, in seconds since the epoch.
     pub fn seconds(&self) -> u32 {
-        self.header().map_or(0, |header| header.seconds)
+        self.header_for("seconds").map_or(0, |header| header.seconds)
     }
 
     /// Changes the header's priority, held within 1 to 10. The body is not encoded again.
@@ -213,6 +215,9 @@ impl Message<'_> {
         if let Some(body) = self.body() {
             return body.metadata.get(key);
         }
+        if matches!(self.payload, Payload::Raw) {
+            self.edits.vain_read.set(Some("metadata"));
+        }
         if let Tree::Text(text) = self.tree()?.child("metadata")?.child(key)? { Some(text) } else { None }
     }
 
@@ -220,6 +225,9 @@ impl Message<'_> {
     ///
     /// An Avro body is seen through the reader's schema: see [`Schemas`].
     pub fn field(&self, path: &str) -> Option<Field<'_>> {
+        if matches!(self.payload, Payload::Raw) {
+            self.edits.vain_read.set(Some("field"));
+        }
         match (self.body(), path) {
             (Some(body), "id") => Some(Field::Text(body.id)),
             (Some(body), "timestamp") => Some(Field::Integer(body.timestamp_ms)),
@@ -261,6 +269,19 @@ impl Message<'_> {
             Payload::BuiltIn(header, ..) | Payload::Registered(header, _) => Some(self.edits.header.unwrap_or(header)),
             Payload::Json | Payload::Raw => None,
         }
+    }
+
+    #[inline]
+    fn header_for(&self, getter: &'static str) -> Option<Header> {
+        let header = self.header();
+        if header.is_none() {
+            self.edits.vain_read.set(Some(getter));
+        }
+        header
+    }
+
+    pub(super) fn take_vain_read(&self) -> Option<&'static str> {
+        self.edits.vain_read.take()
     }
 
     /// The body, if it is of version 1.

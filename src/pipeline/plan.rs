@@ -44,11 +44,18 @@ impl RouterPlan {
     }
 }
 
+/// What the cluster knows one shard by. Its successors, here or in a later process, have the same.
+#[derive(Debug, Clone)]
+pub(crate) struct RouterIds {
+    /// The static member id.
+    pub member: String,
+    pub transactional: String,
+}
+
 /// What is one shard's own.
 #[derive(Debug, Clone)]
 pub(crate) struct RouterSeat {
-    /// Both the transactional id and the static member id: `{group}-{instance}-{slot}`.
-    pub id: String,
+    pub ids: RouterIds,
     pub watch: Watch,
     /// A cheap clock, read between the calls of a processor that may block.
     pub stopwatch: fn() -> Duration,

@@ -1,6 +1,7 @@
 //! Where business logic goes.
 
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 use super::Message;
 use super::provenance::Cause;
@@ -136,5 +137,32 @@ impl Processor for Chain {
 
     fn may_block(&self) -> bool {
         self.0.iter().any(|step| step.may_block())
+    }
+}
+
+/// Warns when a step reads what the format does not have. Steps are closures, so it shows only once one runs.
+pub(crate) struct FormatCheck {
+    pub steps: Box<dyn Processor>,
+    /// Shared by the shards, so that there is one warning.
+    pub warned: Arc<OnceLock<()>>,
+}
+
+impl Processor for FormatCheck {
+    fn process<'a>(&'a mut self, message: &mut Message<'_>) -> Result<Verdict<'a>, Failure> {
+        let verdict = self.steps.process(message);
+        if let Some(getter) = message.take_vain_read() {
+            self.warned.get_or_init(|| {
+                tracing::warn!(
+                    "a step calls {getter}() on the messages of '{}', whose format has no such part, so it always \
+                     gets 0 or nothing. Read a field of a JSON body with field(), or choose another format",
+                    message.topic()
+                );
+            });
+        }
+        verdict
+    }
+
+    fn may_block(&self) -> bool {
+        self.steps.may_block()
     }
 }

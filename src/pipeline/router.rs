@@ -63,13 +63,13 @@ impl Router {
         seat: &RouterSeat,
         processor: Box<dyn Processor>,
     ) -> Result<Self> {
-        let membership = Membership::Group { group: plan.group.clone(), instance: Some(seat.id.clone()) };
-        let mut producer = Producer::transactional(&client.context.config.for_routing(), &seat.id)?;
+        let membership = Membership::Group { group: plan.group.clone(), instance: Some(seat.ids.member.clone()) };
+        let mut producer = Producer::transactional(&client.context.config.for_routing(), &seat.ids.transactional)?;
         producer.allow_records_up_to(2 * client.context.config.receive_bytes_max);
         Ok(Self {
             consumer: Consumer::new(client, &[&plan.input], &membership)?,
             producer,
-            transaction: Transaction::new(&seat.id),
+            transaction: Transaction::new(&seat.ids.transactional),
             stage: Stage::new(client, plan, seat.watch.take_over(), processor)?,
             stopwatch: seat.stopwatch,
             filling: Work::default(),

@@ -53,7 +53,8 @@ pub(super) fn spawn_load(
 pub(super) fn spawn_router(world: &mut World, settings: &str, id: &str, processor: impl Processor + 'static) -> Pid {
     let plan =
         RouterPlan { attempts_max: 3, ..RouterPlan::new(INPUT, PriorityRoutes::new(INPUT).topics(), GROUP, None) };
-    let seat = RouterSeat { id: id.into(), watch: Watch::default(), stopwatch: Duration::default };
+    let ids = crate::pipeline::RouterIds { member: id.into(), transactional: id.into() };
+    let seat = RouterSeat { ids, watch: Watch::default(), stopwatch: Duration::default };
     world.spawn(world.config(settings), |client| Router::new(client, &plan, &seat, Box::new(processor)))
 }
 

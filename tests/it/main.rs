@@ -15,6 +15,7 @@ mod routing;
 mod rules;
 mod security;
 mod settings;
+mod starting;
 mod support;
 mod topology;
 mod traps;

@@ -2,8 +2,11 @@
 
 use clap::Args;
 
+use crate::admin::Cluster;
 use crate::engine::{NewTopic, Session};
 use crate::error::Result;
+use crate::pipeline::RouterPlan;
+use crate::startup::create_outputs;
 
 #[derive(Args)]
 #[command(next_help_heading = "New topics")]
@@ -44,7 +47,17 @@ impl CreateArgs {
         if self.create_topics {
             session.create_topics(&missing, &self.new.shape(default_partitions))?;
         }
-        let counts = names.iter().map(|name| session.partition_count(name)).collect::<Result<Vec<_>>>()?;
-        Ok(counts.first().copied().unwrap_or(0))
+        Ok(session.partition_counts(names)?.first().copied().unwrap_or(0))
+    }
+
+    /// Creates a router's topics, if that was asked for. The outputs take the input's partitions and limits.
+    pub fn provide_for_router(&self, cluster: &mut Cluster, plan: &RouterPlan) -> Result<()> {
+        if !self.create_topics {
+            return Ok(());
+        }
+        let partitions =
+            self.provide(cluster.session(), std::slice::from_ref(&plan.input), Self::DEFAULT_PARTITIONS)?;
+        let missing = cluster.session().missing(&plan.written_topics())?;
+        create_outputs(cluster, &plan.input, &missing, &self.new.shape(partitions))
     }
 }

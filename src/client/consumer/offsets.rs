@@ -249,15 +249,13 @@ pub(crate) fn list_offsets(
     request.with_isolation_level((isolation == Isolation::Committed).into()).with_topics(topics)
 }
 
-/// The offset that `reply` gives `partition`. Nothing if asking again may help.
-pub(crate) fn listed_offset(
-    metadata: &Metadata,
-    reply: &ListOffsetsResponse,
-    partition: PartitionRef,
-) -> Result<Option<i64>> {
-    let topics = reply.topics.iter().filter(|topic| &**topic.name == metadata.name(partition.topic));
-    let answer = topics.flat_map(|topic| &topic.partitions).find(|answer| answer.partition_index == partition.index);
-    offset_in(metadata, partition, answer)
+/// The offsets that `reply` gives. A partition is left out if asking again may help.
+pub(crate) fn listed_offsets(metadata: &Metadata, reply: &ListOffsetsResponse) -> Result<Offsets> {
+    let mut offsets = Offsets::new();
+    for (partition, answer) in answers_by_partition(metadata, reply) {
+        offsets.extend(offset_in(metadata, partition, Some(answer))?.map(|offset| (partition, offset)));
+    }
+    Ok(offsets)
 }
 
 pub(super) fn answers_by_partition<'a>(

@@ -25,6 +25,7 @@ use crate::time::Time;
 use absence::Witness;
 use topic::News;
 
+/// Of the topics that records name. Those that the user names come on top.
 const TOPICS_MAX: usize = 10_000;
 const TOPIC_NAME_LEN_MAX: usize = 249;
 const REBOOTSTRAP_REQUIRED: i16 = 129;
@@ -80,6 +81,7 @@ impl Inquiry {
 pub(crate) struct Metadata {
     topics: Vec<Topic>,
     by_name: BTreeMap<String, TopicRef>,
+    topics_max: usize,
     brokers: BTreeMap<i32, Endpoint>,
     controller_id: i32,
     bootstrap: Vec<Endpoint>,
@@ -132,6 +134,7 @@ impl Metadata {
         Ok(Self {
             topics: Vec::new(),
             by_name: BTreeMap::new(),
+            topics_max: TOPICS_MAX,
             brokers: BTreeMap::new(),
             controller_id: -1,
             candidates: bootstrap.clone(),
@@ -160,7 +163,7 @@ impl Metadata {
             return Ok(topic);
         }
         check_topic_name(name)?;
-        if self.topics.len() == TOPICS_MAX {
+        if self.topics.len() == self.topics_max {
             return Err(Error::config(
                 format_args!("topic '{name}' is one more than the limit of {TOPICS_MAX}"),
                 "Use fewer topics",
@@ -173,9 +176,15 @@ impl Metadata {
         Ok(topic)
     }
 
-    /// Like [`track`](Self::track), for a topic that is known to exist. Brokers that deny it get more time.
+    /// Like [`track`](Self::track), for a topic that the user has named.
+    pub fn track_named(&mut self, name: &str) -> Result<TopicRef> {
+        self.topics_max += usize::from(self.find(name).is_none());
+        self.track(name)
+    }
+
+    /// Like [`track_named`](Self::track_named), for a topic that is known to exist. Brokers that deny it get more time.
     pub fn expect(&mut self, name: &str) -> Result<TopicRef> {
-        let topic = self.track(name)?;
+        let topic = self.track_named(name)?;
         self.topics[topic.index()].is_expected = true;
         Ok(topic)
     }

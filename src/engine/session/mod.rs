@@ -1,5 +1,10 @@
 //! A client for calls that block: the checks before a run, and the care of its topics.
 
+mod coordinators;
+mod reading;
+
+pub(crate) use coordinators::Stability;
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
@@ -9,10 +14,10 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use oms_protocol::code::{self, Code, Recovery};
 
-use crate::client::consumer::{EARLIEST, Ends, LATEST, list_offsets, listed_offset};
+use crate::client::consumer::{EARLIEST, Ends, LATEST, list_offsets, listed_offsets};
 use crate::client::metadata::{PartitionRef, TopicRef};
 use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
-use crate::client::{Backoff, Client, Coordinator, Errand, text};
+use crate::client::{Backoff, Client, text};
 use crate::config::{Config, Isolation};
 use crate::driver::{self, Blocking};
 use crate::error::{Error, ErrorKind, Result};
@@ -20,6 +25,9 @@ use crate::time::wire_millis;
 
 /// Addresses that refuse at once are tried for this long, in case a broker is just coming up.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
+/// A controller refuses a request that takes over 10,000 records: one for each topic, partition and setting.
+const CREATION_RECORDS_MAX: usize = 5_000;
+const LISTED_MAX: usize = 5;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct NewTopic {
@@ -38,7 +46,11 @@ pub(crate) struct Session {
 impl Session {
     /// Returns once a broker has described the cluster.
     pub fn connect(config: &Config) -> Result<Self> {
-        let client = Client::new(config.split(usize::MAX), fastrand::u64(..))?;
+        Self::open(config.split(usize::MAX))
+    }
+
+    fn open(config: Config) -> Result<Self> {
+        let client = Client::new(config, fastrand::u64(..))?;
         let mut session = Self { client, driver: Blocking::new()?, is_cancelled: Box::new(|| false) };
         let patient_until = driver::now() + CONNECT_PATIENCE;
         session.drive("reach a broker", |client| match client.metadata.outage(&client.network, 1) {
@@ -113,15 +125,37 @@ impl Session {
     }
 
     fn track(&mut self, names: &[String]) -> Result<Vec<TopicRef>> {
-        names.iter().map(|name| self.client.metadata.track(name)).collect()
+        names.iter().map(|name| self.client.metadata.track_named(name)).collect()
     }
 
     /// The number of partitions of a topic that must exist.
     pub fn partition_count(&mut self, name: &str) -> Result<usize> {
-        let topic = self.client.metadata.track(name)?;
-        self.drive(format_args!("describe topic '{name}'"), |client| {
-            client.metadata.partition_count(topic, &mut client.context)
-        })
+        Ok(self.partition_counts(&[name.to_owned()])?[0])
+    }
+
+    /// The same for several, which brokers describe together. The error is that of the first that has one.
+    pub fn partition_counts(&mut self, names: &[String]) -> Result<Vec<usize>> {
+        let topics = self.track(names)?;
+        let mut counts = Vec::new();
+        self.drive(format_args!("describe {}", topics_called(names)), |client| {
+            for topic in &topics[counts.len()..] {
+                let Some(count) = client.metadata.partition_count(*topic, &mut client.context)? else {
+                    return Ok(None);
+                };
+                counts.push(count);
+            }
+            Ok(Some(()))
+        })?;
+        Ok(counts)
+    }
+
+    /// Whether brokers give a described topic an id, by which it can be told from a later one of its name.
+    pub fn has_topic_id(&self, name: &str) -> bool {
+        self.client.metadata.find(name).is_some_and(|topic| !self.client.metadata.topic(topic).id.is_nil())
+    }
+
+    pub fn replicas_for(&self, shape: &NewTopic) -> i16 {
+        shape.replicas.unwrap_or(self.client.metadata.brokers().len().min(3) as i16)
     }
 
     /// Those of `names` that a broker does not know just now.
@@ -135,8 +169,7 @@ impl Session {
 
     /// Creates topics, and waits until their partitions have leaders. One that exists is left as it is.
     pub fn create_topics(&mut self, names: &[String], shape: &NewTopic) -> Result<()> {
-        let topics = self.track(names)?;
-        if topics.is_empty() {
+        if names.is_empty() {
             return Ok(());
         }
         let configs = shape
@@ -145,17 +178,21 @@ impl Session {
             .map(|(key, value)| CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value))));
         let template = CreatableTopic::default()
             .with_num_partitions(shape.partitions)
-            .with_replication_factor(shape.replicas.unwrap_or(self.client.metadata.brokers().len().min(3) as i16))
+            .with_replication_factor(self.replicas_for(shape))
             .with_configs(configs.collect());
-        let request = CreateTopicsRequest::default()
-            .with_topics(names.iter().map(|name| template.clone().with_name(TopicName(text(name)))).collect())
-            .with_timeout_ms(wire_millis(self.client.context.config.request_timeout));
-        self.ask_controller(&format!("create topic '{}'", names.join("', '")), request, |reply, _| {
-            let errors = reply.topics.into_iter().filter_map(|topic| {
-                Some((code::check(topic.error_code).err()?, topic.error_message.map(|text| text.to_string())))
-            });
-            errors.filter(|(code, _)| *code != Code::TopicAlreadyExists).collect()
-        })?;
+        let records_per_topic = 1 + shape.partitions.max(1) as usize + shape.configs.len();
+        for names in names.chunks((CREATION_RECORDS_MAX / records_per_topic).max(1)) {
+            let request = CreateTopicsRequest::default()
+                .with_topics(names.iter().map(|name| template.clone().with_name(TopicName(text(name)))).collect())
+                .with_timeout_ms(wire_millis(self.client.context.config.request_timeout));
+            self.ask_controller(&format!("create {}", topics_called(names)), request, |reply, _| {
+                let errors = reply.topics.into_iter().filter_map(|topic| {
+                    Some((code::check(topic.error_code).err()?, topic.error_message.map(|text| text.to_string())))
+                });
+                errors.filter(|(code, _)| *code != Code::TopicAlreadyExists).collect()
+            })?;
+        }
+        let topics = self.track(names)?;
         self.drive("see the new topics get leaders", |client| {
             let is_led = |topic: &TopicRef| {
                 let leaders = &client.metadata.topic(*topic).leaders;
@@ -173,26 +210,13 @@ impl Session {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(names.iter().map(|name| TopicName(text(name))).collect())
             .with_timeout_ms(wire_millis(self.client.context.config.request_timeout));
-        self.ask_controller(&format!("delete topic '{}'", names.join("', '")), request, |reply, was_tried| {
+        self.ask_controller(&format!("delete {}", topics_called(names)), request, |reply, was_tried| {
             let codes = reply.responses.into_iter().filter_map(|topic| code::check(topic.error_code).err());
             codes
                 .filter(|code| !(was_tried && *code == Code::UnknownTopicOrPartition))
                 .map(|code| (code, None))
                 .collect()
         })
-    }
-
-    pub fn delete_group(&mut self, group: &str) -> Result<()> {
-        let (mut coordinator, mut errand, attempt) =
-            (Coordinator::of_group(group), Errand::default(), format!("delete group '{group}'"));
-        let answer = self.drive(&attempt, |client| {
-            let request = |_: &_| DeleteGroupsRequest::default().with_groups_names(vec![GroupId(text(group))]);
-            coordinator.run(client, &mut errand, Terms::quick(&client.context.config), request)
-        })?;
-        match answer.result {
-            Ok(()) | Err(Code::GroupIdNotFound) => Ok(()),
-            Err(code) => Err(Error::refused(attempt, code, None)),
-        }
     }
 
     /// Where each partition of `names` that holds anything ends now.
@@ -212,13 +236,14 @@ impl Session {
         let (mut offsets, topic) = (vec![None; self.partition_count(name)?], self.client.metadata.track(name)?);
         let (mut calls, mut backoff) = (Vec::<Option<Call<ListOffsetsRequest>>>::new(), Backoff::default());
         self.drive(format_args!("list the offsets of every partition of '{name}'"), |client| {
-            let partitions = (0..).map(|index| PartitionRef { topic, index });
             for call in &mut calls {
                 if let Reply::Got(reply) = Call::poll_slot(call)? {
-                    for (partition, offset) in
-                        partitions.clone().zip(&mut offsets).filter(|(_, offset)| offset.is_none())
-                    {
-                        *offset = listed_offset(&client.metadata, &reply, partition)?;
+                    for (partition, offset) in listed_offsets(&client.metadata, &reply)? {
+                        if let Some(slot) =
+                            offsets.get_mut(partition.index as usize).filter(|_| partition.topic == topic)
+                        {
+                            *slot = Some(offset);
+                        }
                     }
                 }
             }
@@ -227,6 +252,7 @@ impl Session {
             }
             if calls.iter().all(Option::is_none) && backoff.elapsed(&mut client.context) {
                 let mut by_leader = BTreeMap::<Endpoint, Vec<_>>::new();
+                let partitions = (0..).map(|index| PartitionRef { topic, index });
                 for (partition, _) in partitions.zip(&offsets).filter(|(_, offset)| offset.is_none()) {
                     if let Some((leader, epoch)) = client.metadata.leader(partition) {
                         by_leader.entry(leader).or_default().push((partition, (epoch, timestamp)));
@@ -247,5 +273,18 @@ impl Session {
             }
             Ok(None)
         })
+    }
+}
+
+fn topics_called(names: &[String]) -> String {
+    format!("topic {}", listed(names))
+}
+
+/// The first few of `names`, in quotes, so that a message stays short however many topics it is about.
+pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
+    let first = Vec::from_iter(names.iter().take(LISTED_MAX).map(AsRef::as_ref)).join("', '");
+    match names.len().saturating_sub(LISTED_MAX) {
+        0 => format!("'{first}'"),
+        more => format!("'{first}' and {more} more"),
     }
 }

@@ -1,0 +1,93 @@
+//! What a session asks about groups and transactional ids.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::*;
+use oms_protocol::code::Code;
+
+use super::Session;
+use crate::client::network::{Call, Reply, Terms};
+use crate::client::{Backoff, Coordinator, Errand, text};
+use crate::error::{Error, Result};
+
+const TRANSACTION_KEY_TYPE: i8 = 1;
+
+/// Whether to wait for a transaction that may yet commit an offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stability {
+    Any,
+    Stable,
+}
+
+impl Session {
+    /// Those of `partitions` for which `group` has no committed offset.
+    pub fn without_offset(
+        &mut self,
+        group: &str,
+        topic: &str,
+        partitions: &BTreeSet<i32>,
+        stability: Stability,
+    ) -> Result<BTreeSet<i32>> {
+        let attempt = format!("read the offsets of group '{group}'");
+        let wanted = OffsetFetchRequestTopic::default()
+            .with_name(TopicName(text(topic)))
+            .with_partition_indexes(partitions.iter().copied().collect());
+        let request = OffsetFetchRequest::default()
+            .with_group_id(GroupId(text(group)))
+            .with_topics(Some(vec![wanted]))
+            .with_require_stable(stability == Stability::Stable);
+        let mut coordinator = Coordinator::of_group(group);
+        let mut errand = Errand::default();
+        let answer = self.drive(&attempt, |client| {
+            coordinator.run(client, &mut errand, Terms::quick(&client.context.config), |_| request.clone())
+        })?;
+        match answer.result {
+            Ok(()) | Err(Code::GroupIdNotFound) => {}
+            Err(code) => return Err(Error::refused(attempt, code, None)),
+        }
+        let mut without = partitions.clone();
+        for listed in answer.reply.topics.iter().flat_map(|topic| &topic.partitions) {
+            if listed.committed_offset >= 0 {
+                without.remove(&listed.partition_index);
+            }
+        }
+        Ok(without)
+    }
+
+    /// Whether a broker says that this principal has no ACL on `id`. Asking fences no one.
+    pub fn denies_transactional_id(&mut self, id: &str) -> Result<bool> {
+        let request = FindCoordinatorRequest::default().with_key(text(id)).with_key_type(TRANSACTION_KEY_TYPE);
+        let mut call = None;
+        let mut backoff = Backoff::default();
+        self.drive(format_args!("find the coordinator of '{id}'"), |client| {
+            match Call::<FindCoordinatorRequest>::poll_slot(&mut call)? {
+                Reply::Got(reply) => {
+                    return Ok(Some(reply.error_code == Code::TransactionalIdAuthorizationFailed.code()));
+                }
+                Reply::Lost => {
+                    client.metadata.try_another();
+                    backoff.fail(&mut client.context);
+                }
+                Reply::Waiting => {}
+            }
+            if call.is_none() && backoff.elapsed(&mut client.context) {
+                call = Some(client.call_any(request.clone()));
+            }
+            Ok(None)
+        })
+    }
+
+    pub fn delete_group(&mut self, group: &str) -> Result<()> {
+        let (mut coordinator, mut errand, attempt) =
+            (Coordinator::of_group(group), Errand::default(), format!("delete group '{group}'"));
+        let answer = self.drive(&attempt, |client| {
+            let request = |_: &_| DeleteGroupsRequest::default().with_groups_names(vec![GroupId(text(group))]);
+            coordinator.run(client, &mut errand, Terms::quick(&client.context.config), request)
+        })?;
+        match answer.result {
+            Ok(()) | Err(Code::GroupIdNotFound) => Ok(()),
+            Err(code) => Err(Error::refused(attempt, code, None)),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Keeps a router whose group has lost its offsets from routing everything again.
+//!
+//! Brokers delete the offsets of a group that has been empty for `offsets.retention.minutes`. Such a group looks like
+//! a new one, except that the outputs hold copies of its input. The router then refuses to start. It does not resume
+//! after the last copy that it finds: only reading every output in full could show that there is no later one.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Intent;
+use super::tails::{Finding, RoutedCopy, Search};
+use crate::admin::Cluster;
+use crate::config::{Config, Reset};
+use crate::driver;
+use crate::engine::Stability;
+use crate::error::{Error, ErrorKind, Printable, Result};
+use crate::pipeline::RouterPlan;
+
+const OFFSETS_RETENTION: &str = "offsets.retention.minutes";
+const DEFAULT_OFFSETS_RETENTION_MINUTES: u64 = 7 * 24 * 60;
+const REMEDY: &str = "Set the group's offsets to where it had got (kafka-consumer-groups --reset-offsets), or start \
+    over on purpose with --start-over (Topology::start_over)";
+
+pub(super) fn check(
+    cluster: &mut Cluster,
+    config: &Config,
+    plan: &RouterPlan,
+    intent: &Intent,
+    input_partitions: usize,
+) -> Result<()> {
+    // Without a reset policy, the router itself stops at a partition that has no offset.
+    if intent.starts_over || config.reset == Reset::Never {
+        return Ok(());
+    }
+    let all = BTreeSet::from_iter(0..input_partitions as i32);
+    let unplaced = cluster.session().without_offset(&plan.group, &plan.input, &all, Stability::Any)?;
+    if unplaced.is_empty() {
+        return Ok(());
+    }
+    let mut search = Search::new(cluster, config, plan, &unplaced)?;
+    let finding = match search.run(cluster, intent) {
+        Ok(finding) => finding,
+        Err(error) if error.kind() == ErrorKind::Refused => Finding::Unsure(error.cause().to_owned()),
+        Err(error) => {
+            let cause = format_args!("cannot tell whether group '{}' has routed before: {}", plan.group, error.cause());
+            return Err(Error::new(
+                error.kind(),
+                cause,
+                format_args!("{}. --start-over skips this check", error.remedy()),
+            ));
+        }
+    };
+    let suspects = match &finding {
+        Finding::Nothing => return Ok(()),
+        Finding::Copies(copies) => copies.keys().copied().collect(),
+        Finding::Unsure(_) => search.partitions(),
+    };
+    let Some(partition) = first_still_unplaced(cluster, plan, suspects)? else { return Ok(()) };
+    let lack = format!("group '{}' has no offset for {}-{partition}", plan.group, plan.input);
+
+    match finding {
+        Finding::Copies(copies) => {
+            let RoutedCopy { topic, offset, .. } = &copies[&partition];
+            let cause = format!(
+                "{lack}, though '{topic}' already holds a copy of its offset {offset}: the group's offsets have \
+                 expired or were deleted, or another group wrote it"
+            );
+            if config.reset == Reset::Earliest {
+                return Err(Error::new(ErrorKind::Refused, cause, REMEDY));
+            }
+            tracing::warn!("{}. With auto.offset.reset=latest, what has arrived since is skipped", Printable(&cause));
+        }
+        Finding::Unsure(reason) if config.reset == Reset::Earliest => {
+            let cause = format!("{lack}, and may be new or have lost its offsets: {reason}");
+            // A replay's group is empty between runs, and its copies are soon buried under other records. So for
+            // a replay, this is how expiry usually looks.
+            if intent.is_replay && search.has_record_before(earliest_expiry_ms(cluster))? {
+                return Err(Error::new(ErrorKind::Refused, cause, REMEDY));
+            }
+            tracing::warn!("{}. If it has run before, records are now written again", Printable(&cause));
+        }
+        Finding::Unsure(_) | Finding::Nothing => {}
+    }
+    Ok(())
+}
+
+/// Another process of the group may have committed its first transaction since the offsets were read.
+fn first_still_unplaced(cluster: &mut Cluster, plan: &RouterPlan, mut suspects: BTreeSet<i32>) -> Result<Option<i32>> {
+    while !suspects.is_empty() {
+        suspects = cluster.session().without_offset(&plan.group, &plan.input, &suspects, Stability::Any)?;
+        let Some(first) = suspects.pop_first() else { break };
+        // Its output may show before its offsets do. Those of a busy group are never all stable at once.
+        if !cluster.session().without_offset(&plan.group, &plan.input, &[first].into(), Stability::Stable)?.is_empty() {
+            return Ok(Some(first));
+        }
+    }
+    Ok(None)
+}
+
+/// An offset that has expired was committed before this time, and so was made for a record older than it.
+fn earliest_expiry_ms(cluster: &mut Cluster) -> i64 {
+    let settings = cluster.settings_of_a_broker(&[OFFSETS_RETENTION]).ok();
+    let minutes = settings.and_then(|settings| settings.number::<u32>(OFFSETS_RETENTION));
+    let retention = Duration::from_secs(60 * minutes.map_or(DEFAULT_OFFSETS_RETENTION_MINUTES, u64::from));
+    driver::now().millis() - retention.as_millis() as i64
+}

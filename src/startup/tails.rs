@@ -1,0 +1,334 @@
+//! Looks for copies of the input's records at the ends of a router's outputs, within a budget.
+//!
+//! A copy names its source offset. That proves nothing alone, since the input may have been created again, so the
+//! input's record at that offset is read and compared.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::{ControlFlow, Range};
+
+use oms_protocol::batch::Record;
+
+use super::{ComputedOutputs, Intent};
+use crate::admin::{ByPartition, Cluster};
+use crate::client::consumer::{EARLIEST, LATEST};
+use crate::client::metadata::check_topic_name;
+use crate::config::{Config, Isolation};
+use crate::engine::Session;
+use crate::error::{ErrorKind, Result};
+use crate::pipeline::provenance::Source;
+use crate::pipeline::{Decoder, Processor, RouterPlan, Rules, Verdict};
+
+/// For each of the input's first records and the outputs' last.
+const READ_BYTES_MAX: usize = 32 << 20;
+const READ_OFFSETS_MAX: i64 = 1 << 20;
+/// The first round reads this many offsets of each partition, and each further one this many times more.
+const DEPTH_FACTOR: i64 = 8;
+const SAMPLE_OFFSETS: i64 = 256;
+const COMPUTED_OUTPUTS_MAX: usize = 100;
+/// How many copies from one input partition are compared in a round.
+const COMPARISONS_MAX: usize = 8;
+
+pub(super) enum Finding {
+    /// The outputs hold nothing that would be written again.
+    Nothing,
+    /// One for each of some input partitions.
+    Copies(BTreeMap<i32, RoutedCopy>),
+    /// Why there may be copies, though none was found.
+    Unsure(String),
+}
+
+/// An output record that names the input as its source.
+#[derive(Clone)]
+pub(super) struct RoutedCopy {
+    pub topic: String,
+    partition: i32,
+    /// Its source's.
+    pub offset: i64,
+    timestamp_ms: i64,
+    digest: u64,
+    /// A dead letter that names no group. All groups on one input share an error topic.
+    may_be_foreign: bool,
+}
+
+/// How a copy relates to the record that is at its source offset now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Likeness {
+    Same,
+    /// It was made from an earlier topic of the input's name.
+    Outdated,
+    Unclear,
+}
+
+impl RoutedCopy {
+    /// Steps can change all but the timestamp. A topic with `LogAppendTime` changes only that, to a later one.
+    fn likeness(&self, record: &Record<'_>) -> Likeness {
+        match self.timestamp_ms.cmp(&record.timestamp_ms) {
+            Ordering::Equal => Likeness::Same,
+            Ordering::Less => Likeness::Outdated,
+            Ordering::Greater if self.digest == digest(record) => Likeness::Same,
+            Ordering::Greater => Likeness::Unclear,
+        }
+    }
+}
+
+fn digest(record: &Record<'_>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (record.key, record.value).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Copies by input partition. One whose source offset holds no record has no likeness.
+type Compared = BTreeMap<i32, Vec<(RoutedCopy, Option<Likeness>)>>;
+
+pub(super) struct Search<'a> {
+    config: &'a Config,
+    plan: &'a RouterPlan,
+    /// What would be routed from the start, by partition. None is empty.
+    input: BTreeMap<i32, Range<i64>>,
+    /// Connected on first use. Most first starts find empty outputs, and read nothing.
+    reader: Option<Session>,
+    /// The first reason why copies may be out of sight.
+    doubt: Option<String>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(
+        cluster: &mut Cluster,
+        config: &'a Config,
+        plan: &'a RouterPlan,
+        partitions: &BTreeSet<i32>,
+    ) -> Result<Self> {
+        let partitions = partitions.iter().map(|index| (plan.input.clone(), *index)).collect();
+        let extents = extents(cluster, &partitions)?.into_iter().filter(|(_, extent)| !extent.is_empty());
+        let input = extents.map(|((_, index), extent)| (index, extent)).collect();
+        Ok(Self { config, plan, input, reader: None, doubt: None })
+    }
+
+    pub fn partitions(&self) -> BTreeSet<i32> {
+        self.input.keys().copied().collect()
+    }
+
+    pub fn run(&mut self, cluster: &mut Cluster, intent: &Intent) -> Result<Finding> {
+        if self.input.is_empty() {
+            return Ok(Finding::Nothing);
+        }
+        let mut partitions = partitions_of(cluster, &self.plan.written_topics())?;
+        match &intent.computed {
+            ComputedOutputs::None => {}
+            ComputedOutputs::Unknown => self.note_doubt("outputs whose names are computed cannot be looked into"),
+            ComputedOutputs::ByRules(rules) => match partitions_of(cluster, &self.first_destinations(rules.clone())?) {
+                Ok(computed) => partitions.extend(computed),
+                Err(error) if error.kind() == ErrorKind::Refused => self.note_doubt(error.cause()),
+                Err(error) => return Err(error),
+            },
+        }
+        let unread = self.readable(cluster, &partitions)?;
+        self.read_backwards(unread)
+    }
+
+    /// Whether one of the input's first records is older than `time_ms`.
+    pub fn has_record_before(&mut self, time_ms: i64) -> Result<bool> {
+        let mut is_found = false;
+        self.sample(|_, record| is_found |= record.timestamp_ms < time_ms)?;
+        Ok(is_found)
+    }
+
+    fn note_doubt(&mut self, reason: impl Into<String>) {
+        self.doubt.get_or_insert_with(|| reason.into());
+    }
+
+    /// What can be read of `partitions`.
+    fn readable(
+        &mut self,
+        cluster: &mut Cluster,
+        partitions: &BTreeSet<(String, i32)>,
+    ) -> Result<ByPartition<Range<i64>>> {
+        let mut extents = extents(cluster, partitions)?;
+        let ends = cluster.offsets(partitions, Isolation::Uncommitted, LATEST)?;
+        for at @ (topic, index) in partitions {
+            match extents.get(at).zip(ends.get(at)) {
+                None => self.note_doubt(format!("{topic}-{index} is offline")),
+                Some((extent, _)) if extent.start > 0 => {
+                    self.note_doubt(format!("the first records of {topic}-{index} have been deleted"));
+                }
+                Some((extent, end)) if extent.end < *end => {
+                    self.note_doubt(format!("an open transaction hides the end of {topic}-{index}"));
+                }
+                Some(_) => {}
+            }
+        }
+        extents.retain(|_, extent| !extent.is_empty());
+        Ok(extents)
+    }
+
+    fn read_backwards(&mut self, mut unread: ByPartition<Range<i64>>) -> Result<Finding> {
+        let mut bytes_left = READ_BYTES_MAX;
+        let mut offsets_left = READ_OFFSETS_MAX;
+        let mut depth = DEPTH_FACTOR;
+        while !unread.is_empty() && bytes_left > 0 && offsets_left > 0 {
+            depth = depth.min(offsets_left / unread.len() as i64).max(DEPTH_FACTOR);
+            let mut tails = unread.clone();
+            for (tail, rest) in tails.values_mut().zip(unread.values_mut()) {
+                tail.start = tail.start.max(tail.end - depth);
+                rest.end = tail.start;
+                offsets_left -= tail.end - tail.start;
+            }
+            unread.retain(|_, rest| !rest.is_empty());
+            depth *= DEPTH_FACTOR;
+
+            let candidates = self.last_copies(&tails, &mut bytes_left)?;
+            let mut found = BTreeMap::new();
+            for (partition, copies) in self.compare(candidates)? {
+                let has_outdated = copies.iter().any(|(_, likeness)| *likeness == Some(Likeness::Outdated));
+                for (copy, likeness) in copies {
+                    // Compaction removes a source, and may leave records before it that would be routed again.
+                    match likeness.unwrap_or(if has_outdated { Likeness::Outdated } else { Likeness::Same }) {
+                        // All that lies before it is older still.
+                        Likeness::Outdated => _ = unread.remove(&(copy.topic, copy.partition)),
+                        Likeness::Same if !copy.may_be_foreign => _ = found.entry(partition).or_insert(copy),
+                        Likeness::Same | Likeness::Unclear => self.note_doubt(format!(
+                            "'{}' holds records from a topic of this name, which may be this group's",
+                            copy.topic
+                        )),
+                    }
+                }
+            }
+            if !found.is_empty() {
+                return Ok(Finding::Copies(found));
+            }
+        }
+        if !unread.is_empty() || bytes_left == 0 {
+            self.note_doubt("the outputs hold too many other records to be read in full");
+        }
+        Ok(self.doubt.take().map_or(Finding::Nothing, Finding::Unsure))
+    }
+
+    /// By input partition, the last copy that each of `tails` holds.
+    fn last_copies(
+        &mut self,
+        tails: &ByPartition<Range<i64>>,
+        bytes_left: &mut usize,
+    ) -> Result<BTreeMap<i32, Vec<RoutedCopy>>> {
+        let plan = self.plan;
+        let mut last = BTreeMap::new();
+        self.read(tails, bytes_left, |topic, index, record| {
+            let Some(source) = Source::read(record.headers).filter(|source| source.topic == plan.input) else { return };
+            let is_dead_letter = plan.errors.as_deref() == Some(topic);
+            let group = record.headers.last("oms.error.group").filter(|_| is_dead_letter);
+            if group.is_some_and(|group| group != plan.group.as_bytes()) {
+                return;
+            }
+            let copy = RoutedCopy {
+                topic: topic.to_owned(),
+                partition: index,
+                offset: source.offset,
+                timestamp_ms: record.timestamp_ms,
+                digest: digest(record),
+                may_be_foreign: is_dead_letter && group.is_none(),
+            };
+            last.insert((source.partition, topic.to_owned(), index), copy);
+        })?;
+        let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        for ((partition, ..), copy) in last {
+            // A record that the input no longer holds cannot be routed again.
+            if self.input.get(&partition).is_some_and(|extent| copy.offset >= extent.start) {
+                by_source.entry(partition).or_default().push(copy);
+            }
+        }
+        Ok(by_source)
+    }
+
+    /// Reads the sources of each partition's latest copies, until one is the same.
+    fn compare(&mut self, mut candidates: BTreeMap<i32, Vec<RoutedCopy>>) -> Result<Compared> {
+        let mut compared = Compared::new();
+        for (partition, copies) in &mut candidates {
+            let beyond = copies.extract_if(.., |copy| copy.offset >= self.input[partition].end);
+            compared.insert(*partition, beyond.map(|copy| (copy, Some(Likeness::Outdated))).collect());
+            copies.sort_unstable_by_key(|copy| (!copy.may_be_foreign, copy.timestamp_ms, copy.offset));
+        }
+        for _ in 0..COMPARISONS_MAX {
+            let mut asked = BTreeMap::new();
+            for (partition, copies) in &mut candidates {
+                asked.extend(copies.pop().map(|copy| (*partition, (copy, None))));
+            }
+            let source = |copy: &RoutedCopy| copy.offset..copy.offset + 1;
+            let sources = asked.iter().map(|(at, (copy, _))| ((self.plan.input.clone(), *at), source(copy))).collect();
+            // One record of each partition is bound enough.
+            let mut bytes_left = usize::MAX;
+            self.read(&sources, &mut bytes_left, |_, partition, record| {
+                if let Some((copy, likeness)) = asked.get_mut(&partition) {
+                    *likeness = Some(copy.likeness(record));
+                }
+            })?;
+            for (partition, (copy, likeness)) in asked {
+                if likeness == Some(Likeness::Same) {
+                    candidates.remove(&partition);
+                }
+                compared.entry(partition).or_default().push((copy, likeness));
+            }
+        }
+        Ok(compared)
+    }
+
+    /// Where `rules` send the input's first records. If anything was routed before, those were.
+    fn first_destinations(&mut self, mut rules: Rules) -> Result<Vec<String>> {
+        let plan = self.plan;
+        let mut decoder = Decoder::new(plan.format, &plan.schemas, self.config.receive_bytes_max);
+        let mut topics = BTreeSet::new();
+        self.sample(|partition, record| {
+            if topics.len() < COMPUTED_OUTPUTS_MAX
+                && let Ok(mut message) = decoder.decode(&plan.input, partition, *record)
+                && let Ok(Verdict::Send(topic)) = rules.process(&mut message)
+                && topic != plan.input
+                && !topic.starts_with("__")
+                && check_topic_name(topic).is_ok()
+            {
+                topics.insert(topic.to_owned());
+            }
+        })?;
+        Ok(Vec::from_iter(topics))
+    }
+
+    fn sample(&mut self, mut visit: impl FnMut(i32, &Record<'_>)) -> Result<()> {
+        let heads = self.input.iter().map(|(index, extent)| {
+            ((self.plan.input.clone(), *index), extent.start..extent.end.min(extent.start + SAMPLE_OFFSETS))
+        });
+        let mut bytes_left = READ_BYTES_MAX;
+        self.read(&heads.collect(), &mut bytes_left, |_, index, record| visit(index, record))
+    }
+
+    fn read(
+        &mut self,
+        ranges: &ByPartition<Range<i64>>,
+        bytes_left: &mut usize,
+        mut visit: impl FnMut(&str, i32, &Record<'_>),
+    ) -> Result<()> {
+        if ranges.is_empty() {
+            return Ok(());
+        }
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            empty => empty.insert(Session::connect_to_read(self.config)?),
+        };
+        reader.read(ranges, |topic, index, record| {
+            visit(topic, index, record);
+            *bytes_left = bytes_left.saturating_sub(record.payload_len());
+            if *bytes_left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })
+    }
+}
+
+/// A topic that does not exist has none.
+fn partitions_of(cluster: &mut Cluster, topics: &[String]) -> Result<BTreeSet<(String, i32)>> {
+    let described = cluster.describe(topics)?;
+    Ok(described.partitions().map(|(topic, partition)| (topic.to_owned(), partition.index)).collect())
+}
+
+/// From the first offset to the last stable one. A partition that is offline is left out.
+fn extents(cluster: &mut Cluster, partitions: &BTreeSet<(String, i32)>) -> Result<ByPartition<Range<i64>>> {
+    let starts = cluster.offsets(partitions, Isolation::Committed, EARLIEST)?;
+    let ends = cluster.offsets(partitions, Isolation::Committed, LATEST)?;
+    Ok(starts.into_iter().filter_map(|(at, start)| ends.get(&at).map(|end| (at, start..*end))).collect())
+}

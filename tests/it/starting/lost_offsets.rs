@@ -1,0 +1,165 @@
+//! A group without offsets may be new, or may have lost them. Deleting a group does what their expiry does.
+
+use std::time::SystemTime;
+
+use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
+use kafka_protocol::messages::{ApiKey, DeleteGroupsRequest, OffsetDeleteRequest, OffsetFetchResponse};
+use oms_engine::ErrorKind;
+use serde_json::json;
+
+use super::{TO_HIGH, run, source, write};
+use crate::flow::assert_clean;
+use crate::support::admin::{ask, text};
+use crate::support::faults::Faults;
+use crate::support::{Finished, Kafka, Topic, embedded, engine, one_core, wait_until};
+
+const DAY_MS: u64 = 86_400_000;
+
+fn delete_group(topic: &Topic, group: &str) {
+    topic.await_markers();
+    topic.outputs.iter().for_each(Topic::await_markers);
+    let request = DeleteGroupsRequest::default().with_groups_names(vec![text(group)]);
+    wait_until("the group is deleted", || ask(&topic.brokers, 2, &request).unwrap().results[0].error_code == 0);
+}
+
+fn routed(partitions: usize) -> Topic {
+    let topic = Topic::routed(&Kafka::shared().bootstrap, partitions);
+    write(&topic, &["a", "b", "c"]);
+    assert_sure(topic.run(TO_HIGH).exits(0).reports([("routed", 3 * partitions as u64)]));
+    topic
+}
+
+#[track_caller]
+fn assert_sure(run: &Finished) {
+    assert!(!run.stderr.contains("has no offset"), "{}", run.stderr);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_group_that_has_lost_its_offsets_routes_nothing_again_unless_told_to() {
+    let topic = routed(2);
+    // Other people's records bury the copies.
+    write(&topic.outputs[0], &["other"; 200]);
+    delete_group(&topic, &topic.name);
+    let size = topic.outputs_size();
+
+    topic.run(TO_HIGH).exits(1).says(&format!("no offset for {topic}-0")).says("offset 2").says("--start-over");
+    let library = source(&topic).sink(&topic.outputs[0].name);
+    let refusal = run(library.clone(), &topic).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Refused);
+    assert!(refusal.remedy().contains("start_over"), "{refusal}");
+    assert_eq!(topic.outputs_size(), size);
+
+    assert_eq!(run(library.start_over(), &topic), Ok(6));
+    topic.run(&format!("{TO_HIGH} --start-over")).exits(0).reports([("routed", 0)]);
+
+    delete_group(&topic, &topic.name);
+    write(&topic, &["d"]);
+    topic.run(&format!("{TO_HIGH} -X auto.offset.reset=latest")).exits(0).says("is skipped").reports([("routed", 0)]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn one_lost_offset_is_noticed_and_an_offset_that_has_just_come_is_not_taken_for_lost() {
+    let topic = routed(2);
+    topic.outputs[0].await_markers();
+    // As if another process had committed its first transaction just after this one had asked.
+    let proxy = Faults::default()
+        .reply(ApiKey::OffsetFetch, |frame| {
+            (frame.nth <= 2).then_some(())?;
+            frame.edit(|reply: &mut OffsetFetchResponse| {
+                reply.topics.iter_mut().flat_map(|topic| &mut topic.partitions).for_each(|it| it.committed_offset = -1);
+            })
+        })
+        .before(&topic.brokers);
+    assert_sure(topic.run_via(&proxy.address, TO_HIGH).exits(0).reports([("routed", 0)]));
+
+    let second = OffsetDeleteRequestTopic::default()
+        .with_name(text(&topic.name))
+        .with_partitions(vec![OffsetDeleteRequestPartition::default().with_partition_index(1)]);
+    let request = OffsetDeleteRequest::default().with_group_id(text(&topic.name)).with_topics(vec![second]);
+    wait_until("the offset is deleted", || ask(&topic.brokers, 0, &request).is_some() && topic.committed() == 3);
+    topic.run(TO_HIGH).exits(1).says(&format!("no offset for {topic}-1"));
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn aborted_copies_and_those_of_an_earlier_input_stop_no_one() {
+    let mut topic = Topic::routed(&Kafka::shared().bootstrap, 1);
+    let written = topic.java_writes("", ["a", "b"].map(|value| json!({ "value": hex::encode(value) })));
+    let headers = [["oms.source".to_owned(), hex::encode(format!("{topic}:0:0"))]];
+    let id = format!("{topic}-java");
+    let copy = json!({ "transaction_id": id, "timestamp": written[0].timestamp, "headers": headers });
+    let steer = |step| json!({ "transaction": step, "id": id });
+    topic.outputs[0].java_writes("", [steer("begin"), copy, steer("abort")]);
+    topic.outputs[0].await_markers();
+    assert_sure(topic.run(TO_HIGH).exits(0).reports([("routed", 2)]));
+
+    let outputs = std::mem::take(&mut topic.outputs);
+    let mut topic = topic.recreate();
+    topic.outputs = outputs;
+    wait_until("the old offsets are gone", || topic.committed() == 0);
+    write(&topic, &["a", "b", "c"]);
+    assert_sure(topic.run(TO_HIGH).exits(0).reports([("routed", 3)]));
+
+    delete_group(&topic, &topic.name);
+    topic.run(TO_HIGH).exits(1).says("--start-over");
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_second_group_starts_beside_the_dead_letters_of_the_first() {
+    let topic = Topic::routed(&Kafka::shared().bootstrap, 1);
+    write(&topic, &["{}", "junk"]);
+    let route = |group: &str, output: &str| {
+        let options = format!("--until-end --format json --report {{report}} -b {} {}", topic.brokers, one_core());
+        engine(&format!("route --from {topic} --group {topic}-{group} --route default:{topic}.{output} {options}"))
+    };
+    route("first", "high").exits(0).reports([("routed", 1), ("dead_lettered", 1)]);
+    topic.outputs[3].await_markers();
+    route("second", "low").exits(0).reports([("routed", 1), ("dead_lettered", 1)]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn computed_outputs_are_looked_into_if_rules_name_them() {
+    let topic = Topic::routed(&Kafka::shared().bootstrap, 1);
+    write(&topic, &[r#"{"to": "low"}"#]);
+    let command = "route --until-end --format json --route default:{t}.{body.to}";
+    assert_sure(topic.run(command).exits(0).reports([("routed", 1)]));
+    delete_group(&topic, &topic.name);
+    topic.run(command).exits(1).says(&format!("'{topic}.low' already holds"));
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_replay_that_has_lost_its_offsets_sends_nothing_back_again() {
+    let brokers = &Kafka::shared().bootstrap;
+    let mut topic = Topic::configured(brokers, 1, "retention.ms=-1");
+    topic.outputs.push(Topic::named(&format!("{topic}.errors"), brokers, 1, "retention.ms=-1"));
+    let long_ago = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 - 10 * DAY_MS;
+    topic.outputs[0].java_writes("", [json!({ "value": "00", "timestamp": long_ago })]);
+    let group = format!("{topic}.replay");
+
+    assert_sure(topic.run("replay -X auto.offset.reset=latest").exits(0).reports([("routed", 1)]));
+    write(&topic, &["other"; 100]);
+    delete_group(&topic, &group);
+    topic.run("replay -X auto.offset.reset=none").exits(1).says("already holds").says("--start-over");
+
+    // Now the copy lies beyond what is read.
+    topic.run("produce --num-records 70 --record-size 500000").exits(0);
+    topic.run("replay").exits(1).says("too many other records").says("--start-over");
+    topic.run("replay --start-over").exits(0).reports([("routed", 1)]);
+}
+
+#[test]
+fn the_flow_and_a_dry_run_read_from_the_start_under_any_reset_policy() {
+    let (_broker, brokers) = embedded();
+    let topic = Topic::routed(&brokers, 2);
+    topic.fill(10);
+    for policy in ["latest", "none"] {
+        let options = format!("-b {brokers} -X auto.offset.reset={policy} {}", one_core());
+        assert_eq!(engine(&format!("route --from {topic} --dry-run {options}")).exits(0).lines().len(), 10);
+        assert_clean(&engine(&format!("--num-records 500 --report {{report}} {options}")).exits(0), 500);
+    }
+}
