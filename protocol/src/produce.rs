@@ -78,8 +78,40 @@ pub struct Answer<'a> {
     pub culprit: Option<(i32, Option<&'a str>)>,
 }
 
+/// Every record at fault in one batch, by its index, with the broker's words on it.
+#[derive(Debug, Clone)]
+pub struct RecordErrors<'a> {
+    reader: Reader<'a>,
+    dialect: Dialect,
+    left: usize,
+}
+
+impl<'a> Iterator for RecordErrors<'a> {
+    type Item = (i32, Option<&'a str>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        read_record_error(&mut self.reader, self.dialect).ok()
+    }
+}
+
+fn read_record_error<'a>(reader: &mut Reader<'a>, dialect: Dialect) -> Result<(i32, Option<&'a str>), Malformed> {
+    let record_error = (reader.i32()?, dialect.string(reader)?);
+    dialect.skip_tags(reader)?;
+    Ok(record_error)
+}
+
 /// Visits each answer in the body of a Produce reply, and returns the throttle time in milliseconds.
 pub fn read_reply<'a>(body: &'a [u8], version: i16, mut visit: impl FnMut(Answer<'a>)) -> Result<i32, Malformed> {
+    read_reply_in_full(body, version, |answer, _| visit(answer))
+}
+
+/// Like [`read_reply`], with all the records at fault and not only the first.
+pub fn read_reply_in_full<'a>(
+    body: &'a [u8],
+    version: i16,
+    mut visit: impl FnMut(Answer<'a>, RecordErrors<'a>),
+) -> Result<i32, Malformed> {
     let dialect = Dialect::of(version, FIRST_FLEXIBLE_VERSION);
     let reader = &mut Reader::new(body);
     for _ in 0..dialect.count(reader)? {
@@ -90,17 +122,16 @@ pub fn read_reply<'a>(body: &'a [u8], version: i16, mut visit: impl FnMut(Answer
             if version >= 5 {
                 let _log_start_offset = reader.i64()?;
             }
-            let (mut culprit, mut message) = (None, None);
-            if version >= 8 {
-                for _ in 0..dialect.count(reader)? {
-                    let record_error = (reader.i32()?, dialect.string(reader)?);
-                    culprit.get_or_insert(record_error);
-                    dialect.skip_tags(reader)?;
-                }
-                message = dialect.string(reader)?;
+            let left = if version >= 8 { dialect.count(reader)? } else { 0 };
+            let record_errors = RecordErrors { reader: reader.clone(), dialect, left };
+            let mut culprit = None;
+            for _ in 0..left {
+                culprit.get_or_insert(read_record_error(reader, dialect)?);
             }
+            let message = if version >= 8 { dialect.string(reader)? } else { None };
             dialect.skip_tags(reader)?;
-            visit(Answer { topic, partition, result: code::check(code).map(|()| base_offset), message, culprit });
+            let result = code::check(code).map(|()| base_offset);
+            visit(Answer { topic, partition, result, message, culprit }, record_errors);
         }
         dialect.skip_tags(reader)?;
     }

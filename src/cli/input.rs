@@ -18,13 +18,12 @@ use crate::driver::{self, host_error};
 use crate::engine::Team;
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::workload::jsonl::LineReader;
-use crate::workload::{Feed, FeedChunk};
+use crate::workload::{BAD_LINES_SHOWN, Feed, FeedChunk, Line};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_QUEUED: usize = 4;
 /// A byte may take six in JSON, and a line may hold a message both decoded and in hexadecimal.
 const LINE_BYTES_PER_RECORD_BYTE: usize = 8;
-const BAD_LINES_SHOWN: u64 = 20;
 
 pub(super) struct Input {
     name: String,
@@ -87,7 +86,7 @@ impl Input {
             let content = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&line).trim_ascii();
             let added = match is_whole {
                 true if content.is_empty() => Ok(()),
-                true => self.add(content, kept_partitions, &mut chunk),
+                true => self.add(content, number, kept_partitions, &mut chunk),
                 false => Err("it is too long for any record within max.request.size".into()),
             };
             if let Err(flaw) = added
@@ -121,7 +120,13 @@ impl Input {
         })
     }
 
-    fn add(&mut self, line: &[u8], kept_partitions: Option<usize>, chunk: &mut FeedChunk) -> Result<(), String> {
+    fn add(
+        &mut self,
+        line: &[u8],
+        number: u64,
+        kept_partitions: Option<usize>,
+        chunk: &mut FeedChunk,
+    ) -> Result<(), String> {
         let (record, partition) = self.reader.read(line, driver::now().millis())?;
         if HEADER_LEN + record.len_alone() > self.record_bytes_max {
             let (len, len_max) = (record.len_alone(), self.record_bytes_max);
@@ -137,7 +142,7 @@ impl Input {
             (Some(index), None) => Placement::Following(index),
             (None, _) => Placement::Default,
         };
-        chunk.push(&record, placement);
+        chunk.push(&record, Line { number, placement });
         Ok(())
     }
 }

@@ -3,6 +3,9 @@
 //! - EndTxn goes out only when every batch has ended, and a single failed batch forces an abort.
 //! - A verdict, once sent, is resent until it is answered, and never changed: it may have been acted on.
 //! - Every transaction after an abort has a new epoch, so that no straggler from the old one joins it.
+//! - Under protocol 1, the markers of an EndTxn carry the old epoch. A Produce or TxnOffsetCommit request that is still
+//!   on its way would be taken after them, by brokers before 3.6 at least, and committed with the next transaction.
+//!   So a transaction with such a stray is aborted by claiming the id anew, whose markers carry a higher epoch.
 //! - Being fenced is final, unless the coordinator's own timeout explains it. Even then, nothing is
 //!   initialised again before the owner has made sure that it has no successor.
 
@@ -12,11 +15,11 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 use kafka_protocol::messages::*;
 use oms_protocol::batch::ProducerIdentity;
-use oms_protocol::code::Code;
+use oms_protocol::code::{Code, Handling};
 use oms_protocol::version::TransactionProtocol;
 
 use super::consumer::{Credentials, Offsets};
-use super::metadata::{PartitionRef, by_topic};
+use super::metadata::{Metadata, PartitionRef, by_topic};
 use super::network::Terms;
 use super::producer::Producer;
 use super::{Client, Coordinator, Errand};
@@ -47,6 +50,12 @@ pub(crate) struct Transaction {
     has_registered: bool,
     /// Whether a request of this transaction went unanswered, and so may still be on its way.
     has_strays: bool,
+    /// Whether one of those carries offsets.
+    has_stray_offsets: bool,
+    /// When the commit was asked for, while its batches are still going out.
+    draining_since: Option<Time>,
+    /// Whether a transaction has been given up that the next [`initialize`](Self::initialize) is to abort.
+    is_left_open: bool,
 }
 
 enum State {
@@ -58,6 +67,8 @@ enum State {
     Committing(Option<OffsetCommit>),
     /// Waits for what is in flight, which must not land after the abort.
     Aborting(Error, Errand<TxnOffsetCommitRequest>),
+    /// In place of an abort's EndTxn: makes sure that the id is still ours, since claiming it fences whoever has it.
+    Confirming(Error, Errand<AddPartitionsToTxnRequest>),
     /// Without a reason, the verdict is commit.
     Ending(Option<Error>, Errand<EndTxnRequest>),
 }
@@ -82,12 +93,21 @@ impl Transaction {
             begun_at: None,
             has_registered: false,
             has_strays: false,
+            has_stray_offsets: false,
+            draining_since: None,
+            is_left_open: false,
         }
     }
 
-    /// At first, and after the coordinator has timed a transaction out.
+    /// At first, after the coordinator has timed a transaction out, and when one [is left open](Self::is_left_open).
     pub fn is_dormant(&self) -> bool {
         matches!(self.state, State::Dormant)
+    }
+
+    /// Whether a transaction that will never commit holds readers back until the id has been claimed again. It was
+    /// ours a moment before this began.
+    pub fn is_left_open(&self) -> bool {
+        self.is_left_open
     }
 
     /// Claims the transactional id. This aborts what an earlier holder left open, and fences it.
@@ -110,6 +130,7 @@ impl Transaction {
     pub fn commit(&mut self, client: &mut Client, producer: &mut Producer, offsets: Option<(Credentials, Offsets)>) {
         debug_assert!(self.is_open());
         producer.close_cohort(client);
+        self.draining_since = Some(client.now());
         let registration = (self.protocol == TransactionProtocol::V1).then(Errand::default);
         let commit = offsets.filter(|(_, offsets)| !offsets.is_empty());
         self.state = State::Committing(commit.map(|(member, offsets)| OffsetCommit {
@@ -125,9 +146,13 @@ impl Transaction {
     pub fn abort(&mut self, client: &mut Client, producer: &mut Producer, reason: Error) {
         let offset_commit = match &mut self.state {
             State::Open | State::Committing(None) => Errand::default(),
-            State::Committing(Some(offsets)) => std::mem::take(&mut offsets.commit),
+            State::Committing(Some(offsets)) => {
+                self.has_strays |= offsets.registration.is_none();
+                std::mem::take(&mut offsets.commit)
+            }
             _ => return,
         };
+        self.end_draining(client, producer);
         producer.hold();
         self.state = State::Aborting(reason, offset_commit);
         client.context.clock.again();
@@ -145,13 +170,25 @@ impl Transaction {
             State::Initializing(_) => self.obtain_identity(client, producer)?,
             State::Aborting(reason, offset_commit) => {
                 if offset_commit.wind_down() && !producer.has_in_flight() {
-                    self.state = State::Ending(Some(reason.clone()), Errand::default());
+                    let has_strays = self.has_strays || producer.has_strays();
+                    self.state = if has_strays && self.protocol == TransactionProtocol::V1 {
+                        State::Confirming(reason.clone(), Errand::default())
+                    } else {
+                        State::Ending(Some(reason.clone()), Errand::default())
+                    };
                     client.context.clock.again();
                 }
                 None
             }
+            State::Confirming(..) => self.confirm(client, producer)?,
             State::Ending(..) => self.end(client, producer)?,
         })
+    }
+
+    fn end_draining(&mut self, client: &Client, producer: &mut Producer) {
+        if let Some(since) = self.draining_since.take() {
+            producer.note_drained(client.now() - since);
+        }
     }
 
     fn terms(&self, client: &Client, api: ApiKey) -> Terms {
@@ -180,7 +217,7 @@ impl Transaction {
             // A stray of ours opened a transaction, and asking for the bump fenced that. What was appended for
             // the next one meanwhile has no transaction to go to.
             Err(code) if is_fence(code) && self.identity != ProducerIdentity::NONE => {
-                let ending = Ending::Aborted(self.reason_to_abort("begin", code));
+                let ending = Ending::Aborted(self.reason_to_abort("begin", ApiKey::InitProducerId, code));
                 self.conclude(client, producer, &ending);
                 self.state = State::Dormant;
                 return Ok(Some(ending));
@@ -192,7 +229,12 @@ impl Transaction {
 
     fn open(&mut self, producer: &mut Producer) {
         producer.release(self.identity, self.protocol);
-        (self.state, self.begun_at, self.has_registered, self.has_strays) = (State::Open, None, false, false);
+        self.state = State::Open;
+        self.begun_at = None;
+        self.has_registered = false;
+        self.has_strays = false;
+        self.has_stray_offsets = false;
+        self.is_left_open = false;
     }
 
     /// Moves an open or committing transaction on. The inner error is a reason to abort.
@@ -205,21 +247,24 @@ impl Transaction {
             let (begun_at, timeout) =
                 (*self.begun_at.get_or_insert(client.now()), client.context.config.transaction_timeout);
             if client.context.clock.reached(begun_at + timeout) {
-                let cause = format_args!("a transaction was still open after transaction.timeout.ms ({timeout:?})");
-                return Ok(Err(Error::new(
-                    ErrorKind::TimedOut,
-                    cause,
-                    "Check the brokers' health, or raise the timeout",
-                )));
+                return Ok(Err(timed_out(client)));
             }
         }
         if self.protocol == TransactionProtocol::V1
             && let Err(code) = self.enlist_partitions(client, producer)?
         {
-            return Ok(Err(self.reason_to_abort("add partitions to", code)));
+            return Ok(Err(self.reason_to_abort("add partitions to", ApiKey::AddPartitionsToTxn, code)));
         }
         if let Err(code) = self.commit_offsets(client)? {
-            return Ok(Err(self.reason_to_abort("commit offsets in", code)));
+            return Ok(Err(self.reason_to_abort("commit offsets in", ApiKey::TxnOffsetCommit, code)));
+        }
+        // Offsets have no sequence numbers. After a commit, a late copy would stay pending, and hold up the group.
+        if self.has_stray_offsets && self.protocol == TransactionProtocol::V1 {
+            let cause = "a request with the transaction's offsets went unanswered";
+            return Ok(Err(Error::new(ErrorKind::Interrupted, cause, "Check the group's coordinator")));
+        }
+        if !has_batches {
+            self.end_draining(client, producer);
         }
         if matches!(self.state, State::Committing(None)) && !has_batches {
             self.state = State::Ending(None, Errand::default());
@@ -233,23 +278,8 @@ impl Transaction {
         }
         self.has_registered = true;
         let (id, identity, terms) = (self.id(), self.identity, self.terms(client, ApiKey::AddPartitionsToTxn));
-        let answer = self.coordinator.run(client, &mut self.enlistment, terms, |metadata| {
-            let mut partitions: Vec<_> = producer.unenlisted().map(|partition| (partition, ())).collect();
-            partitions.sort_unstable();
-            let topics = by_topic(
-                metadata,
-                &partitions,
-                |index, ()| index,
-                |topic, partitions| {
-                    AddPartitionsToTxnTopic::default().with_name(topic.name.clone()).with_partitions(partitions)
-                },
-            );
-            AddPartitionsToTxnRequest::default()
-                .with_v3_and_below_transactional_id(id)
-                .with_v3_and_below_producer_id(ProducerId(identity.id))
-                .with_v3_and_below_producer_epoch(identity.epoch)
-                .with_v3_and_below_topics(topics)
-        })?;
+        let request = |metadata: &Metadata| add_partitions(metadata, id, identity, producer.unenlisted());
+        let answer = self.coordinator.run(client, &mut self.enlistment, terms, request)?;
         let Some(answer) = answer else { return Ok(Ok(())) };
         self.has_strays |= answer.lost_a_reply;
         for added in answer.reply.results_by_topic_v3_and_below.iter().filter(|_| answer.result.is_ok()) {
@@ -304,13 +334,32 @@ impl Transaction {
         })?;
         let Some(answer) = answer else { return Ok(Ok(())) };
         self.has_strays |= answer.lost_a_reply;
-        if answer.result.is_ok() {
-            if answer.reply.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() != offsets.len() {
-                return Err(Error::corrupt_reply("a TxnOffsetCommit reply", "it leaves out a partition"));
-            }
-            self.state = State::Committing(None);
+        let answered = answer.reply.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>();
+        if answer.result.is_ok() && answered != offsets.len() {
+            return Err(Error::corrupt_reply("a TxnOffsetCommit reply", "it leaves out a partition"));
         }
+        self.state = State::Committing(None);
+        self.has_stray_offsets = answer.lost_a_reply;
         Ok(answer.result)
+    }
+
+    /// Adding a partition that the transaction has already changes nothing, and is refused to a fenced producer.
+    fn confirm(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Option<Ending>> {
+        let (id, identity, terms) = (self.id(), self.identity, self.terms(client, ApiKey::AddPartitionsToTxn));
+        let State::Confirming(reason, errand) = &mut self.state else { return Ok(None) };
+        let reason = reason.clone();
+        let mut result = Ok(());
+        if let Some(partition) = producer.any_enlisted(client) {
+            let request = |metadata: &Metadata| add_partitions(metadata, id, identity, [partition]);
+            let Some(answer) = self.coordinator.run(client, errand, terms, request)? else { return Ok(None) };
+            result = answer.result;
+        }
+        let fence = result.err().filter(|code| is_fence(*code));
+        let ending = Ending::Aborted(fence.map_or(reason, |code| self.explain_refused_end(client, code)));
+        self.is_left_open = fence.is_none();
+        self.state = State::Dormant;
+        self.conclude(client, producer, &ending);
+        Ok(Some(ending))
     }
 
     fn end(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Option<Ending>> {
@@ -354,8 +403,10 @@ impl Transaction {
                 ending
             }
             Err(Code::TransactionAbortable) if is_commit && !answer.retried => {
-                self.state =
-                    State::Ending(Some(self.reason_to_abort("commit", Code::TransactionAbortable)), Errand::default());
+                self.state = State::Ending(
+                    Some(self.reason_to_abort("commit", ApiKey::EndTxn, Code::TransactionAbortable)),
+                    Errand::default(),
+                );
                 return Ok(None);
             }
             Err(code) => {
@@ -388,7 +439,7 @@ impl Transaction {
         let has_timed_out = self.begun_at.is_some_and(|begun_at| client.now() - begun_at >= timeout.mul_f64(0.9));
         match code {
             Code::InvalidProducerIdMapping | Code::UnknownServerError | Code::TransactionAbortable => {
-                self.reason_to_abort("end", code)
+                self.reason_to_abort("end", ApiKey::EndTxn, code)
             }
             _ if is_fence(code) && has_timed_out => {
                 let cause = format_args!(
@@ -405,19 +456,9 @@ impl Transaction {
     }
 
     /// Whether a fence is final, the abort will show.
-    fn reason_to_abort(&self, attempt: &str, code: Code) -> Error {
+    fn reason_to_abort(&self, attempt: &str, api: ApiKey, code: Code) -> Error {
         let error = Error::refused(format_args!("{attempt} a transaction of '{}'", self.coordinator.key()), code, None);
-        let is_passing = is_fence(code)
-            || matches!(
-                code,
-                Code::TransactionAbortable
-                    | Code::UnknownServerError
-                    | Code::UnknownProducerId
-                    | Code::IllegalGeneration
-                    | Code::UnknownMemberId
-                    | Code::RebalanceInProgress
-                    | Code::FencedInstanceId
-            );
+        let is_passing = matches!(Handling::of(api, code), Handling::Abort | Handling::Fenced);
         if is_passing { Error::new(ErrorKind::Interrupted, error.cause(), error.remedy()) } else { error }
     }
 
@@ -433,8 +474,37 @@ impl Transaction {
 
 /// The codes by which a coordinator says that our epoch is no longer the current one.
 fn is_fence(code: Code) -> bool {
-    matches!(
-        code,
-        Code::ProducerFenced | Code::InvalidProducerEpoch | Code::InvalidTxnState | Code::InvalidProducerIdMapping
-    )
+    Handling::of(ApiKey::EndTxn, code) == Handling::Fenced
+}
+
+fn timed_out(client: &Client) -> Error {
+    let timeout = client.context.config.transaction_timeout;
+    let cause = format!("a transaction was still open after transaction.timeout.ms ({timeout:?})");
+    match client.context.waits.present_cause(client.now()).map(|waiting| waiting.error(client.now())) {
+        Some(wait) => Error::new(ErrorKind::TimedOut, format_args!("{cause}; it {}", wait.cause()), wait.remedy()),
+        None => Error::new(ErrorKind::TimedOut, cause, "Check the brokers' health, or raise the timeout"),
+    }
+}
+
+fn add_partitions(
+    metadata: &Metadata,
+    id: TransactionalId,
+    identity: ProducerIdentity,
+    partitions: impl IntoIterator<Item = PartitionRef>,
+) -> AddPartitionsToTxnRequest {
+    let mut partitions: Vec<_> = partitions.into_iter().map(|partition| (partition, ())).collect();
+    partitions.sort_unstable();
+    let topics = by_topic(
+        metadata,
+        &partitions,
+        |index, ()| index,
+        |topic, partitions| {
+            AddPartitionsToTxnTopic::default().with_name(topic.name.clone()).with_partitions(partitions)
+        },
+    );
+    AddPartitionsToTxnRequest::default()
+        .with_v3_and_below_transactional_id(id)
+        .with_v3_and_below_producer_id(ProducerId(identity.id))
+        .with_v3_and_below_producer_epoch(identity.epoch)
+        .with_v3_and_below_topics(topics)
 }

@@ -11,6 +11,7 @@ pub(super) const ALIASES: &[(&str, &str)] = &[
     ("metadata.broker.list", "bootstrap.servers"),
     ("socket.timeout.ms", "request.timeout.ms"),
     ("request.required.acks", "acks"),
+    ("message.send.max.retries", "retries"),
     ("queue.buffering.max.ms", "linger.ms"),
     ("queue.buffering.max.kbytes", "buffer.memory"),
     ("compression.codec", "compression.type"),
@@ -37,7 +38,7 @@ const WITHOUT_EFFECT: &str = "
     client.dns.lookup client.software. reconnect. send.buffer.bytes
     receive.buffer.bytes socket. broker. api.version. metadata.max.idle.ms metadata.recovery. topic.metadata.
     metric.reporters metrics. enable.metrics.push auto.include.jmx.reporter statistics.interval.ms debug log_level log.
-    retries message.send.max.retries max.block.ms batch.num.messages queue.buffering. queued.min.messages
+    max.block.ms batch.num.messages queue.buffering. queued.min.messages
     compression.level compression.gzip.level compression.lz4.level compression.zstd.level partitioner.adaptive.
     partitioner.availability. sticky.partitioning.linger.ms delivery.report.only.error message.copy.max.bytes
     enable.auto.commit auto.commit. enable.auto.offset.store enable.partition.eof check.crcs exclude.internal.topics

@@ -126,6 +126,7 @@ settings! {
 
     "acks" => acks: Acks = Acks::All;
     "enable.idempotence" => idempotence: bool = true;
+    "retries" => retries_max: usize = i32::MAX as usize, in 0..=i32::MAX as usize;
     "batch.size" => batch_bytes_max: usize = 64 * KIB, in 0..=64 * MIB;
     "linger.ms" => linger: Duration = ms(5), in ms(0)..=WIRE_MAX;
     "compression.type" => codec: Codec = Codec::Lz4;

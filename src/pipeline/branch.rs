@@ -53,6 +53,9 @@ pub(crate) struct Replay {
 
 impl Processor for Replay {
     fn process<'a>(&'a mut self, message: &mut Message<'_>) -> Result<Verdict<'a>, Failure> {
+        if let Some(timestamp_ms) = provenance::original_timestamp(message.record.headers) {
+            message.set_timestamp_ms(timestamp_ms);
+        }
         message.retain_headers(|name| !provenance::describes_failure(name));
         Ok(Verdict::Send(&self.input))
     }

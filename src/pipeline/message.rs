@@ -15,6 +15,7 @@ pub(super) struct Edits {
     /// Whether anything below is in use, so that a message that was only looked at costs one test.
     is_dirty: bool,
     header: Option<Header>,
+    timestamp_ms: Option<i64>,
     key: Edit<Vec<u8>>,
     /// The content of a built-in body. Of any other payload, the whole datum or value.
     content: Edit<Vec<u8>>,
@@ -55,6 +56,7 @@ impl Edits {
         if self.is_dirty || self.tree.get().is_some() {
             (self.key.is_set, self.content.is_set, self.metadata.is_set, self.headers.is_set) = Default::default();
             (self.is_dirty, self.header, self.refusal, self.tree) = Default::default();
+            self.timestamp_ms = None;
         }
     }
 
@@ -112,7 +114,7 @@ impl Message<'_> {
 
     /// The record's timestamp, in milliseconds since the epoch.
     pub fn timestamp_ms(&self) -> i64 {
-        self.record.timestamp_ms
+        self.edits.timestamp_ms.unwrap_or(self.record.timestamp_ms)
     }
 
     /// The record's key.
@@ -307,6 +309,10 @@ impl Message<'_> {
     #[inline]
     pub(crate) fn headers(&self) -> Headers<'_> {
         self.edits.headers.get().map_or(self.record.headers, HeaderBuffer::headers)
+    }
+
+    pub(super) fn set_timestamp_ms(&mut self, timestamp_ms: i64) {
+        self.edits.change().timestamp_ms = Some(timestamp_ms);
     }
 
     /// Removes the Kafka headers whose names `keep` refuses.

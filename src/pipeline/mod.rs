@@ -6,6 +6,7 @@ mod message;
 mod plan;
 mod processor;
 pub(crate) mod provenance;
+mod refusals;
 mod router;
 mod rules;
 mod schema;

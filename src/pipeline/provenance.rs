@@ -13,6 +13,8 @@ const ERROR_CAUSE: &str = "oms.error.cause";
 const ERROR_MESSAGE: &str = "oms.error.message";
 /// How often the processor was called, in decimal.
 const ERROR_ATTEMPTS: &str = "oms.error.attempts";
+/// The record's own timestamp in decimal, if the error topic would not take it.
+const ERROR_TIMESTAMP: &str = "oms.error.timestamp";
 const MESSAGE_BYTES_MAX: usize = 1024;
 
 /// Why a record went to the error topic.
@@ -24,6 +26,7 @@ pub(super) enum Cause {
     Panic,
     Stalled,
     Unroutable,
+    Refused,
 }
 
 impl Cause {
@@ -35,6 +38,7 @@ impl Cause {
             Self::Panic => "panic",
             Self::Stalled => "stalled",
             Self::Unroutable => "unroutable",
+            Self::Refused => "refused",
         }
     }
 }
@@ -53,6 +57,11 @@ impl<'a> Source<'a> {
         let mut parts = str::from_utf8(headers.last(SOURCE)?).ok()?.splitn(3, ':');
         Some(Self { topic: parts.next()?, partition: parts.next()?.parse().ok()?, offset: parts.next()?.parse().ok()? })
     }
+}
+
+/// The timestamp that a dead letter had in the input, if it has been given another.
+pub(crate) fn original_timestamp(headers: Headers<'_>) -> Option<i64> {
+    str::from_utf8(headers.last(ERROR_TIMESTAMP)?).ok()?.parse().ok()
 }
 
 pub(super) fn describes_failure(name: &[u8]) -> bool {
@@ -79,8 +88,12 @@ impl Stamper {
         cause: Cause,
         message: &dyn fmt::Display,
         attempts: u32,
+        original_timestamp_ms: Option<i64>,
     ) -> Headers<'_> {
         self.headers.clear();
+        if let Some(timestamp_ms) = original_timestamp_ms {
+            self.headers.push(ERROR_TIMESTAMP.as_bytes(), Some(itoa::Buffer::new().format(timestamp_ms).as_bytes()));
+        }
         self.headers.push(ERROR_CAUSE.as_bytes(), Some(cause.name().as_bytes()));
         self.text.clear();
         // Only a `Display` of the user's can fail here, and then what it wrote so far will do.

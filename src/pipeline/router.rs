@@ -2,6 +2,7 @@
 //!
 //! - The offsets in a transaction are exactly those of the records whose output it holds.
 //! - Whenever a transaction does not commit, everything read since the last commit is read again.
+//! - A record that a broker refuses costs an abort. Read again, it goes to the error topic.
 //! - No transaction is open across a rebalance.
 //! - The transactional id is claimed only while the group confirms our static membership. So a router that
 //!   has been replaced finds that out, and never fences its successor.
@@ -13,6 +14,7 @@ use super::{Processor, RouterPlan, RouterSeat};
 use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
 use crate::client::producer::Producer;
 use crate::client::transaction::{Ending, Transaction};
+use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{BACKLOG_BYTES_MAX, Client};
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::shard::{Job, Orders, Status};
@@ -21,6 +23,8 @@ use crate::time::Time;
 
 /// How long a successor looks out for the record that its predecessor hung on.
 const PROBATION: Duration = Duration::from_secs(10);
+/// A router that has had nothing to do for this long after an abort no longer waits for a commit.
+const IDLE_AFTER: Duration = Duration::from_secs(5);
 
 /// The records of one transaction.
 #[derive(Default)]
@@ -44,6 +48,8 @@ pub(crate) struct Router {
     producer: Producer,
     transaction: Transaction,
     stage: Stage,
+    /// How waits name this router.
+    place: String,
     stopwatch: fn() -> Duration,
     filling: Work,
     /// Has offsets exactly while a commit is under way.
@@ -51,8 +57,10 @@ pub(crate) struct Router {
     commit_due: Time,
     dormant_since: Time,
     first_record_at: Option<Time>,
-    /// Since when no transaction has committed, though some were tried.
-    failing_since: Option<Time>,
+    /// Stands while no transaction has committed, though some were tried.
+    wait: Wait,
+    /// Whether the transaction has failed for a record or a computed topic, which the next will avoid.
+    has_learned: bool,
     is_leaving: bool,
 }
 
@@ -71,13 +79,15 @@ impl Router {
             producer,
             transaction: Transaction::new(&seat.ids.transactional),
             stage: Stage::new(client, plan, seat.watch.take_over(), processor)?,
+            place: format!("group '{}'", plan.group),
             stopwatch: seat.stopwatch,
             filling: Work::default(),
             committing: Work::default(),
             commit_due: Time::default(),
             dormant_since: Time::default(),
             first_record_at: None,
-            failing_since: None,
+            wait: Wait::default(),
+            has_learned: false,
             is_leaving: false,
         })
     }
@@ -102,16 +112,41 @@ impl Router {
                 reason
             }
         };
+        let first_turn = self.committing.turns.first().or(self.filling.turns.first());
+        let begun_at = first_turn.map_or(client.now(), |(read_at, _)| *read_at);
         self.committing.clear();
         self.filling.clear();
         self.consumer.rewind();
         self.dormant_since = client.now();
-        let failing_for = client.now() - *self.failing_since.get_or_insert(client.now());
-        if !reason.is_passing() || is_bounded && failing_for > client.context.config.api_timeout {
+
+        let obstacle = Obstacle::new(reason.cause(), reason.remedy());
+        self.wait.note_since(begun_at, &mut client.context, Reason::Commit, &self.place, obstacle);
+        let failing_for = self.wait.current().map_or(Duration::ZERO, |waiting| client.now() - waiting.since);
+        let is_passing =
+            std::mem::take(&mut self.has_learned) && reason.kind() != ErrorKind::Fenced || reason.is_passing();
+        if !is_passing || is_bounded && failing_for > client.context.config.api_timeout {
             return Err(reason);
         }
         tracing::warn!("a transaction did not commit, so its input is read again: {}", Printable(reason.cause()));
         Ok(())
+    }
+
+    fn learn_from_deliveries(&mut self, client: &Client) {
+        self.producer.drain_deliveries(|delivery| self.has_learned |= self.stage.refusals.learn(client, delivery));
+    }
+
+    /// Ends the waits for work that this router no longer has.
+    fn end_idle_waits(&mut self, client: &mut Client) {
+        if !self.consumer.is_settled() {
+            self.stage.wait.end();
+        }
+        if !self.has_work()
+            && self.transaction.is_open()
+            && self.dormant_since != Time::default()
+            && client.context.clock.reached(self.dormant_since + IDLE_AFTER)
+        {
+            self.wait.end();
+        }
     }
 
     /// Only committed records count as routed.
@@ -128,8 +163,9 @@ impl Router {
             stats.record(Span::Commit, now - *read_at, *records);
         }
         self.consumer.note_committed(offsets);
+        self.stage.refusals.forget(offsets, now);
         self.committing.clear();
-        self.failing_since = None;
+        self.wait.end();
     }
 
     fn process(&mut self, client: &mut Client) -> Result<()> {
@@ -141,6 +177,9 @@ impl Router {
                 flow => flow,
             })
         });
+        if std::mem::take(&mut self.stage.refusals.has_met_one) {
+            self.commit_due = client.now();
+        }
         if let records @ 1.. = self.filling.tally.records - before {
             self.filling.turns.push((client.now(), records as u32));
             if client.now() - *self.first_record_at.get_or_insert(client.now()) > PROBATION {
@@ -205,14 +244,17 @@ impl Job for Router {
         }
         self.consumer.receive(client)?;
         self.producer.receive(client)?;
-        self.producer.drain_deliveries(|_| ());
+        self.learn_from_deliveries(client);
         if let Some(ending) = self.transaction.turn(client, &mut self.producer)? {
+            self.learn_from_deliveries(client);
             self.conclude(client, ending, orders.ends.is_some())?;
         }
 
         let is_done =
             is_stopping || self.is_leaving || self.consumer.is_at_end() && self.consumer.is_group_at_end(client)?;
-        if is_done && !self.has_work() {
+        // A transaction that is left open would hold readers back until it times out.
+        let can_abort = self.transaction.is_left_open() && self.consumer.is_settled();
+        if is_done && !self.has_work() && !can_abort {
             self.is_leaving = true;
             self.report(client);
             return Ok(if self.consumer.leave(client) { Status::Finished } else { Status::Running });
@@ -233,6 +275,7 @@ impl Job for Router {
         if was_backlogged && !self.is_backlogged() {
             client.context.clock.again();
         }
+        self.end_idle_waits(client);
         self.report(client);
         Ok(Status::Running)
     }

@@ -9,15 +9,21 @@ use std::time::Duration;
 use oms_protocol::batch::NewRecord;
 
 use super::provenance::{Cause, Source, Stamper};
+use super::refusals::Refusals;
 use super::watch::Probation;
 use super::{Decoder, Message, Processor, RouterPlan, Verdict};
 use crate::client::consumer::{Fetched, Flow};
 use crate::client::metadata::{PartitionRef, TopicRef};
 use crate::client::producer::{Placement, Producer, Refusal};
+use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{Backoff, Client};
 use crate::control::Breaker;
-use crate::error::{ErrorKind, Printable, Result};
+use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::stats::Count;
+
+/// Brokers refuse writes to these, or under one client id take them and corrupt themselves.
+const INTERNAL_TOPICS: [&str; 4] =
+    ["__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"];
 
 /// Records by where they went, until their transaction ends.
 #[derive(Default)]
@@ -72,6 +78,9 @@ pub(super) struct Stage {
     errors: Option<TopicRef>,
     pub breaker: Breaker,
     pub probation: Option<Probation>,
+    pub refusals: Refusals,
+    /// Stands while the processor keeps failing on the record at the head.
+    pub wait: Wait,
     head: Option<Head>,
     decoder: Decoder,
     stamper: Stamper,
@@ -94,6 +103,8 @@ impl Stage {
             errors: plan.errors.as_deref().map(|topic| client.metadata.expect(topic)).transpose()?,
             breaker: Breaker::default(),
             probation,
+            refusals: Refusals::default(),
+            wait: Wait::default(),
             head: None,
             decoder: Decoder::new(plan.format, &plan.schemas, client.context.config.receive_bytes_max),
             stamper: Stamper::default(),
@@ -118,11 +129,15 @@ impl Stage {
         let fresh = Head { at, incarnation, attempts: 0, backoff: Backoff::default(), fate: None };
         let mut head =
             self.head.take().filter(|head| (head.at, head.incarnation) == (at, incarnation)).unwrap_or(fresh);
+        // What fitted the input only in its codec may fit an output only so.
+        producer.set_spare_codec(fetched.codec);
         let flow = self.advance(client, producer, tally, fetched, &mut head)?;
         if flow == Flow::Later {
             self.head = Some(head);
+            return Ok(flow);
         }
-        Ok(flow)
+        self.wait.end();
+        Ok(if self.refusals.has_met_one { Flow::TakenLast } else { flow })
     }
 
     #[inline]
@@ -148,16 +163,24 @@ impl Stage {
             }
             let mut call = Call {
                 breaker: &mut self.breaker,
+                wait: &mut self.wait,
                 probation: self.probation.as_ref(),
                 attempts_max: self.attempts_max,
                 input: &self.input,
             };
             head.fate = call.make(client, &mut *self.processor, &mut message, head);
         }
+        if let Some(Fate::Send(topic)) = head.fate
+            && !self.refusals.is_empty()
+            && let Some(objection) =
+                self.refusals.check(client, fetched, topic, message.key().is_some(), message.timestamp_ms())
+        {
+            head.fate = Some(Fate::DeadLetter(Cause::Refused, Box::new(objection.reason)));
+        }
         if let Some(Fate::Send(topic)) = head.fate {
             let added = self.stamper.routed(source(client, fetched));
             let output = NewRecord {
-                timestamp_ms: record.timestamp_ms,
+                timestamp_ms: message.timestamp_ms(),
                 key: message.key(),
                 value: message.output(),
                 headers: [message.headers(), added],
@@ -201,19 +224,19 @@ impl Stage {
         (cause, reason, attempts): (Cause, &dyn Display, u32),
     ) -> Result<Flow> {
         let Some(errors) = self.errors else {
-            let cause = format_args!(
-                "offset {} of {} cannot be routed: {reason}",
-                fetched.record.offset,
-                client.metadata.label(fetched.partition)
-            );
-            return Err(crate::Error::new(
-                ErrorKind::Input,
-                cause,
-                "Nothing was skipped. Remove the cause, and run again",
-            ));
+            return Err(impasse(client, fetched, reason, "Remove the cause"));
         };
         let mut letter = NewRecord::from(fetched.record);
-        letter.headers[1] = self.stamper.failed(source(client, fetched), cause, reason, attempts);
+        let mut original_timestamp_ms = None;
+        match self.refusals.check(client, fetched, errors, letter.key.is_some(), letter.timestamp_ms) {
+            None => {}
+            Some(objection) if objection.is_about_timestamp => {
+                original_timestamp_ms = Some(std::mem::replace(&mut letter.timestamp_ms, client.now().millis()));
+            }
+            Some(objection) => return Err(refused_by_error_topic(client, fetched, reason, &objection.reason)),
+        }
+        letter.headers[1] =
+            self.stamper.failed(source(client, fetched), cause, reason, attempts, original_timestamp_ms);
         match producer.append(client, errors, Placement::Following(fetched.partition.index), &letter, 0) {
             Ok(()) => {
                 tally.add(Some(errors), fetched);
@@ -221,9 +244,33 @@ impl Stage {
                 Ok(Flow::Taken)
             }
             Err(Refusal::Later) => Ok(Flow::Later),
+            Err(Refusal::Never(error)) if error.kind() == ErrorKind::RecordTooLarge => {
+                Err(refused_by_error_topic(client, fetched, reason, error.cause()))
+            }
             Err(Refusal::Never(error)) => Err(error),
         }
     }
+}
+
+fn refused_by_error_topic(client: &Client, fetched: &Fetched<'_>, reason: &dyn Display, objection: &str) -> Error {
+    let reason = format_args!("{reason}. Nor can it go to the error topic: {objection}");
+    let cure = format_args!(
+        "Let one of the topics take it: its key and value have {} bytes, to be held against max.message.bytes",
+        fetched.record.payload_len()
+    );
+    impasse(client, fetched, &reason, cure)
+}
+
+/// The error that stops the router at a record that can go nowhere.
+fn impasse(client: &Client, fetched: &Fetched<'_>, reason: &dyn Display, cure: impl Display) -> Error {
+    let offset = fetched.record.offset;
+    let cause =
+        format_args!("offset {offset} of {} cannot be routed: {reason}", client.metadata.label(fetched.partition));
+    let remedy = format_args!(
+        "Nothing was skipped. {cure}, and run again. Or give the record up: set the group's offset in that partition to {}",
+        offset + 1
+    );
+    Error::new(ErrorKind::Input, cause, remedy)
 }
 
 #[inline]
@@ -235,9 +282,18 @@ fn source<'a>(client: &'a Client, fetched: &Fetched<'_>) -> Source<'a> {
     }
 }
 
+#[inline]
+fn track_output(client: &mut Client, name: &str) -> Result<TopicRef> {
+    if name.starts_with("__") && INTERNAL_TOPICS.contains(&name) {
+        return Err(Error::config(format_args!("topic '{name}' is Kafka's own"), "Name another"));
+    }
+    client.metadata.track(name)
+}
+
 /// One guarded call of the processor.
 struct Call<'a> {
     breaker: &'a mut Breaker,
+    wait: &'a mut Wait,
     probation: Option<&'a Probation>,
     attempts_max: u32,
     input: &'a str,
@@ -288,7 +344,7 @@ impl Call<'_> {
 
     #[inline]
     fn resolve(&self, client: &mut Client, verdict: Verdict<'_>) -> Fate {
-        match verdict.destination(self.input).map(|name| name.map(|name| client.metadata.track(name))) {
+        match verdict.destination(self.input).map(|name| name.map(|name| track_output(client, name))) {
             Ok(Some(Ok(topic))) => Fate::Send(topic),
             Ok(Some(Err(error))) => Fate::DeadLetter(Cause::Unroutable, Box::new(error.cause().to_owned())),
             Ok(None) => Fate::Drop,
@@ -310,6 +366,9 @@ impl Call<'_> {
         }
         client.context.stats[Count::ProcessorRetries] += 1;
         head.backoff.fail(&mut client.context);
+        let place = format_args!("offset {} of {}", head.at.1, client.metadata.label(head.at.0));
+        let obstacle = Obstacle::new(format_args!("{failure:.500}"), "Check what the processor depends on");
+        self.wait.note(&mut client.context, Reason::Processor, place, obstacle);
         None
     }
 }

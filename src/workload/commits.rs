@@ -31,7 +31,7 @@ impl Commits {
 
     /// Whether every record appended so far has had its verdict.
     pub fn is_idle(&self) -> bool {
-        self.filling_since.is_none() && !self.is_committing
+        self.filling_since.is_none() && !self.is_committing && !self.transaction.is_left_open()
     }
 
     pub fn note_appended(&mut self, now: Time) {
@@ -68,6 +68,9 @@ impl Commits {
             Some(Ending::Unknown(error)) => (Count::Unknown, error),
         };
         self.write_off(&mut client.context.stats, count);
+        if self.transaction.is_left_open() {
+            self.transaction.initialize();
+        }
         Err(error)
     }
 

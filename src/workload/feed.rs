@@ -3,19 +3,32 @@
 use std::sync::mpsc::{Receiver, TryRecvError};
 
 use oms_protocol::batch::{NewRecord, Record, RecordList};
+use oms_protocol::code;
 use oms_protocol::wire::Encode;
 
 use super::{Source, Supply};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Placement, Producer, Refusal};
+use crate::client::producer::{Delivery, Outcome, Placement, Producer, Refusal, Run};
+use crate::error::{Error, ErrorKind, Printable};
 use crate::time::Time;
 
 /// A chunk that has grown beyond this is not used again. A record of Kafka's default limit still fits.
 const REUSED_BYTES_MAX: usize = 3 << 19;
+pub(crate) const BAD_LINES_SHOWN: u64 = 20;
+/// A tag holds the low bits of its record's line, and above them those of the microsecond at which it was due.
+/// That tells apart 268 million lines and 19 hours.
+const LINE_BITS: u32 = 28;
+
+/// Where a record of the input goes, and where it came from.
+#[derive(Clone, Copy)]
+pub(crate) struct Line {
+    pub number: u64,
+    pub placement: Placement,
+}
 
 /// Records, each with a note. A chunk is filled first, and read after.
-pub(crate) struct FeedChunk<N = Placement> {
+pub(crate) struct FeedChunk<N = Line> {
     records: RecordList,
     notes: Vec<N>,
     /// How many records have been read.
@@ -83,12 +96,28 @@ impl<N: Copy> FeedChunk<N> {
 pub(crate) struct Feed {
     chunks: Receiver<FeedChunk>,
     current: FeedChunk,
+    last_line: u64,
+    refused_lines: u64,
+    first_refusal: Option<Error>,
+    runs: Vec<Run>,
 }
 
 impl Feed {
     pub fn new(chunks: Receiver<FeedChunk>) -> Self {
-        Self { chunks, current: FeedChunk::default() }
+        Self {
+            chunks,
+            current: FeedChunk::default(),
+            last_line: 0,
+            refused_lines: 0,
+            first_refusal: None,
+            runs: Vec::new(),
+        }
     }
+}
+
+/// The greatest number up to `ceiling` whose last `bits` bits are those of `low`.
+fn restore(low: u64, bits: u32, ceiling: u64) -> u64 {
+    ceiling.saturating_sub(ceiling.wrapping_sub(low) & ((1 << bits) - 1))
 }
 
 impl Source for Feed {
@@ -100,9 +129,11 @@ impl Source for Feed {
         due: Time,
     ) -> Result<Supply, Refusal> {
         loop {
-            if let Some((record, placement)) = self.current.peek() {
+            if let Some((record, line)) = self.current.peek() {
                 let record = NewRecord::from(record);
-                producer.append(client, topic, placement, &record, due.nanos())?;
+                let tag = due.micros() << LINE_BITS | line.number & ((1 << LINE_BITS) - 1);
+                producer.append(client, topic, line.placement, &record, tag)?;
+                self.last_line = line.number;
                 let len = record.len_alone();
                 self.current.advance();
                 return Ok(Supply::Appended(len));
@@ -113,6 +144,40 @@ impl Source for Feed {
                 Err(TryRecvError::Disconnected) => return Ok(Supply::Exhausted),
             };
         }
+    }
+
+    fn due_times<'a>(&'a mut self, runs: &'a [Run], now: Time) -> &'a [Run] {
+        self.runs.clear();
+        for run in runs {
+            let tag = restore(run.tag >> LINE_BITS, u64::BITS - LINE_BITS, now.micros()) * 1_000;
+            match self.runs.last_mut() {
+                Some(last) if last.tag == tag => last.records += run.records,
+                _ => self.runs.push(Run { tag, records: run.records }),
+            }
+        }
+        &self.runs
+    }
+
+    fn skips_refused(&mut self, delivery: &Delivery) -> bool {
+        let refused = &delivery.manifest.refused;
+        for record in refused {
+            let line = restore(record.tag, LINE_BITS, self.last_line);
+            let words = if record.message.is_empty() { String::new() } else { format!(" ({})", record.message) };
+            let cause = format!("line {line}: the broker answered {}{words}", code::Name(record.code));
+            if self.refused_lines < BAD_LINES_SHOWN {
+                tracing::error!("{}", Printable(&cause));
+            }
+            self.refused_lines += 1;
+            self.first_refusal.get_or_insert_with(|| Error::new(ErrorKind::Input, cause, code::remedy(record.code)));
+        }
+        matches!(delivery.outcome, Outcome::Failed(_)) && refused.len() == delivery.manifest.records as usize
+    }
+
+    fn take_refusal(&mut self) -> Option<Error> {
+        let first = self.first_refusal.take()?;
+        let cause =
+            format_args!("the topic refused {} of the input's lines, among them {}", self.refused_lines, first.cause());
+        Some(Error::new(ErrorKind::Input, cause, format_args!("{}. Then send those lines alone", first.remedy())))
     }
 
     fn is_owed(&self) -> bool {

@@ -6,7 +6,7 @@ use super::commits::Commits;
 use super::pacer::Pacer;
 use super::receipt::Receipt;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Outcome, Producer, Refusal};
+use crate::client::producer::{Delivery, Outcome, Producer, Refusal, Run};
 use crate::client::{BACKLOG_BYTES_MAX, Client, TURN_BYTES};
 use crate::control::BatchSizer;
 use crate::error::{Error, Result};
@@ -32,7 +32,7 @@ pub(crate) enum Supply {
 }
 
 pub(crate) trait Source {
-    /// Appends the next record, tagged with `due` in nanoseconds. If that is refused, the same record is next.
+    /// Appends the next record, with a tag that tells when it was `due`. If that is refused, the same record is next.
     fn append_next(
         &mut self,
         client: &mut Client,
@@ -45,6 +45,21 @@ pub(crate) trait Source {
     /// Returns how many, and about how many bytes.
     fn append_many(&mut self, _: &mut Producer, _: TopicRef, _due: Time, _limit: u64) -> (u32, usize) {
         (0, 0)
+    }
+
+    /// A batch's runs, tagged with when they were due in nanoseconds.
+    fn due_times<'a>(&'a mut self, runs: &'a [Run], _now: Time) -> &'a [Run] {
+        runs
+    }
+
+    /// Whether the load goes on after a batch has failed, since the fault lies with its records alone.
+    fn skips_refused(&mut self, _: &Delivery) -> bool {
+        false
+    }
+
+    /// The error that a load ends with, if it skipped any.
+    fn take_refusal(&mut self) -> Option<Error> {
+        None
     }
 
     /// Whether it is known that no record has a key or names a partition.
@@ -114,12 +129,17 @@ impl<S: Source> Load<S> {
         let (now, mut first_error) = (client.now(), None);
         self.producer.drain_deliveries(|delivery| {
             let Outcome::Acknowledged { .. } = delivery.outcome else {
-                first_error = first_error.take().or(delivery.count(&mut client.context.stats).cloned());
+                let error = delivery.count(&mut client.context.stats);
+                // A transaction does not commit without all its records.
+                if !self.source.skips_refused(delivery) || self.commits.is_some() {
+                    first_error = first_error.take().or(error.cloned());
+                }
                 return;
             };
             // A successor, or a load that began before it was connected, has had no other chance to say so.
             client.context.stats[Gauge::Ready] = 1;
-            let (receipt, runs) = (Receipt::new(client, delivery), &delivery.manifest.runs);
+            let receipt = Receipt::new(client, delivery);
+            let runs = self.source.due_times(&delivery.manifest.runs, now);
             match &mut self.commits {
                 Some(commits) => commits.hold(receipt, runs),
                 None => receipt.enter(&mut client.context.stats, runs, now, self.measured_from),
@@ -286,7 +306,10 @@ impl<S: Source> Job for Load<S> {
             client.context.clock.again();
         }
         let is_idle = self.producer.is_idle() && self.commits.as_ref().is_none_or(Commits::is_idle);
-        Ok(if self.is_spent && is_idle { Status::Finished } else { Status::Running })
+        if !self.is_spent || !is_idle {
+            return Ok(Status::Running);
+        }
+        self.source.take_refusal().map_or(Ok(Status::Finished), Err)
     }
 
     fn abandon(&mut self, client: &mut Client, reason: &Error) {

@@ -14,7 +14,7 @@ mod receipt;
 mod verifier;
 
 pub(crate) use content::{Keys, Payloads};
-pub(crate) use feed::{Feed, FeedChunk};
+pub(crate) use feed::{BAD_LINES_SHOWN, Feed, FeedChunk, Line};
 pub(crate) use generator::{Generator, Shape};
 pub(crate) use ledger::Ledger;
 pub(crate) use load::{Load, LoadPlan, Source, Supply};

@@ -137,7 +137,7 @@ impl Courier {
             let reason = Error::new(ErrorKind::Stopped, cause, "Commit or abort before closing");
             self.books.inbox.note_failure(&reason);
             transaction.abort(client, &mut self.producer, reason);
-        } else if self.books.parcels.is_empty() {
+        } else if self.books.parcels.is_empty() && !self.transaction.as_ref().is_some_and(Transaction::is_left_open) {
             return self.books.inbox.take_failure().or(self.books.spoiled.take()).map_or(Ok(Status::Finished), Err);
         }
         check_deadline(&mut client.context.clock, orders).map(|()| Status::Running)
@@ -146,7 +146,10 @@ impl Courier {
     fn follow_transaction(&mut self, client: &mut Client) -> Result<()> {
         let Some(transaction) = &mut self.transaction else { return Ok(()) };
         let ending = transaction.turn(client, &mut self.producer)?;
-        // Claiming the id again could fence a successor, and only the user can know that there is none.
+        if transaction.is_dormant() && transaction.is_left_open() {
+            transaction.initialize();
+        }
+        // Otherwise, claiming the id again could fence a successor, and only the user can know that there is none.
         let mut fatal = transaction.is_dormant().then(|| {
             Error::new(ErrorKind::Fenced, "the producer has lost its transactional id", "Connect a new producer")
         });
@@ -244,7 +247,8 @@ impl Courier {
             return Ok(());
         }
         let cause = format_args!("the transaction coordinator did not answer within {patience:?}");
-        Err(Error::new(ErrorKind::TimedOut, cause, "Check the cluster's health, and connect a new producer"))
+        let error = Error::new(ErrorKind::TimedOut, cause, "Check the cluster's health, and connect a new producer");
+        Err(client.context.waits.explain(error, client.now()))
     }
 
     /// Returns false if some records must wait for another turn.

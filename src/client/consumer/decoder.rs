@@ -21,6 +21,8 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) struct Fetched<'a> {
     pub partition: PartitionRef,
     pub record: Record<'a>,
+    /// Of its batch.
+    pub codec: oms_protocol::compression::Codec,
 }
 
 /// What the owner did with a record.
@@ -208,7 +210,7 @@ impl Decoder {
                 };
                 // The first batch may begin before the offset that was asked for.
                 if record.offset >= reading.position {
-                    match take(client, &Fetched { partition, record })? {
+                    match take(client, &Fetched { partition, record, codec: open.header.codec })? {
                         Flow::Taken => budget.records -= 1,
                         Flow::TakenLast => budget.records = 0,
                         Flow::Later => return Ok(()),

@@ -248,6 +248,11 @@ impl Metadata {
         self.topic(topic).verdict()
     }
 
+    /// Whether the last word of a broker on `topic` was an error.
+    pub fn is_denied(&self, topic: TopicRef) -> bool {
+        self.topic(topic).is_denied()
+    }
+
     /// The partition's leader and its epoch. If it has none, a refresh is started.
     #[inline]
     pub fn leader(&mut self, partition: PartitionRef) -> Option<(Endpoint, i32)> {

@@ -71,6 +71,10 @@ impl Topic {
         self.absence.as_ref().filter(|absence| absence.is_certain() || absence.is_refusal())
     }
 
+    pub(super) fn is_denied(&self) -> bool {
+        self.absence.is_some()
+    }
+
     #[inline]
     pub(super) fn verdict(&self) -> Result<()> {
         match self.final_absence() {

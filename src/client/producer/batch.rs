@@ -1,10 +1,10 @@
 //! A batch from its first record to its outcome.
 
-use oms_protocol::batch::{self, BatchBuilder, BatchHeader, HEADER_LEN, NewRecord, ProducerIdentity, RecordCursor};
-use oms_protocol::code::Code;
-use oms_protocol::compression::Inflater;
+use oms_protocol::batch::{BatchBuilder, BatchHeader, HEADER_LEN, NewRecord, ProducerIdentity};
+use oms_protocol::compression::Codec;
 use oms_protocol::wire::Encode;
 
+use super::split::RefusedRecord;
 use crate::client::metadata::PartitionRef;
 use crate::error::Error;
 use crate::pool::Buffer;
@@ -37,13 +37,26 @@ pub(crate) struct Manifest {
     pub opened_at: Time,
     /// When it was last sent.
     pub sent_at: Option<Time>,
+    /// The records that made the batch fail, if a broker has blamed any.
+    pub refused: Box<[RefusedRecord]>,
     /// Which transaction the records belong to.
     pub(super) cohort: u64,
+    /// Tried on a record that is too large for its topic.
+    pub(super) spare_codec: Codec,
 }
 
 impl Manifest {
     pub(super) fn new(runs: Vec<Run>, opened_at: Time, cohort: u64) -> Self {
-        Self { runs, records: 0, payload_bytes: 0, opened_at, sent_at: None, cohort }
+        Self {
+            runs,
+            records: 0,
+            payload_bytes: 0,
+            opened_at,
+            sent_at: None,
+            refused: Box::default(),
+            cohort,
+            spare_codec: Codec::None,
+        }
     }
 
     #[inline(always)]
@@ -122,7 +135,7 @@ impl OpenBatch {
             stamp: None,
             manifest: self.manifest,
             in_doubt: false,
-            last_refusal: None,
+            attempts: 0,
             outcome: None,
         }
     }
@@ -160,7 +173,8 @@ pub(super) struct Batch {
     pub manifest: Manifest,
     /// Some attempt may have reached the log. No later refusal undoes that.
     pub in_doubt: bool,
-    pub last_refusal: Option<Code>,
+    /// How often it may have reached a broker.
+    pub attempts: u32,
     /// Known, but not reported before the outcomes of earlier batches.
     pub outcome: Option<Outcome>,
 }
@@ -175,7 +189,7 @@ impl Batch {
         HEADER_LEN + self.records_len
     }
 
-    fn records(&self) -> &[u8] {
+    pub fn records(&self) -> &[u8] {
         &self.records.as_ref().expect("the batch is not in flight")[..self.records_len]
     }
 
@@ -188,32 +202,5 @@ impl Batch {
     /// Ends the batch without an acknowledgement, as truthfully as its history allows.
     pub fn give_up(&mut self, error: Error) {
         self.outcome.get_or_insert(if self.in_doubt { Outcome::Unknown(error) } else { Outcome::Failed(error) });
-    }
-
-    /// The two halves of a batch of several records, which share its range of sequence numbers.
-    /// They live on the heap, since waiting for the pool could mean waiting for this very batch.
-    pub fn halves(&self, compress: &mut impl FnMut(&mut Batch)) -> [Self; 2] {
-        const OURS: &str = "this process wrote the batch";
-        let mut inflater = Inflater::new(usize::MAX);
-        let records = inflater.inflate(self.header.codec, self.records()).expect(OURS);
-        let (mut cursor, mut tags) = (RecordCursor::new(&self.header), self.manifest.tags());
-        let (total, mut sequence) = (self.header.record_count, self.header.base_sequence);
-        [total / 2, total - total / 2].map(|count| {
-            let manifest = Manifest::new(Vec::new(), self.manifest.opened_at, self.manifest.cohort);
-            // Against a new base, each timestamp's delta and the length before it may grow.
-            let mut half = OpenBatch::new(Buffer::on_heap(records.len() + 10 * count as usize), manifest);
-            for tag in tags.by_ref().take(count as usize) {
-                let record = cursor.next(records).expect(OURS).expect(OURS);
-                assert!(half.append(&record.into(), tag));
-            }
-            half.move_to(Buffer::on_heap(half.records_len()));
-            let mut half = Self { in_doubt: self.in_doubt, ..half.seal() };
-            compress(&mut half);
-            half.stamp(self.header.producer, sequence, self.header.transactional);
-            if self.header.producer != ProducerIdentity::NONE {
-                sequence = batch::sequence_after(sequence, count);
-            }
-            half
-        })
     }
 }

@@ -3,11 +3,14 @@
 //! The batches of one transaction are a cohort. While one cohort commits, the next is already being
 //! filled, and is held back until its transaction can begin. So a commit does not idle the processor.
 
+use std::time::Duration;
+
 use kafka_protocol::protocol::StrBytes;
 use oms_protocol::batch::ProducerIdentity;
 use oms_protocol::version::TransactionProtocol;
 
 use super::queue::{Guarantee, Queue};
+use super::window::Window;
 use super::{Outcome, Producer};
 use crate::client::metadata::PartitionRef;
 use crate::client::{Client, text};
@@ -23,6 +26,8 @@ pub(super) struct Cohorts {
     released: u64,
     /// Whether any batch of the released cohort was sent.
     pub has_sent: bool,
+    /// Whether a request with such a batch went unanswered, and so may still be on its way.
+    pub has_strays: bool,
     /// The first batch that was not acknowledged. Nothing more is sent after it.
     failure: Option<Error>,
 }
@@ -65,6 +70,7 @@ impl Producer {
         producer.cohorts.transactional_id = Some(text(transactional_id));
         // The coordinator aborts by then, so a later acknowledgement is worth nothing.
         producer.delivery_timeout = config.delivery_timeout.min(config.transaction_timeout);
+        producer.window = Some(Window::new(producer.delivery_timeout, producer.pool.capacity()));
         Ok(producer)
     }
 
@@ -72,7 +78,10 @@ impl Producer {
     pub(in crate::client) fn release(&mut self, identity: ProducerIdentity, protocol: TransactionProtocol) {
         self.identity.current = Some(identity);
         let cohorts = &mut self.cohorts;
-        (cohorts.protocol, cohorts.released, cohorts.has_sent) = (Some(protocol), cohorts.filling, false);
+        cohorts.protocol = Some(protocol);
+        cohorts.released = cohorts.filling;
+        cohorts.has_sent = false;
+        cohorts.has_strays = false;
         if protocol == TransactionProtocol::V1 {
             self.queues.iter_mut().for_each(|queue| queue.enlisted = false);
         }
@@ -104,6 +113,21 @@ impl Producer {
 
     pub(in crate::client) fn has_sent(&self) -> bool {
         self.cohorts.has_sent
+    }
+
+    pub(in crate::client) fn has_strays(&self) -> bool {
+        self.cohorts.has_strays
+    }
+
+    /// A partition of the transaction whose topic still exists, under protocol 1.
+    pub(in crate::client) fn any_enlisted(&self, client: &Client) -> Option<PartitionRef> {
+        let mut enlisted = self.queues.iter().filter(|queue| queue.enlisted).map(|queue| queue.partition);
+        enlisted.find(|partition| !client.metadata.is_denied(partition.topic))
+    }
+
+    /// Notes how long the last batches of a transaction took, from the decision to commit it.
+    pub(in crate::client) fn note_drained(&mut self, took: Duration) {
+        self.window.iter_mut().for_each(|window| window.note_drained(took));
     }
 
     pub(in crate::client) fn has_in_flight(&self) -> bool {

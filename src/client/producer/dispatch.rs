@@ -11,10 +11,11 @@ use oms_protocol::batch::HEADER_LEN;
 use oms_protocol::produce::{Preamble, RequestWriter};
 
 use super::nodes::NodeRef;
-use super::{Producer, is_reachable, is_sound};
+use super::{Producer, is_sound};
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::network::{Frame, Link, Splice, Ticket};
+use crate::client::network::{Frame, Lane, Link, Splice, Ticket};
+use crate::client::waits::Obstacle;
 use crate::config::Acks;
 use crate::error::Result;
 use crate::pool::Buffer;
@@ -51,7 +52,7 @@ impl Producer {
     /// Sends every batch that is due and may go, as many to a request as fit.
     pub fn send(&mut self, client: &mut Client) -> Result<()> {
         let sealed_bytes = self.pool.lent_bytes() - self.totals.open_bytes;
-        if self.linger.review(sealed_bytes >= self.pool.capacity() / 4) {
+        if self.linger.review(sealed_bytes >= self.bytes_allowed() / 4) {
             self.nodes.book_all_now();
         }
         while let Some(node) = self.nodes.take_due(client.now()) {
@@ -72,8 +73,10 @@ impl Producer {
             return Ok(());
         };
         let mut candidates = std::mem::take(&mut self.requests.candidates);
+        let is_throttled = client.now() < self.nodes.get(node).throttled_until;
+        let in_flight_max = if is_throttled { 1 } else { client.context.config.in_flight_max };
         // A request holds one batch per partition, so a partition's next batch needs another.
-        while client.ready(link, client.context.config.in_flight_max).is_some()
+        while client.ready(link, in_flight_max).is_some()
             && self.identity.current.is_some()
             && self.find_candidates(client, node, link, &mut candidates)
         {
@@ -90,11 +93,32 @@ impl Producer {
     fn visit_unreachable(&mut self, client: &mut Client, node: NodeRef) {
         self.unlist_spent(node);
         for index in 0..self.nodes.get(node).queues.len() {
-            let partition = self.queues[self.nodes.get(node).queues[index]].partition;
-            if !is_reachable(client, partition) {
-                self.move_on_from(client, partition, false);
+            let queue = self.nodes.get(node).queues[index];
+            if self.note_if_unreachable(client, queue) {
+                self.move_on_from(client, self.queues[queue].partition, false);
             }
         }
+    }
+
+    /// Returns whether the queue has no leader, or one that cannot be reached.
+    pub(super) fn note_if_unreachable(&mut self, client: &mut Client, queue: usize) -> bool {
+        let queue = &mut self.queues[queue];
+        let obstacle = match client.metadata.leader(queue.partition) {
+            None => Obstacle::new("it has no leader", "Bring back one of its replicas"),
+            Some((leader, _)) => {
+                let link = Link::new(leader, Lane::Produce);
+                if is_sound(client, link) {
+                    return false;
+                }
+                let trouble = client.network.trouble(link).map_or("no answer", |(reason, _)| reason);
+                Obstacle::new(
+                    format_args!("{}: {trouble}", client.network.address(link)),
+                    "Check that the broker is up",
+                )
+            }
+        };
+        queue.note_obstacle(client, obstacle);
+        true
     }
 
     fn unlist_spent(&mut self, node: NodeRef) {
@@ -118,7 +142,9 @@ impl Producer {
                 (None, Some(open)) => (&open.manifest, HEADER_LEN + open.records_len(), true),
                 (None, None) => continue,
             };
-            if self.cohorts.admits(queue, manifest.cohort)
+            // A batch that is out of time ends once those before it have been answered.
+            if client.now() < manifest.opened_at + self.delivery_timeout
+                && self.cohorts.admits(queue, manifest.cohort)
                 && queue.may_send(link)
                 && queue.backoff.elapsed(&mut client.context)
             {

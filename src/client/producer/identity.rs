@@ -1,11 +1,12 @@
 //! The producer id. An idempotent producer asks any broker; a transactional one is handed its own.
 
-use kafka_protocol::messages::InitProducerIdRequest;
+use kafka_protocol::messages::{ApiKey, InitProducerIdRequest};
 use oms_protocol::batch::ProducerIdentity;
-use oms_protocol::code::{self, Recovery};
+use oms_protocol::code::{self, Handling, Recovery};
 
 use super::queue::Guarantee;
 use crate::client::network::{Call, Reply};
+use crate::client::waits::{Reason, Wait};
 use crate::client::{Backoff, Client};
 use crate::error::{Error, Result};
 
@@ -14,12 +15,13 @@ pub(super) struct Identity {
     pub current: Option<ProducerIdentity>,
     call: Option<Call<InitProducerIdRequest>>,
     backoff: Backoff,
+    wait: Wait,
 }
 
 impl Identity {
     pub fn new(guarantee: Guarantee) -> Self {
         let current = (guarantee == Guarantee::Plain).then_some(ProducerIdentity::NONE);
-        Self { current, call: None, backoff: Backoff::default() }
+        Self { current, call: None, backoff: Backoff::default(), wait: Wait::default() }
     }
 
     /// Asks for an idempotent producer's id, if there is none. Returns whether one has just come.
@@ -33,12 +35,17 @@ impl Identity {
             Reply::Got(reply) => match code::check(reply.error_code) {
                 Ok(()) => {
                     self.current = Some(ProducerIdentity { id: reply.producer_id.0, epoch: reply.producer_epoch });
+                    self.backoff.succeed();
+                    self.wait.end();
                     return Ok(true);
                 }
-                Err(code) if Recovery::of(code) == Recovery::GiveUp => {
+                Err(code) if Handling::of(ApiKey::InitProducerId, code).recovery() == Recovery::GiveUp => {
                     return Err(Error::refused("get a producer id", code, None));
                 }
-                Err(_) => self.backoff.fail(&mut client.context),
+                Err(code) => {
+                    self.backoff.fail(&mut client.context);
+                    self.wait.note(&mut client.context, Reason::Coordinator, "producer ids", code);
+                }
             },
         }
         if self.current.is_none() && self.call.is_none() && self.backoff.elapsed(&mut client.context) {

@@ -2,7 +2,8 @@
 //!
 //! A turn is [`receive`](Producer::receive), any number of [`append`](Producer::append)s, then
 //! [`send`](Producer::send). This file fills batches; `linger` says how long they stay open; `dispatch` puts them
-//! in requests; `replies` takes the answers; `queue` holds the rules of one partition.
+//! in requests; `replies` takes the answers; `queue` holds the rules of one partition; `split`
+//! remakes a refused batch; `window` bounds a transaction.
 
 mod batch;
 mod cohort;
@@ -13,13 +14,17 @@ mod linger;
 mod nodes;
 mod queue;
 mod replies;
+mod split;
 mod totals;
+mod window;
 
 pub(crate) use batch::{Delivery, Filler, Manifest, Outcome, Run};
+pub(crate) use split::RefusedRecord;
 
 use std::time::Duration;
 
 use oms_protocol::batch::{HEADER_LEN, NewRecord};
+use oms_protocol::compression::Codec;
 use oms_protocol::partitioner::partition_for_key;
 use oms_protocol::wire::Encode;
 
@@ -40,9 +45,12 @@ use linger::Linger;
 use nodes::Nodes;
 use queue::{Guarantee, Queue, SpareLists};
 use totals::Totals;
+use window::Window;
 
 /// What a keyed batch starts with, until its partition has shown how much it gets.
 const FIRST_BUFFER_BYTES: usize = 1 << 10;
+/// About what a record takes in a batch beside its key and value.
+const RECORD_OVERHEAD_BYTES: usize = 48;
 
 /// How a record finds its partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,9 +81,14 @@ pub(crate) struct Producer {
     identity: Identity,
     cohorts: Cohorts,
     pool: Pool,
+    /// Only transactions have one.
+    window: Option<Window>,
     compressor: BatchCompressor,
+    spare_codec: Codec,
     /// By [`TopicRef`].
     topics: Vec<TopicState>,
+    /// Those that brokers have just denied, while a transaction may be waiting for them.
+    doubted_topics: Vec<TopicRef>,
     queues: Vec<Queue>,
     nodes: Nodes,
     totals: Totals,
@@ -121,7 +134,10 @@ impl Producer {
             identity: Identity::new(guarantee),
             cohorts: Cohorts::default(),
             compressor: BatchCompressor::new(config),
+            spare_codec: Codec::None,
+            window: None,
             topics: Vec::new(),
+            doubted_topics: Vec::new(),
             queues: Vec::new(),
             nodes: Nodes::default(),
             totals: Totals::default(),
@@ -214,6 +230,9 @@ impl Producer {
             return Err(Error::new(ErrorKind::RecordTooLarge, cause, remedy).into());
         }
         client.metadata.partition_count(topic, &mut client.context)?.ok_or(Refusal::Later)?;
+        if self.guarantee == Guarantee::Transactional {
+            client.metadata.check_exists(topic, &mut client.context)?;
+        }
         self.learn_partitions(client, topic);
         // Later in a batch, a record's two deltas and its length may each take more bytes.
         let needed = record_len + 16;
@@ -231,7 +250,7 @@ impl Producer {
                 // which keeps small batches together in the cache, but with no more than its share of the pool.
                 None if !is_sticky => {
                     let likely = (2 * self.queues[queue].recent_len).max(FIRST_BUFFER_BYTES);
-                    let share = self.pool.capacity() / 2 / self.queues.len();
+                    let share = self.bytes_allowed() / 2 / self.queues.len();
                     break (queue, likely.min(share).min(batch_bytes_max).max(record_len));
                 }
                 None => break (queue, batch_bytes_max.max(record_len)),
@@ -247,9 +266,10 @@ impl Producer {
             }
         };
 
-        let Some(buffer) = self.pool.take(len) else {
+        let is_window_full = self.is_window_full();
+        let Some(buffer) = (!is_window_full).then(|| self.pool.take(len)).flatten() else {
             if !std::mem::replace(&mut self.linger.is_starved, true) {
-                client.context.stats[Count::PoolWaits] += 1;
+                client.context.stats[if is_window_full { Count::BacklogWaits } else { Count::PoolWaits }] += 1;
             }
             return Err(Refusal::Later);
         };
@@ -265,6 +285,9 @@ impl Producer {
                 self.nodes.book(node, self.linger.deadline(opened_at));
             }
         }
+        if let Some(open) = self.queues[queue].open.as_mut().filter(|_| self.spare_codec != Codec::None) {
+            open.manifest.spare_codec = self.spare_codec;
+        }
         let unenlisted = self.totals.unenlisted;
         self.recount(queue);
         if self.totals.unenlisted > unenlisted && self.cohorts.needs_enlisting() {
@@ -272,6 +295,15 @@ impl Producer {
             client.context.clock.again();
         }
         Ok(())
+    }
+
+    /// How much memory batches may hold just now.
+    fn bytes_allowed(&self) -> usize {
+        self.window.as_ref().map_or(usize::MAX, Window::bytes).min(self.pool.capacity())
+    }
+
+    fn is_window_full(&self) -> bool {
+        self.window.as_ref().is_some_and(|window| self.pool.lent_bytes() >= window.bytes())
     }
 
     /// Makes sure that `queue` is listed at its leader.
@@ -360,6 +392,12 @@ impl Producer {
         self.record_bytes_max = self.record_bytes_max.max(bytes);
     }
 
+    /// Names a codec to try on the records that are appended from now on, should one be too large for its topic.
+    #[inline]
+    pub fn set_spare_codec(&mut self, codec: Codec) {
+        self.spare_codec = codec;
+    }
+
     /// Opens the connections that `topic` needs, and returns whether the first record would wait for nothing.
     pub fn warm_up(&mut self, client: &mut Client, topic: TopicRef) -> Result<bool> {
         let Some(count) = client.metadata.partition_count(topic, &mut client.context)? else { return Ok(false) };
@@ -436,6 +474,10 @@ impl Producer {
     fn collect(&mut self, queue: usize) {
         while let Some(delivery) = self.queues[queue].pop_settled(&mut self.spare_lists) {
             self.cohorts.note(&delivery.outcome);
+            if let (Some(window), Outcome::Acknowledged { .. }) = (&mut self.window, &delivery.outcome) {
+                let manifest = &delivery.manifest;
+                window.note_acknowledged(manifest.payload_bytes + manifest.records as usize * RECORD_OVERHEAD_BYTES);
+            }
             self.deliveries.push(delivery);
         }
         self.recount(queue);

@@ -27,6 +27,8 @@ pub(super) struct Node {
     pub queues: Vec<usize>,
     /// Oldest first, which is the order of their replies.
     pub in_flight: VecDeque<Request>,
+    /// Until then it gets one request at a time.
+    pub throttled_until: Time,
 }
 
 #[derive(Default)]

@@ -7,25 +7,36 @@
 //! - All that are out are on one connection. A new leader gets nothing until the old one has answered.
 //! - When a stamped batch fails, its sequence numbers are never used again: the partition moves to a
 //!   new epoch. Brokers keep epochs per partition, so no other partition is disturbed.
+//! - A record that a broker refuses fails alone. The others of its batch go on under that new epoch.
 //! - A batch that may be in the log is never given a new stamp. It ends as unknown instead.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
+use kafka_protocol::messages::ApiKey;
 use oms_protocol::batch::{self, ProducerIdentity};
-use oms_protocol::code::{self, Code, Recovery};
-use oms_protocol::produce::Answer;
+use oms_protocol::code::{self, Code, Handling};
+use oms_protocol::produce::{Answer, RecordErrors};
 
 use super::batch::{Batch, Delivery, OpenBatch, Outcome};
 use super::nodes::NodeRef;
+use super::split::Culprits;
 use super::totals::Totals;
 use crate::client::metadata::PartitionRef;
 use crate::client::network::Link;
+use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{Backoff, Client};
 use crate::error::{Error, ErrorKind};
 use crate::pool::Buffer;
 use crate::stats::Count;
+use crate::time::Time;
 
 const BATCHES_REMEMBERED: usize = 5;
+/// By default, a leader forgets a producer once the timestamp of its last batch is a day old
+/// (`producer.id.expiration.ms`). The last hour allows for clocks that differ.
+const PRODUCER_MEMORY: Duration = Duration::from_secs(23 * 3600);
+/// No leader is taken to have forgotten a producer sooner.
+const PRODUCER_MEMORY_MIN: Duration = Duration::from_secs(60);
 
 /// What a producer promises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,11 +55,26 @@ struct Sequence {
     proven: bool,
     /// A stamped batch has failed, so this sequence has a hole.
     broken: bool,
+    /// When the last batch was acknowledged, and its latest timestamp.
+    last_acknowledged: Option<(Time, i64)>,
 }
 
 impl Sequence {
     fn start(producer: ProducerIdentity) -> Self {
-        Self { producer, next: 0, proven: false, broken: false }
+        Self { producer, next: 0, proven: false, broken: false, last_acknowledged: None }
+    }
+
+    /// Whether a sequence error is explained by a leader that has forgotten this producer, and not by records that it lacks.
+    fn is_forgotten(&self, code: Code, client: &Client) -> bool {
+        let Some((acknowledged_at, timestamp_ms)) = self.last_acknowledged else {
+            return code == Code::UnknownProducerId;
+        };
+        let idle_for = client.now() - acknowledged_at;
+        match code {
+            Code::UnknownProducerId => idle_for >= PRODUCER_MEMORY_MIN || is_forgettable(timestamp_ms, client),
+            // Apache Kafka says this only of a producer that it knows, but other brokers say it of any.
+            _ => idle_for >= PRODUCER_MEMORY,
+        }
     }
 }
 
@@ -70,6 +96,7 @@ pub(super) struct Queue {
     link: Option<Link>,
     sequence: Sequence,
     pub backoff: Backoff,
+    pub wait: Wait,
     /// Where it is listed, while it has anything to send.
     pub node: Option<NodeRef>,
     /// What it last added to the producer's totals.
@@ -92,6 +119,7 @@ impl Queue {
             link: None,
             sequence: Sequence::start(ProducerIdentity::NONE),
             backoff: Backoff::default(),
+            wait: Wait::default(),
             node: None,
             counted: Totals::default(),
             recent_len: 0,
@@ -195,6 +223,7 @@ impl Queue {
             self.sequence.next = batch::sequence_after(self.sequence.next, batch.header.record_count);
         }
         batch.manifest.sent_at = Some(client.now());
+        batch.attempts = batch.attempts.saturating_add(1);
         (self.in_flight, self.link) = (self.in_flight + 1, Some(link));
         let records = batch.records.take().expect("the batch was waiting");
         (batch, records)
@@ -214,10 +243,22 @@ impl Queue {
         index
     }
 
-    fn retry_later(&mut self, index: usize, client: &mut Client) {
+    /// Notes what keeps this partition's batches from being acknowledged.
+    pub fn note_obstacle(&mut self, client: &mut Client, obstacle: impl Into<Obstacle>) {
+        self.wait.note(&mut client.context, Reason::Produce, client.metadata.label(self.partition), obstacle);
+    }
+
+    fn retry_later(&mut self, index: usize, client: &mut Client, obstacle: Obstacle) {
         self.sequence.proven = false;
-        if index == 0 {
+        // With idempotence a retry repeats nothing, so only `delivery.timeout.ms` limits it.
+        let retries_max = client.context.config.retries_max;
+        if self.guarantee == Guarantee::Plain && self.batches[index].attempts as usize > retries_max {
+            let partition = client.metadata.label(self.partition);
+            let cause = format_args!("cannot write to {partition} with retries={retries_max}: {}", obstacle.answer);
+            self.fail(index, Error::new(ErrorKind::Interrupted, cause, obstacle.remedy));
+        } else if index == 0 {
             self.backoff.fail(&mut client.context);
+            self.note_obstacle(client, obstacle);
         }
     }
 
@@ -225,7 +266,9 @@ impl Queue {
     pub fn lost(&mut self, records: Buffer, written: bool, client: &mut Client) {
         let index = self.land(records);
         self.batches[index].in_doubt |= written;
-        self.retry_later(index, client);
+        self.batches[index].attempts -= u32::from(!written);
+        let obstacle = Obstacle::new("the last request went unanswered", "Check the broker, and the network to it");
+        self.retry_later(index, client, obstacle);
         client.metadata.refresh();
     }
 
@@ -234,60 +277,121 @@ impl Queue {
         &mut self,
         records: Buffer,
         answer: &Answer<'_>,
+        record_errors: RecordErrors<'_>,
         client: &mut Client,
         compress: &mut impl FnMut(&mut Batch),
     ) {
         let index = self.land(records);
         let is_oldest = self.batches.range(..index).all(|earlier| earlier.outcome.is_some());
-        let batch = &mut self.batches[index];
         let code = match answer.result {
-            Err(code) if code != Code::DuplicateSequenceNumber => code,
-            result => {
-                batch.outcome = Some(Outcome::Acknowledged { base_offset: result.ok().filter(|offset| *offset >= 0) });
-                if is_oldest {
-                    self.sequence.proven = true;
-                    self.backoff.succeed();
-                }
-                return;
+            Ok(offset) => {
+                return self.acknowledged(index, is_oldest, Some(offset).filter(|offset| *offset >= 0), client);
             }
+            Err(code) => code,
         };
-        batch.in_doubt |= !code::rules_out_append(code);
-        batch.last_refusal = Some(code);
+        let handling = Handling::of(ApiKey::Produce, code);
+        if handling == Handling::Accept {
+            return self.acknowledged(index, is_oldest, None, client);
+        }
+        self.batches[index].in_doubt |= !code::rules_out_append(code);
         self.sequence.proven = false;
-        let is_sequence_error = matches!(code, Code::OutOfOrderSequenceNumber | Code::UnknownProducerId);
-
-        if matches!(code, Code::MessageTooLarge | Code::RecordListTooLarge) && batch.header.record_count > 1 {
-            let [first, second] = batch.halves(compress);
-            *batch = second;
-            self.batches.insert(index, first);
-        } else if is_sequence_error && !is_oldest {
+        match handling {
+            Handling::FailRecord => self.isolate(index, code, answer, record_errors, client, compress),
             // It only ran into the hole that an earlier batch's retry will fill.
-        } else if is_sequence_error && self.guarantee == Guarantee::Idempotent {
-            self.abandon_sequence(index, answer, client);
-        } else {
-            match Recovery::of(code) {
-                Recovery::GiveUp => self.fail(index, refusal(self.partition, code, Some(answer), client)),
-                Recovery::FindLeader => {
-                    client.metadata.refresh();
-                    self.retry_later(index, client);
-                }
-                Recovery::Retry | Recovery::FindCoordinator => self.retry_later(index, client),
+            Handling::ResetSequence if !is_oldest => {}
+            Handling::ResetSequence if self.guarantee == Guarantee::Idempotent => {
+                self.abandon_sequence(index, code, answer, client)
             }
+            Handling::FindLeader => {
+                client.metadata.refresh();
+                self.retry_later(index, client, code.into());
+            }
+            Handling::Retry | Handling::FindCoordinator => self.retry_later(index, client, code.into()),
+            _ => self.fail(index, refusal(self.partition, code, Some(answer), client)),
         }
     }
 
-    /// The leader's log does not end where the oldest batch begins.
-    fn abandon_sequence(&mut self, index: usize, answer: &Answer<'_>, client: &mut Client) {
-        if !std::mem::replace(&mut self.sequence.broken, true) {
+    fn acknowledged(&mut self, index: usize, is_oldest: bool, base_offset: Option<i64>, client: &Client) {
+        let batch = &mut self.batches[index];
+        batch.outcome = Some(Outcome::Acknowledged { base_offset });
+        self.sequence.last_acknowledged = Some((client.now(), batch.header.max_timestamp_ms));
+        // A leader does not forget a producer whose transaction is open.
+        if batch.in_doubt
+            && self.guarantee == Guarantee::Idempotent
+            && is_forgettable(batch.header.max_timestamp_ms, client)
+        {
+            let place = base_offset.map_or(String::new(), |offset| format!(" at offset {offset}"));
+            tracing::warn!(
+                "{} records{place} of {} may be there twice: they were sent again, and their timestamps are so old that the \
+                 leader may have forgotten the first attempt. Use a transactional id for old records",
+                batch.manifest.records,
+                client.metadata.label(self.partition)
+            );
+        }
+        if is_oldest {
+            self.sequence.proven = true;
+            self.backoff.succeed();
+            self.wait.end();
+        }
+    }
+
+    /// The batch was refused for its size, or for some of its records. Only those are to fail.
+    fn isolate(
+        &mut self,
+        index: usize,
+        code: Code,
+        answer: &Answer<'_>,
+        record_errors: RecordErrors<'_>,
+        client: &Client,
+        compress: &mut impl FnMut(&mut Batch),
+    ) {
+        let batch = &mut self.batches[index];
+        let records = batch.header.record_count;
+        let record_errors = record_errors.filter(|(record, _)| (0..records).contains(record));
+        let mut culprits: Culprits<'_> =
+            record_errors.map(|(record, message)| (record, message.unwrap_or_default())).collect();
+        // INVALID_RECORD without a culprit is about the batch as a whole, and every other would get it too.
+        if culprits.is_empty() && code != Code::InvalidRecord {
+            if records > 1 {
+                let [first, second] = batch.halves(compress);
+                *batch = second;
+                return self.batches.insert(index, first);
+            }
+            if code != Code::InvalidTimestamp
+                && let Some(smaller) = batch.in_spare_codec()
+            {
+                *batch = smaller;
+                return;
+            }
+            culprits.insert(0, answer.message.unwrap_or_default());
+        }
+        let refused = batch.describe(code, &culprits);
+        // Brokers check records before they look for duplicates, so an earlier attempt may be in the log whole.
+        if (1..records as usize).contains(&culprits.len()) && !batch.in_doubt {
+            let [failing, mut sound] = batch.sift(&culprits);
+            compress(&mut sound);
+            *batch = sound;
+            self.batches.insert(index, failing);
+            self.sequence.broken = true;
+        }
+        self.batches[index].manifest.refused = refused.into();
+        self.fail(index, refusal(self.partition, code, Some(answer), client));
+    }
+
+    /// The leader's log does not end where the oldest batch begins, or the leader does not know this producer.
+    fn abandon_sequence(&mut self, index: usize, code: Code, answer: &Answer<'_>, client: &mut Client) {
+        let is_forgotten = self.sequence.is_forgotten(code, client);
+        if !std::mem::replace(&mut self.sequence.broken, true) && !is_forgotten {
             client.context.stats[Count::SequenceGaps] += 1;
             let partition = client.metadata.label(self.partition);
             tracing::warn!("the leader of {partition} does not have records that were acknowledged: they may be lost");
         }
         self.backoff.fail(&mut client.context);
+        self.note_obstacle(client, code);
         let batch = &mut self.batches[index];
         batch.stamp = None;
         if batch.in_doubt {
-            batch.give_up(refusal(self.partition, Code::OutOfOrderSequenceNumber, Some(answer), client));
+            batch.give_up(refusal(self.partition, code, Some(answer), client));
         }
     }
 
@@ -296,12 +400,12 @@ impl Queue {
         self.batches[index].give_up(error);
     }
 
-    /// Ends the oldest batch, which is not in flight, with the error made from its last refusal.
-    pub fn fail_oldest(&mut self, error: impl FnOnce(Option<Code>) -> Error) {
+    /// Ends the oldest batch, which is not in flight.
+    pub fn fail_oldest(&mut self, error: Error) {
         if self.batches.is_empty() {
             self.batches.extend(self.open.take().map(OpenBatch::seal));
         }
-        self.fail(0, error(self.batches[0].last_refusal));
+        self.fail(0, error);
     }
 
     /// Ends every batch now, without waiting for those in flight.
@@ -322,31 +426,26 @@ impl Queue {
             // This moves the list's start back to its first place.
             self.batches.clear();
             spare.0.push(std::mem::take(&mut self.batches));
+            if self.open.is_none() {
+                self.wait.end();
+            }
         }
         Some(Delivery { partition: self.partition, outcome, manifest })
     }
 }
 
+/// Whether a leader may have forgotten a producer whose last batch has this timestamp.
+fn is_forgettable(timestamp_ms: i64, client: &Client) -> bool {
+    client.now().millis().saturating_sub(timestamp_ms) > PRODUCER_MEMORY.as_millis() as i64
+}
+
 fn refusal(partition: PartitionRef, code: Code, answer: Option<&Answer<'_>>, client: &Client) -> Error {
     let partition = client.metadata.label(partition);
-    let culprit = answer.and_then(|answer| answer.culprit);
-    let culprit =
-        culprit.map(|(index, message)| format!("record {index} of the batch: {}", message.unwrap_or("invalid")));
-    let error = Error::refused(
-        format_args!("write to {partition}"),
-        code,
-        culprit.as_deref().or(answer.and_then(|answer| answer.message)),
-    );
-    match code {
+    let message = answer.and_then(|answer| answer.culprit.and_then(|(_, message)| message).or(answer.message));
+    let error = Error::refused(format_args!("write to {partition}"), code, message);
+    match Handling::of(ApiKey::Produce, code) {
         // Whether this is the end or only the transaction's end, the coordinator will say.
-        Code::InvalidProducerEpoch
-        | Code::ProducerFenced
-        | Code::InvalidTxnState
-        | Code::InvalidProducerIdMapping
-        | Code::TransactionAbortable
-        | Code::OutOfOrderSequenceNumber
-        | Code::UnknownProducerId
-        | Code::UnknownServerError => Error::new(ErrorKind::Interrupted, error.cause(), error.remedy()),
+        Handling::Abort | Handling::ResetSequence => Error::new(ErrorKind::Interrupted, error.cause(), error.remedy()),
         _ => error,
     }
 }

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use oms_protocol::code::{self, Code};
-use oms_protocol::produce::{self, Answer};
+use oms_protocol::code::Code;
+use oms_protocol::produce::{self, Answer, RecordErrors};
 
 use super::Producer;
 use super::compress::Prospects;
@@ -13,10 +13,16 @@ use super::nodes::NodeRef;
 use super::queue::Guarantee;
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::network::{Completion, Lane, Link};
+use crate::client::network::{Completion, Link};
+use crate::client::waits::Obstacle;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::Buffer;
 use crate::time::Time;
+
+/// After a throttle this long, a broker gets one request at a time for a while. It works through those that it has
+/// with a longer pause before each, so the last could be written long after its `delivery.timeout.ms`.
+const LONG_THROTTLE_MS: i32 = 1_000;
+const LONG_THROTTLE_MEMORY: Duration = Duration::from_secs(60);
 
 impl Producer {
     /// Takes in replies, and ends the batches that are out of time.
@@ -29,6 +35,7 @@ impl Producer {
             self.leaders_learned_at = client.metadata.answered_at();
             self.follow_leaders(client);
         }
+        self.window.iter_mut().for_each(|window| window.fade(client.now()));
         let mut result = Ok(());
         while let Some(link) = client.network.next_produce_news() {
             let node = NodeRef::of(Some(link.endpoint()));
@@ -43,13 +50,43 @@ impl Producer {
             self.first_expiry = Time::NEVER;
             (0..self.queues.len()).for_each(|queue| self.expire(client, queue));
         }
+        self.give_up_on_lost_topics(client);
         result
+    }
+
+    /// A transaction binds its partitions together, so one topic that is gone would hold up all the others until the
+    /// timeout. Other producers outwait it: they cannot send their records again.
+    fn give_up_on_lost_topics(&mut self, client: &mut Client) {
+        let mut doubted = std::mem::take(&mut self.doubted_topics);
+        doubted.retain(|&topic| {
+            let Err(error) = client.metadata.check_exists(topic, &mut client.context) else {
+                return client.metadata.is_denied(topic);
+            };
+            let mut is_awaited = false;
+            for queue in self.topics[topic.index()].queues.clone() {
+                if self.queues[queue].has_in_flight() {
+                    is_awaited = true;
+                } else {
+                    self.queues[queue].fail_all(&error);
+                    self.collect(queue);
+                }
+            }
+            is_awaited
+        });
+        self.doubted_topics = doubted;
     }
 
     /// Lists every queue anew. Metadata does not say which leaders have changed.
     fn follow_leaders(&mut self, client: &mut Client) {
         let firsts: Vec<_> = self.topics.iter().filter_map(|state| state.queues.first().copied()).collect();
-        firsts.into_iter().for_each(|queue| self.learn_partitions(client, self.queues[queue].partition.topic));
+        self.doubted_topics.clear();
+        for queue in firsts {
+            let topic = self.queues[queue].partition.topic;
+            self.learn_partitions(client, topic);
+            if self.guarantee == Guarantee::Transactional && client.metadata.is_denied(topic) {
+                self.doubted_topics.push(topic);
+            }
+        }
         self.nodes.iter_mut().for_each(|node| node.queues.clear());
         for queue in 0..self.queues.len() {
             if self.queues[queue].node.take().is_some() {
@@ -72,7 +109,7 @@ impl Producer {
         let read = received.as_ref().map(|received| {
             // Answers come topic by topic, so a name is looked up once for all its partitions.
             let mut last_topic = ("", None);
-            produce::read_reply(received.body(), received.version, |answer| {
+            produce::read_reply_in_full(received.body(), received.version, |answer, record_errors| {
                 if !std::ptr::eq(last_topic.0, answer.topic) {
                     last_topic = (answer.topic, client.metadata.find(answer.topic));
                 }
@@ -80,13 +117,14 @@ impl Producer {
                 let found =
                     request.queues.binary_search_by_key(&partition, |queue| Some(self.queues[*queue].partition));
                 if let Some((index, records)) = found.ok().and_then(|index| Some((index, returned[index].take()?))) {
-                    self.answered(client, request.queues[index], records, &answer);
+                    self.answered(client, request.queues[index], records, &answer, record_errors);
                 }
             })
         });
         // A batch that the reply leaves out is as good as unanswered.
         for (queue, records) in request.queues.drain(..).zip(returned.drain(..)) {
             if let Some(records) = records {
+                self.cohorts.has_strays |= written;
                 self.queues[queue].lost(records, written, client);
             }
             self.collect(queue);
@@ -100,11 +138,25 @@ impl Producer {
         if let Some(read) = read {
             let throttle_ms = read.map_err(|flaw| Error::corrupt_reply("a Produce reply", flaw))?;
             client.network.throttle(link, throttle_ms, &mut client.context);
+            if let Some(window) = self.window.as_mut().filter(|_| throttle_ms > 0) {
+                window.note_throttled();
+            }
+            if throttle_ms >= LONG_THROTTLE_MS {
+                self.nodes.get(NodeRef::of(Some(link.endpoint()))).throttled_until =
+                    client.now() + LONG_THROTTLE_MEMORY;
+            }
         }
         Ok(())
     }
 
-    fn answered(&mut self, client: &mut Client, queue: usize, records: Buffer, answer: &Answer<'_>) {
+    fn answered(
+        &mut self,
+        client: &mut Client,
+        queue: usize,
+        records: Buffer,
+        answer: &Answer<'_>,
+        record_errors: RecordErrors<'_>,
+    ) {
         let queue = &mut self.queues[queue];
         if matches!(answer.result, Err(Code::MessageTooLarge | Code::RecordListTooLarge))
             && let Some(plain_len) = queue.splittable_len_in_flight()
@@ -112,7 +164,8 @@ impl Producer {
             let learned = &mut self.topics[queue.partition.topic.index()].batch_bytes_max;
             *learned = Some(learned.unwrap_or(usize::MAX).min(plain_len / 2));
         }
-        queue.answered(records, answer, client, &mut |half| self.compressor.compress(half, &mut Prospects::default()));
+        let compress = &mut |part: &mut _| self.compressor.compress(part, &mut Prospects::default());
+        queue.answered(records, answer, record_errors, client, compress);
     }
 
     /// A batch in flight is left to its request's timeout, so that its outcome is known if it can be.
@@ -121,31 +174,31 @@ impl Producer {
             && let Some(oldest) = self.queues[queue].oldest()
             && client.now() >= oldest.opened_at + self.delivery_timeout
         {
-            let (partition, timeout) = (self.queues[queue].partition, self.delivery_timeout);
-            self.queues[queue].fail_oldest(|last_refusal| timed_out(client, partition, timeout, last_refusal));
+            let error = self.timed_out(client, queue);
+            self.queues[queue].fail_oldest(error);
             self.collect(queue);
             self.attend(queue);
         }
         self.recount(queue);
     }
-}
 
-fn timed_out(client: &mut Client, partition: PartitionRef, timeout: Duration, last_refusal: Option<Code>) -> Error {
-    if let Err(error) = client.metadata.check_exists(partition.topic, &mut client.context) {
-        return error;
-    }
-    let link = client.metadata.leader(partition).map(|(endpoint, _)| Link::new(endpoint, Lane::Produce));
-    let (obstacle, remedy) = match (link, link.and_then(|link| client.network.trouble(link)), last_refusal) {
-        (None, ..) => ("it has no leader".into(), "Bring back one of its replicas"),
-        (Some(link), Some((reason, _)), _) => {
-            (format!("{}: {reason}", client.network.address(link)), "Check that the broker is up")
+    fn timed_out(&mut self, client: &mut Client, queue: usize) -> Error {
+        let partition = self.queues[queue].partition;
+        if let Err(error) = client.metadata.check_exists(partition.topic, &mut client.context) {
+            return error;
         }
-        (_, _, Some(code)) => (format!("the last answer was {}", code::Name(code)), code::remedy(code)),
-        _ => ("the cluster did not keep up".into(), "Lower the rate, or raise delivery.timeout.ms"),
-    };
-    let cause = format_args!(
-        "records for {} were not acknowledged within {timeout:?} ({obstacle})",
-        client.metadata.label(partition)
-    );
-    Error::new(ErrorKind::TimedOut, cause, remedy)
+        self.note_if_unreachable(client, queue);
+        let waiting = self.queues[queue].wait.current().or_else(|| client.context.waits.present_cause(client.now()));
+        let obstacle = waiting.map_or_else(
+            || Obstacle::new("the cluster did not keep up", "Lower the rate, or raise delivery.timeout.ms"),
+            |waiting| waiting.obstacle,
+        );
+        let cause = format_args!(
+            "records for {} were not acknowledged within {:?} ({})",
+            client.metadata.label(partition),
+            self.delivery_timeout,
+            obstacle.answer
+        );
+        Error::new(ErrorKind::TimedOut, cause, obstacle.remedy)
+    }
 }

@@ -45,12 +45,14 @@ pub(crate) enum Reason {
     /// Another producer's transaction, which holds back what was written after it began.
     OpenTransaction,
     Produce,
+    /// A transaction that commits, after some that did not.
+    Commit,
     /// A processor that keeps failing.
     Processor,
 }
 
 impl Reason {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Broker,
         Self::Quota,
         Self::Topic,
@@ -60,6 +62,7 @@ impl Reason {
         Self::Fetch,
         Self::OpenTransaction,
         Self::Produce,
+        Self::Commit,
         Self::Processor,
     ];
 
@@ -75,6 +78,7 @@ impl Reason {
             Self::Fetch => "fetch",
             Self::OpenTransaction => "open_transaction",
             Self::Produce => "produce",
+            Self::Commit => "commit",
             Self::Processor => "processor",
         }
     }
@@ -90,6 +94,7 @@ impl Reason {
             Self::Fetch => "records from",
             Self::OpenTransaction => "an open transaction to end in",
             Self::Produce => "acknowledgements from",
+            Self::Commit => "a commit in",
             Self::Processor => "the processor, at",
         }
     }
@@ -264,6 +269,13 @@ impl Waits {
         let entries = self.entries.iter().filter_map(Weak::upgrade);
         let longest = entries.min_by_key(|entry| entry.borrow().waiting.since)?;
         Some(longest.borrow().waiting.clone())
+    }
+
+    /// What holds up the transaction or the batch at hand. The wait for a commit only quotes what held up an earlier one.
+    pub fn present_cause(&self, now: Time) -> Option<Waiting> {
+        let mut waits = self.all();
+        waits.retain(|waiting| waiting.reason != Reason::Commit);
+        root_cause(&waits, now).cloned()
     }
 
     /// Adds the [`root_cause`], if anything waits, to an error that says only that time ran out.

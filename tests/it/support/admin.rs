@@ -4,9 +4,12 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::time::Duration;
 
+use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::messages::{
+    AlterClientQuotasRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse, TopicName,
+};
 use kafka_protocol::protocol::{Request, StrBytes};
 use oms_protocol::frame::{self, RequestHeader};
 
@@ -76,4 +79,14 @@ pub fn coordinator(brokers: &str, kind: Coordinated, key: &str) -> (i32, String)
     let request = FindCoordinatorRequest::default().with_key(text(key)).with_key_type(kind as i8);
     let found = patiently("there is a coordinator", || ask(brokers, 3, &request).filter(|reply| reply.error_code == 0));
     (found.node_id.0, format!("{}:{}", found.host, found.port))
+}
+
+/// Sets or removes quotas of one client id, such as `producer_byte_rate`.
+pub fn set_quota(brokers: &str, client_id: &str, keys: &[&str], value: Option<f64>) {
+    let entity = EntityData::default().with_entity_type(text("client-id")).with_entity_name(Some(text(client_id)));
+    let change = OpData::default().with_value(value.unwrap_or_default()).with_remove(value.is_none());
+    let changes = keys.iter().map(|key| change.clone().with_key(text(key)));
+    let quota = EntryData::default().with_entity(vec![entity]).with_ops(changes.collect());
+    let request = AlterClientQuotasRequest::default().with_entries(vec![quota]);
+    assert_eq!(patiently("a broker takes the quota", || ask(brokers, 0, &request)).entries[0].error_code, 0);
 }

@@ -5,7 +5,6 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
-use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
 use oms_protocol::code::Code;
@@ -13,7 +12,7 @@ use oms_protocol::{frame, version};
 
 use super::{PRODUCE_LINES, assert_holds_numbers, numbered, shared_topic};
 use crate::flow::assert_clean;
-use crate::support::admin::{ask, text};
+use crate::support::admin::{self, text};
 use crate::support::faults::Faults;
 use crate::support::proxy::{Proxy, Verdict};
 use crate::support::{Running, Topic, engine, limited_engine_command, one_core, unique, wait_until};
@@ -104,12 +103,7 @@ fn the_bootstrap_list_is_asked_again_when_every_known_broker_is_gone() {
 /// Needs a cluster of its own, whose settings it may change.
 pub fn a_quota_slows_the_engine_and_ends_nothing_early(brokers: &str) {
     let (topic, client) = (Topic::new(brokers, 1), unique("throttled"));
-    let entity = EntityData::default().with_entity_type(text("client-id")).with_entity_name(Some(text(&client)));
-    let rates =
-        ["producer_byte_rate", "consumer_byte_rate"].map(|key| OpData::default().with_key(text(key)).with_value(50e3));
-    let quota = EntryData::default().with_entity(vec![entity]).with_ops(rates.into());
-    let reply = ask(brokers, 1, &AlterClientQuotasRequest::default().with_entries(vec![quota])).unwrap();
-    assert_eq!(reply.entries[0].error_code, 0);
+    admin::set_quota(brokers, &client, &["producer_byte_rate", "consumer_byte_rate"], Some(50e3));
 
     // Brokers average over ten seconds, so this is a few seconds more than the quota allows.
     let (proxy, options) =
@@ -120,6 +114,18 @@ pub fn a_quota_slows_the_engine_and_ends_nothing_early(brokers: &str) {
     consumed.exits(0).reports([("consumed", 650)]);
     assert!(proxy.replies_to::<ProduceRequest>().iter().any(|reply| reply.throttle_time_ms > 0));
     assert!(proxy.replies_to::<FetchRequest>().iter().any(|reply| reply.throttle_time_ms > 0));
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_router_with_a_backlog_aborts_nothing_under_a_quota() {
+    let topic = Topic::routed(&crate::support::Kafka::shared().bootstrap, 2);
+    admin::set_quota(&topic.brokers, &topic.name, &["producer_byte_rate"], Some(250e3));
+    // The first ten seconds' worth pass at once. The rest takes longer than a transaction may.
+    topic.run("produce --num-records 8000 --record-size 1000").exits(0);
+    let run = topic.run(&format!("route --until-end -X client.id={topic} -X buffer.memory=33554432")).exits(0);
+    run.reports([("routed", 8_000), ("transactions_aborted", 0)]);
+    topic.assert_routed_once(8_000);
 }
 
 #[test]

@@ -9,7 +9,6 @@ use bytes::Bytes;
 use kafka_protocol::messages::*;
 use oms_protocol::batch::{BatchHeader, Batches};
 use oms_protocol::code::Code;
-use serde_json::json;
 
 use super::{PRODUCE_LINES, assert_holds_numbers, numbered, shared_topic};
 use crate::support::faults::{Faults, FaultyProxy, STALL, Switch, recode_batches};
@@ -241,16 +240,41 @@ fn requests_say_what_the_protocol_crates_defaults_would_not() {
 
 #[test]
 #[ignore = "needs Apache Kafka"]
-fn a_record_that_fails_its_batch_is_named_with_its_cause() {
-    let in_two_hours = (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 7_200) * 1_000;
-    for (bad, cause, remedy) in [
-        (json!({ "value": "bad" }), "without key", "a compacted topic needs keys"),
-        (json!({ "key": "k", "value": "bad", "timestamp": in_two_hours }), "out of range", "timestamps"),
-    ] {
-        let topic = Topic::configured(&Kafka::shared().bootstrap, 1, "cleanup.policy=compact");
-        let lines = format!("{}\n{bad}\n", json!({ "key": "k", "value": "sound" }));
-        let run = topic.run(&format!("{PRODUCE_LINES} -X linger.ms=60000")).input(lines).exits(1);
-        run.says("record 1 of the batch").says(cause).says(remedy).reports([("acknowledged", topic.size())]);
-        run.reports([("failed", 2 - topic.size()), ("unknown", 0)]);
+fn a_leader_that_has_forgotten_the_producer_is_no_sign_of_loss() {
+    let topic = shared_topic(1);
+    let proxy = Faults::default().refuse_batches(Code::UnknownProducerId, |nth| nth == 5).before(&topic.brokers);
+    let run = topic.run_via(&proxy.address, PRODUCE_LINES).input(two_days_old(&numbered(&topic, 0..500))).exits(0);
+    run.reports([("acknowledged", 500), ("sequence_gaps", 0)]);
+    assert_holds_numbers(&topic, 500);
+}
+
+fn two_days_old(lines: &str) -> String {
+    let timestamp_ms = (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - 2 * 86_400) * 1_000;
+    lines.replace('{', &format!("{{\"timestamp\":{timestamp_ms},"))
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_resend_that_the_leader_may_not_recognise_for_its_age_is_warned_of() {
+    for is_old in [true, false] {
+        let topic = shared_topic(1);
+        let faults = Faults::default().reply(ApiKey::Produce, |frame| (frame.nth == 1).then_some(Verdict::Cut));
+        let proxy = faults.before(&topic.brokers);
+        let lines = if is_old { two_days_old(&numbered(&topic, 0..1)) } else { numbered(&topic, 0..1) };
+        let run = topic.run_via(&proxy.address, PRODUCE_LINES).input(lines).exits(0);
+        assert_eq!(run.stderr.contains(&format!("of {topic}-0 may be there twice")), is_old, "{}", run.stderr);
+    }
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn without_idempotence_a_batch_is_sent_again_only_as_often_as_retries_says() {
+    for retries in [0, 2] {
+        let topic = shared_topic(1);
+        let proxy = Faults::default().reply(ApiKey::Produce, |_| Some(Verdict::Cut)).before(&topic.brokers);
+        let command = format!("produce --num-records 1 -X acks=1 -X retries={retries}");
+        let run = topic.run_via(&proxy.address, &command).exits(1);
+        run.says("went unanswered").reports([("acknowledged", 0), ("unknown", 1), ("retries", retries)]);
+        assert_eq!(topic.size(), retries + 1);
     }
 }

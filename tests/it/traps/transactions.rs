@@ -39,6 +39,8 @@ scenarios! {
     requests_follow_the_clusters_protocol,
     an_unconfirmed_commit_is_neither_repeated_nor_taken_back,
     a_late_copy_of_end_txn_does_not_end_the_next_transaction,
+    a_late_batch_of_an_aborted_transaction_does_not_join_the_next,
+    late_offsets_of_an_aborted_transaction_do_not_join_the_next,
     a_failed_batch_aborts_its_transaction_and_rewinds_the_input,
     busy_and_moving_coordinators_are_waited_for,
     an_idle_router_ends_no_transaction,
@@ -143,6 +145,40 @@ fn a_late_copy_of_end_txn_does_not_end_the_next_transaction(topic: &Topic, _: Tr
     assert_ne!(request.decode::<EndTxnResponse>(&reply).error_code, 0);
     drop(router);
     finish_routing(topic, "a");
+}
+
+/// Holds the first request of `api` back, and cuts the others off, until the router has aborted and begun anew.
+/// Then the first arrives after all. Returns the broker's reply to it.
+fn deliver_after_the_abort<R: kafka_protocol::protocol::Request>(topic: &Topic, options: &str) -> R::Response {
+    let (api, cut_off) = (ApiKey::try_from(R::KEY).unwrap(), Switch::default());
+    cut_off.turn(true);
+    let faults = Faults::default()
+        .request(api, |frame| (frame.nth == 1).then_some(Verdict::Hold))
+        .request(api, cut_off.guard(|_| Some(Verdict::Cut)));
+    let proxy = faults.before(&topic.brokers);
+    topic.fill(10);
+    let mut router = topic.run_via(&proxy.address, &format!("route --instance a {options}"));
+    router.runs_until_it_says("did not commit");
+    let attempts = proxy.count(api);
+    router.runs_until("the next transaction has begun", |_| proxy.count(api) > attempts);
+
+    let (request, reply) = proxy.release_held().remove(0);
+    cut_off.turn(false);
+    feed(topic, &mut router);
+    router.stop();
+    topic.assert_routed_once(110);
+    request.decode(&reply)
+}
+
+fn a_late_batch_of_an_aborted_transaction_does_not_join_the_next(topic: &Topic, _: TransactionProtocol) {
+    let reply = deliver_after_the_abort::<ProduceRequest>(topic, "-X delivery.timeout.ms=3000");
+    let mut answers = reply.responses.iter().flat_map(|topic| &topic.partition_responses);
+    assert!(answers.all(|answer| answer.error_code != 0), "{reply:?}");
+}
+
+fn late_offsets_of_an_aborted_transaction_do_not_join_the_next(topic: &Topic, _: TransactionProtocol) {
+    let reply = deliver_after_the_abort::<TxnOffsetCommitRequest>(topic, "-X transaction.timeout.ms=5000");
+    assert_ne!(reply.topics[0].partitions[0].error_code, 0);
 }
 
 fn a_failed_batch_aborts_its_transaction_and_rewinds_the_input(topic: &Topic, _: TransactionProtocol) {
