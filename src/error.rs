@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use oms_protocol::code::{self, Code};
 
+pub(crate) use crate::printable::Printable;
+
 /// What kind of thing went wrong, for programs that act on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -127,12 +129,3 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// Displays text from users or brokers with its control characters escaped, so that it cannot steer a terminal.
-pub(crate) struct Printable<'a>(pub &'a str);
-
-impl Display for Printable<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| if c.is_control() { c.escape_default().fmt(out) } else { write!(out, "{c}") })
-    }
-}

@@ -60,6 +60,7 @@ mod error;
 pub mod internals;
 mod pipeline;
 mod pool;
+mod printable;
 mod shard;
 #[cfg(test)]
 mod sim;

@@ -42,8 +42,7 @@ pub(super) fn dry_run(config: &Config, plan: &RouterPlan, rules: Rules, records_
             (fate.error, fate.to) = (Some(format!("topic '{topic}' does not exist")), plan.errors.clone());
         }
         *counts.entry(fate.to.clone().unwrap_or("(dropped)".into())).or_default() += 1;
-        // An error may quote the message, and JSON leaves some control characters as they are.
-        let line = serde_json::to_string(fate).expect("it is plain data").replace(char::is_control, "?");
+        let line = crate::printable::json_line(fate);
         let _ = writeln!(std::io::stdout(), "{line}");
     }
     say(format_args!("a dry run of {} records; nothing was written", fates.len()));

@@ -23,6 +23,7 @@ mod route;
 mod settings;
 mod signals;
 mod skew;
+mod stdin;
 mod summary;
 mod table;
 mod terminal;
@@ -34,6 +35,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{ErrorKind, Result};
+use crate::printable::printable_lines;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -89,7 +91,8 @@ fn command() -> clap::Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    let matches = command().try_get_matches();
+    let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| exit_with(&error));
     terminal::install_logger();
     match run(cli) {
         Ok(Verdict::Good) => ExitCode::SUCCESS,
@@ -99,6 +102,16 @@ pub fn main() -> ExitCode {
             ExitCode::from(if error.kind() == ErrorKind::Config { 2 } else { 1 })
         }
     }
+}
+
+/// A complaint about an argument quotes it, and a script may have taken that argument from a broker.
+fn exit_with(error: &clap::Error) -> ! {
+    let text = error.to_string();
+    if printable_lines(&text) == text {
+        error.exit();
+    }
+    terminal::say(text.trim_end());
+    std::process::exit(error.exit_code())
 }
 
 fn run(cli: Cli) -> Result<Verdict> {

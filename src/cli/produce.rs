@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use clap::Args;
 
@@ -11,6 +12,7 @@ use super::input::Input;
 use super::monitor::{Meter, Monitor};
 use super::report::{Produced, Report, ReportFiles};
 use super::signals::Interrupt;
+use super::stdin;
 use crate::config::Config;
 use crate::engine::{Session, Team};
 use crate::error::{Error, ErrorKind, Result};
@@ -18,6 +20,9 @@ use crate::pipeline::Format;
 use crate::stats::Count;
 use crate::workload::jsonl::LineReader;
 use crate::workload::{Feed, Generator, Load, LoadPlan, Shape};
+
+/// How long the other end of a pipe gets to write its first byte, before a load that no one asked for begins.
+const STDIN_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Send generated load, or a file of JSON Lines, to a topic
 #[derive(Args)]
@@ -54,8 +59,14 @@ pub(super) struct Produce {
 impl Produce {
     pub fn run(self) -> Result<Verdict> {
         let (config, is_generated) = (self.cluster.config()?, self.input.is_none());
+        // Kafka's console producer sends its standard input, so whoever pipes data here expects that.
+        let is_default_load = is_generated && !self.load.is_given() && !self.shape.is_given();
+        let is_input_ignored = |patience| is_default_load && stdin::has_data(patience);
         // Parsing JSON is slower than one shard, and one shard keeps the file's order.
         let layout = self.engine.layout(if is_generated { usize::MAX } else { 1 })?;
+        if is_input_ignored(STDIN_PATIENCE) {
+            return Err(ignored_input("standard input has data, but produce would send generated records instead"));
+        }
         let format = if is_generated { self.format.generated()? } else { self.format.format() };
         if self.compress_bodies && format != Format::Oms {
             return Err(Error::config("only the oms format has bodies to compress", "Use -X compression.type"));
@@ -84,7 +95,7 @@ impl Produce {
                 input.start(team.clone(), monitor.interrupt.clone(), self.keep_partitions.then_some(partitions))
             })
             .transpose()?;
-        monitor.see_through(|_| false);
+        monitor.see_through(|_| is_input_ignored(Duration::ZERO));
 
         let (totals, mut failure) = (team.totals(), team.failure().cloned());
         let mut produced = Produced::from(&totals);
@@ -93,9 +104,19 @@ impl Produce {
             produced.failed += unsent;
             failure = failure.or(flaw);
         }
+        if is_input_ignored(Duration::ZERO) {
+            let cause = "data came on standard input while produce was sending generated records instead";
+            failure = failure.or(Some(ignored_input(cause)));
+        }
         let failure = failure.or(monitor.finish_log().err());
         Report { produced: Some(produced), ..Report::new("produce", &monitor, &config) }.conclude(files, failure)
     }
+}
+
+fn ignored_input(cause: &str) -> Error {
+    let remedy = "To send it, give --input - (for plain lines, with --bare --format raw). \
+                  For generated load, give --duration or --num-records";
+    Error::config(cause, remedy)
 }
 
 /// A team that sends generated records, with a plan for each shard.

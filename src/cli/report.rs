@@ -272,7 +272,7 @@ impl ReportFiles {
             let text = if has_extension(&path, "html") {
                 html::page(&serde_json::to_value(report).expect(PLAIN), contents)
             } else {
-                serde_json::to_string_pretty(report).expect(PLAIN) + "\n"
+                crate::printable::json_pretty(report) + "\n"
             };
             file.write_all(text.as_bytes()).map_err(|error| unwritable(ErrorKind::Host, &path, error))
         })

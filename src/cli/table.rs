@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::error::{Error, ErrorKind, Printable, Result};
+use crate::printable::json_pretty;
 
 /// Columns that line up. Its cells cannot steer a terminal.
 pub(super) struct Table {
@@ -70,5 +71,5 @@ pub(super) fn print(text: impl Display) -> Result<()> {
 }
 
 pub(super) fn print_json(value: &impl Serialize) -> Result<()> {
-    print(serde_json::to_string_pretty(value).expect("every key is text") + "\n")
+    print(json_pretty(value) + "\n")
 }

@@ -1,4 +1,6 @@
 //! Standard error: log lines, and a progress line that stays below them on a terminal.
+//!
+//! All of it is made printable here, so that no caller can forget to.
 
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
@@ -10,6 +12,8 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
+
+use crate::printable::{Printable, printable_lines};
 
 const ERASE_LINE: &str = "\r\x1b[K";
 
@@ -31,9 +35,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
             Level::WARN => "warning: ",
             _ => "",
         };
-        write!(out, "{}{label}", erase_progress())?;
-        context.format_fields(out.by_ref(), event)?;
-        writeln!(out)
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        writeln!(out, "{}{label}{}", erase_progress(), Printable(&message))
     }
 }
 
@@ -47,12 +51,14 @@ pub(super) fn is_live() -> bool {
 
 /// Replaces the progress line. A terminal that is too narrow cuts it instead of wrapping.
 pub(super) fn redraw(line: &str) {
+    let line = Printable(line);
     let _ = io::stderr().write_all(format!("{ERASE_LINE}\x1b[?7l{line}\x1b[?7h").as_bytes());
     SHOWS_PROGRESS.store(true, Ordering::Relaxed);
 }
 
 /// Prints a line that stays. A closed standard error is no reason to stop.
 pub(super) fn say(line: impl fmt::Display) {
+    let line = printable_lines(&line.to_string());
     let _ = io::stderr().write_all(format!("{}{line}\n", erase_progress()).as_bytes());
 }
 

@@ -16,6 +16,7 @@ mod routing;
 mod rules;
 mod security;
 mod settings;
+mod standard_streams;
 mod starting;
 mod support;
 mod topology;

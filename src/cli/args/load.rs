@@ -73,6 +73,14 @@ pub(in crate::cli) struct Drive {
 }
 
 impl LoadArgs {
+    /// Whether the user has said how much to send, or how fast.
+    pub fn is_given(&self) -> bool {
+        self.num_records.or(self.bandwidth_limit).is_some()
+            || self.duration.or(self.warmup).or(self.latency_target).is_some()
+            || self.throughput.or(self.min_throughput).or(self.max_throughput).is_some()
+            || self.rate_control.is_some()
+    }
+
     /// Each shard's plan, by slot, and how to drive them. Generated load has default limits; a file is sent whole,
     /// at full speed.
     pub fn plan(&self, topic: &str, shards: usize, is_generated: bool) -> Result<(Vec<LoadPlan>, Drive)> {

@@ -43,6 +43,14 @@ pub(in crate::cli) struct ShapeArgs {
 struct KeyDistribution(Option<f64>);
 
 impl ShapeArgs {
+    /// Whether the user has said anything about generated records.
+    pub fn is_given(&self) -> bool {
+        self.record_size.is_some()
+            || self.compressibility.is_some()
+            || self.payload_file.is_some()
+            || self.keys.or(self.seed).is_some()
+    }
+
     pub fn shape(&self, format: Format) -> Result<Shape> {
         Ok(Shape {
             format,

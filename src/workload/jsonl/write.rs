@@ -7,6 +7,7 @@ use oms_protocol::message::{Body, Header, MetadataBuffer};
 use oms_protocol::wire::Encode;
 
 use crate::pipeline::{Decoder, Format, Schemas, Tree};
+use crate::printable::{JsonEscape, is_unprintable};
 
 pub(crate) struct LineWriter {
     pub decoder: Decoder,
@@ -102,8 +103,7 @@ fn printable(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|text| !text.chars().any(|c| c.is_control() && !matches!(c, '\n' | '\r' | '\t')))
 }
 
-/// An object or array being written. Unlike `serde_json`, it also escapes the controls from U+007F to
-/// U+009F, which some terminals obey.
+/// An object or array being written. Unlike `serde_json`, it escapes all that a terminal would obey or hide.
 struct Json<'a> {
     out: &'a mut Vec<u8>,
     is_empty: bool,
@@ -143,17 +143,22 @@ impl<'a> Json<'a> {
     fn string(&mut self, text: &str) -> &mut Self {
         let mut plain_from = 0;
         self.raw("\"");
-        for (at, special) in text.char_indices().filter(|(_, c)| c.is_control() || matches!(c, '"' | '\\')) {
+        for (at, special) in text.char_indices().filter(|(_, c)| is_unprintable(*c) || matches!(c, '"' | '\\')) {
             self.raw(&text[plain_from..at]);
             plain_from = at + special.len_utf8();
             match special {
                 '"' | '\\' => self.raw([b'\\', special as u8]),
                 '\n' => self.raw("\\n"),
                 '\t' => self.raw("\\t"),
-                _ => self.raw("\\u00").hex(&[special as u8]),
+                _ => self.escape(special),
             };
         }
         self.raw(&text[plain_from..]).raw("\"")
+    }
+
+    fn escape(&mut self, character: char) -> &mut Self {
+        write!(self.out, "{}", JsonEscape(character)).expect("a vector takes any text");
+        self
     }
 
     fn hex(&mut self, bytes: &[u8]) -> &mut Self {
@@ -165,11 +170,11 @@ impl<'a> Json<'a> {
     /// Copies a document that is known to be JSON onto one line. Returns whether reading that gives its bytes back.
     fn document(&mut self, document: &[u8]) -> bool {
         let start = self.out.len();
-        // Only white space can be a control outside a string, and inside one only U+007F to U+009F.
+        // Outside a string, only white space can be unprintable. Inside one, an escape means the same.
         for c in String::from_utf8_lossy(document.trim_ascii()).chars() {
             match c {
                 '\n' | '\r' | '\t' => self.raw(" "),
-                _ if c.is_control() => self.raw("\\u00").hex(&[c as u8]),
+                _ if is_unprintable(c) => self.escape(c),
                 _ => self.raw(c.encode_utf8(&mut [0; 4])),
             };
         }
