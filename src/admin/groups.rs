@@ -7,10 +7,10 @@ use kafka_protocol::messages::describe_groups_response::DescribedGroupMember;
 use kafka_protocol::messages::*;
 use oms_protocol::code::Code;
 
-use super::PartitionLag;
 use super::cluster::{Cluster, check, not_yet, refused};
+use super::{ByPartition, PartitionLag};
+use crate::client::Coordinator;
 use crate::client::consumer::Share;
-use crate::client::{Coordinator, text};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The state in which a coordinator describes a group that it does not have, or that is of a newer type.
@@ -50,6 +50,11 @@ impl GroupDescription {
     /// The sum over the partitions whose lag is known.
     pub fn lag(&self) -> u64 {
         self.partitions.iter().filter_map(|partition| partition.lag).fold(0, u64::saturating_add)
+    }
+
+    /// The sum of the offsets that open transactions [hold back](PartitionLag::held_back).
+    pub fn held_back(&self) -> u64 {
+        self.partitions.iter().filter_map(|partition| partition.held_back).fold(0, u64::saturating_add)
     }
 }
 
@@ -131,18 +136,7 @@ impl Cluster {
         let (attempt, mut coordinator) = (format!("describe group '{id}'"), Coordinator::of_group(id));
         let membership = self.membership(&attempt, &mut coordinator)?;
 
-        // Without `require_stable`, offsets in an open transaction neither show nor hold up the answer.
-        let request = OffsetFetchRequest::default().with_group_id(GroupId(text(id))).with_topics(None);
-        let topics = match self.ask_coordinator(&attempt, &mut coordinator, &request)? {
-            Ok(reply) => reply.topics,
-            Err(Code::GroupIdNotFound) => Vec::new(),
-            Err(code) => return Err(refused(&attempt, code, None)),
-        };
-        let committed = BTreeMap::from_iter(topics.iter().flat_map(|topic| {
-            let partitions = topic.partitions.iter().filter(|partition| partition.committed_offset >= 0);
-            partitions.map(|it| ((topic.name.to_string(), it.partition_index), it.committed_offset))
-        }));
-
+        let committed = self.committed_offsets(&attempt, &mut coordinator)?;
         let (state, mut members) = match membership {
             Some(membership) => membership,
             None if committed.is_empty() => {
@@ -154,6 +148,21 @@ impl Cluster {
         members.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let partitions = self.lags(&committed, &members)?;
         Ok(GroupDescription { id: id.to_owned(), state, members, partitions })
+    }
+
+    /// What a group has committed. Offsets in an open transaction neither show nor hold up the answer: among many
+    /// routers there is hardly an instant without any, so `require_stable` could wait for ever.
+    pub fn committed_offsets(&mut self, attempt: &str, coordinator: &mut Coordinator) -> Result<ByPartition<i64>> {
+        let request = OffsetFetchRequest::default().with_group_id(GroupId(coordinator.key().clone())).with_topics(None);
+        let topics = match self.ask_coordinator(attempt, coordinator, &request)? {
+            Ok(reply) => reply.topics,
+            Err(Code::GroupIdNotFound) => Vec::new(),
+            Err(code) => return Err(refused(attempt, code, None)),
+        };
+        Ok(BTreeMap::from_iter(topics.iter().flat_map(|topic| {
+            let partitions = topic.partitions.iter().filter(|partition| partition.committed_offset >= 0);
+            partitions.map(|it| ((topic.name.to_string(), it.partition_index), it.committed_offset))
+        })))
     }
 
     /// A group's state and members. The two consumer protocols each have their own request for that.

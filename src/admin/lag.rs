@@ -32,6 +32,9 @@ pub struct PartitionLag {
     /// Open transactions never count. Nor do markers and aborted records within the first 256 KiB of a backlog of
     /// up to 10,000 offsets. Under `isolation.level=read_uncommitted` it is the plain difference of the offsets.
     pub lag: Option<u64>,
+    /// How many offsets the group cannot read yet, because they follow the first record of an open transaction. They
+    /// are not in the lag. Nothing while the partition is offline, and 0 under `isolation.level=read_uncommitted`.
+    pub held_back: Option<u64>,
     /// The id of the member that is assigned the partition.
     pub member: Option<String>,
 }
@@ -42,12 +45,15 @@ impl Cluster {
             members.iter().flat_map(|member| member.assignment.iter().map(|partition| (partition, &member.id)));
         let owners = BTreeMap::from_iter(owners);
         let partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys().copied()).cloned());
-        // In this order, the stable offset cannot have passed the end.
-        let stable = match self.config.isolation {
+        // In the other order, whatever was written between the two answers would seem held back.
+        let ends = self.offsets(&partitions, Isolation::Uncommitted, LATEST)?;
+        let mut stable = match self.config.isolation {
             Isolation::Committed => self.offsets(&partitions, Isolation::Committed, LATEST)?,
             Isolation::Uncommitted => ByPartition::new(),
         };
-        let ends = self.offsets(&partitions, Isolation::Uncommitted, LATEST)?;
+        for (at, offset) in &mut stable {
+            *offset = ends.get(at).map_or(*offset, |end| (*offset).min(*end));
+        }
 
         let backlogs = committed.iter().filter_map(|(at, offset)| Some((at.clone(), *offset..*stable.get(at)?)));
         let short =
@@ -61,15 +67,17 @@ impl Cluster {
         })?;
 
         let describe = |at: &(String, i32)| {
-            let (committed_offset, end_offset) = (committed.get(at).copied(), ends.get(at).copied());
+            let committed_offset = committed.get(at).copied();
+            let end_offset = ends.get(at).copied();
+            // A group that has passed the stable offset evidently reads open transactions.
+            let stable_offset = stable.get(at).copied().filter(|stable| Some(*stable) >= committed_offset);
             let lag = committed_offset.zip(end_offset).map(|(committed, end)| {
-                // A group that has passed the stable offset evidently reads open transactions.
-                let readable_end = stable.get(at).copied().filter(|stable| *stable >= committed).unwrap_or(end);
                 let hidden = excerpts.get(at).map_or(0, |excerpt| excerpt.hidden_offsets);
-                u64::try_from(readable_end - committed).unwrap_or(0).saturating_sub(hidden)
+                u64::try_from(stable_offset.unwrap_or(end) - committed).unwrap_or(0).saturating_sub(hidden)
             });
+            let held_back = end_offset.map(|end| end.abs_diff(stable_offset.unwrap_or(end)));
             let member = owners.get(at).map(|id| (*id).clone());
-            PartitionLag { topic: at.0.clone(), partition: at.1, committed_offset, end_offset, lag, member }
+            PartitionLag { topic: at.0.clone(), partition: at.1, committed_offset, end_offset, lag, held_back, member }
         };
         Ok(partitions.iter().map(describe).collect())
     }

@@ -1,9 +1,10 @@
 //! What leaders say of their logs: offsets, sizes, and what a stretch of offsets holds.
 //!
-//! Partitions that are offline, or gone, are left out of every answer.
+//! Partitions that are offline, or gone, are left out of every answer but that of [`Cluster::all_offsets`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::time::Duration;
 
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
@@ -13,12 +14,16 @@ use oms_protocol::batch::{Batches, Marker};
 use oms_protocol::code::Code;
 
 use super::Topology;
-use super::cluster::{Cluster, check, refused};
+use super::cluster::{Cluster, check, not_yet, refused};
+use crate::client::consumer::LATEST;
 use crate::client::network::Terms;
 use crate::client::text;
 use crate::config::Isolation;
 use crate::error::Result;
 
+const LIST_OFFSETS: &str = "list offsets";
+/// For a figure that only adds to a description, which people ask for when brokers are down.
+const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
 const EXCERPT_BYTES_MAX: i32 = 256 << 10;
 /// Keeps a reply within 8 MiB.
 const EXCERPTS_PER_FETCH: usize = 32;
@@ -82,7 +87,51 @@ impl Cluster {
         isolation: Isolation,
         timestamp: i64,
     ) -> Result<ByPartition<i64>> {
-        const ATTEMPT: &str = "list offsets";
+        let mut offsets =
+            self.persist(|cluster| cluster.ask_for_offsets(partitions, isolation, timestamp, cluster.terms()))?;
+        offsets.values_mut().for_each(|offset| *offset = (*offset).max(0));
+        Ok(offsets)
+    }
+
+    /// Like [`offsets`](Self::offsets), but waits for a partition without a leader. `timestamp` may also be a time,
+    /// which gives the first record that is no older, or -1.
+    pub fn all_offsets(
+        &mut self,
+        partitions: &BTreeSet<(String, i32)>,
+        isolation: Isolation,
+        timestamp: i64,
+    ) -> Result<ByPartition<i64>> {
+        self.persist(|cluster| {
+            let offsets = cluster.ask_for_offsets(partitions, isolation, timestamp, cluster.terms())?;
+            match partitions.iter().find(|partition| !offsets.contains_key(partition)) {
+                Some((topic, index)) => Err(not_yet(LIST_OFFSETS, format!("{topic}-{index} has no leader"))),
+                None => Ok(offsets),
+            }
+        })
+    }
+
+    /// How many offsets lie between the first record of an open transaction and the end. It gives up within seconds.
+    pub fn held_back(&mut self, partitions: &BTreeSet<(String, i32)>) -> Result<ByPartition<u64>> {
+        let terms = Terms::within(self.config.request_timeout.min(BRIEF_PATIENCE));
+        self.persist_for(terms.timeout, |cluster| {
+            // In the other order, whatever was written between the two answers would seem held back.
+            let ends = cluster.ask_for_offsets(partitions, Isolation::Uncommitted, LATEST, terms)?;
+            let stable = cluster.ask_for_offsets(partitions, Isolation::Committed, LATEST, terms)?;
+            let held = ends.into_iter().filter_map(|(at, end)| {
+                let offsets = u64::try_from(end.saturating_sub(*stable.get(&at)?)).unwrap_or(0);
+                Some((at, offsets))
+            });
+            Ok(held.collect())
+        })
+    }
+
+    fn ask_for_offsets(
+        &mut self,
+        partitions: &BTreeSet<(String, i32)>,
+        isolation: Isolation,
+        timestamp: i64,
+        terms: Terms,
+    ) -> Result<ByPartition<i64>> {
         let partition = |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
         let topic = |(name, indexes): (_, Vec<_>)| {
             ListOffsetsTopic::default().with_name(name).with_partitions(indexes.into_iter().map(partition).collect())
@@ -90,21 +139,20 @@ impl Cluster {
         let as_consumer = ListOffsetsRequest::default()
             .with_replica_id(BrokerId(-1))
             .with_isolation_level((isolation == Isolation::Committed).into());
-        self.persist(|cluster| {
-            let ((topology, led), mut offsets) = (cluster.leaders(partitions)?, ByPartition::new());
-            let requests = led
-                .into_iter()
-                .map(|(id, topics)| (id, as_consumer.clone().with_topics(topics.into_iter().map(topic).collect())));
-            let replies = cluster.ask_each(ATTEMPT, &topology, cluster.terms(), requests)?;
-            for topic in replies.into_values().flat_map(|reply| reply.topics) {
-                let attempt = format!("list the offsets of topic '{}'", *topic.name);
-                for answer in topic.partitions {
-                    check(&attempt, answer.error_code, None)?;
-                    offsets.insert((topic.name.to_string(), answer.partition_index), answer.offset.max(0));
-                }
+        let (topology, led) = self.leaders(partitions)?;
+        let requests = led
+            .into_iter()
+            .map(|(id, topics)| (id, as_consumer.clone().with_topics(topics.into_iter().map(topic).collect())));
+        let replies = self.ask_each(LIST_OFFSETS, &topology, terms, requests)?;
+        let mut offsets = ByPartition::new();
+        for topic in replies.into_values().flat_map(|reply| reply.topics) {
+            let attempt = format!("list the offsets of topic '{}'", *topic.name);
+            for answer in topic.partitions {
+                check(&attempt, answer.error_code, None)?;
+                offsets.insert((topic.name.to_string(), answer.partition_index), answer.offset);
             }
-            Ok(offsets)
-        })
+        }
+        Ok(offsets)
     }
 
     /// The bytes in each replica's log, by broker.

@@ -37,8 +37,11 @@ pub use topology::{PartitionDescription, TopicDescription};
 pub(crate) use cluster::Cluster;
 pub(crate) use configs::Settings;
 pub(crate) use logs::ByPartition;
+#[cfg(test)]
+pub(crate) use topology::Broker;
 pub(crate) use topology::Topology;
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
@@ -105,6 +108,11 @@ impl Admin {
     /// [`ErrorKind::UnknownTopic`] if it does not exist, as in every call that names a topic.
     pub fn describe_topic(&self, topic: &str) -> Result<TopicDescription> {
         self.run_on(topic, |cluster, topic| Ok(cluster.topic(topic)?.1))
+    }
+
+    /// How many offsets open transactions hold back, in those of `partitions` that have a leader.
+    pub(crate) fn held_back(&self, partitions: BTreeSet<(String, i32)>) -> Result<ByPartition<u64>> {
+        self.run(move |cluster| cluster.held_back(&partitions))
     }
 
     /// Creates a topic, and describes it.

@@ -8,11 +8,11 @@ use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId, Top
 
 use super::cluster::{Cluster, check};
 use super::topics::controller_timeout_ms;
-use super::{PartitionDescription, TopicDescription, configs};
+use super::{PartitionDescription, TopicDescription, Topology, configs};
 use crate::client::text;
 use crate::error::{Error, ErrorKind, Result};
 
-/// The live brokers, each with its rack.
+/// Brokers, each with its rack.
 type Racks<'a> = BTreeMap<i32, Option<&'a str>>;
 
 impl Cluster {
@@ -26,12 +26,17 @@ impl Cluster {
                 format_args!("Ask for 1 to {}, the live brokers", topology.brokers.len()),
             ));
         }
-        let racks = topology.brokers.iter().map(|(id, broker)| (*id, broker.rack.as_deref())).collect();
-        let changed = resize(&topic, &racks, factor);
-        if changed.is_empty() {
+        if topic.partitions.iter().all(|partition| partition.replicas.len() == factor) {
             return Ok(0);
         }
         self.check_safe(&attempt, &topic, factor)?;
+        let cluster = self.whole()?;
+        let racks = usable_brokers(&cluster);
+        if racks.len() < factor {
+            let cause = format_args!("cannot {attempt} to {factor}: only {} brokers keep up", racks.len());
+            return Err(Error::new(ErrorKind::Refused, cause, "Wait until the others are in sync"));
+        }
+        let changed = resize(&topic, &racks, factor);
 
         let partitions = changed.iter().map(|(index, replicas)| {
             let replicas = replicas.iter().copied().map(BrokerId).collect();
@@ -70,6 +75,14 @@ impl Cluster {
     }
 }
 
+/// The live brokers, less those that have replicas and none in sync. One without any replica is most likely new.
+fn usable_brokers(cluster: &Topology) -> Racks<'_> {
+    let in_sync = cluster.brokers_in_sync();
+    let has_replicas = |id| cluster.partitions().any(|(_, partition)| partition.replicas.contains(id));
+    let usable = cluster.brokers.iter().filter(|(id, _)| in_sync.contains(id) || !has_replicas(*id));
+    usable.map(|(id, broker)| (*id, broker.rack.as_deref())).collect()
+}
+
 /// The new replicas of each partition that does not have `factor` of them. A partition keeps as many racks as it
 /// can, and after that the topic's replicas are kept even among brokers.
 fn resize(topic: &TopicDescription, racks: &Racks<'_>, factor: usize) -> Vec<(i32, Vec<i32>)> {
@@ -84,6 +97,11 @@ fn resize(topic: &TopicDescription, racks: &Racks<'_>, factor: usize) -> Vec<(i3
                 let neighbours = replicas.iter().filter(|other| racks.get(other) == racks.get(id)).count();
                 (neighbours, held.get(id).copied().unwrap_or(0))
             };
+            // Racks come before the preferred leader, which may share one with the actual leader.
+            let dispensability = |id: &i32| {
+                let (neighbours, held) = crowding(id);
+                (neighbours, Some(id) != replicas.first(), held)
+            };
             if replicas.len() < factor
                 && let Some(&id) = racks.keys().filter(|id| !replicas.contains(id)).min_by_key(|id| crowding(id))
             {
@@ -91,7 +109,7 @@ fn resize(topic: &TopicDescription, racks: &Racks<'_>, factor: usize) -> Vec<(i3
                 *held.entry(id).or_default() += 1;
             } else if replicas.len() > factor
                 && let followers = replicas.iter().filter(|id| Some(**id) != partition.leader)
-                && let Some(&id) = followers.min_by_key(|id| (Some(*id) == replicas.first(), Reverse(crowding(id))))
+                && let Some(&id) = followers.min_by_key(|id| Reverse(dispensability(id)))
             {
                 replicas.retain(|other| *other != id);
                 *held.entry(id).or_default() -= 1;
@@ -105,7 +123,10 @@ fn resize(topic: &TopicDescription, racks: &Racks<'_>, factor: usize) -> Vec<(i3
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
+    use crate::admin::Broker;
 
     fn resized(replicas: &[&[i32]], factor: usize) -> Vec<Vec<i32>> {
         let partitions = replicas.iter().zip(0..).map(|(ids, index)| PartitionDescription {
@@ -127,5 +148,34 @@ mod tests {
     #[test]
     fn dropping_replicas_keeps_the_leader_and_the_racks() {
         assert_eq!(resized(&[&[1, 3, 2], &[4, 3, 2], &[1, 4]], 2), [[1, 3], [4, 2]]);
+    }
+
+    #[test]
+    fn dropping_replicas_keeps_as_many_racks_as_it_can_whichever_replica_leads() {
+        let racks: Racks<'_> = (0..9).map(|id| (id, Some(["a", "b", "c"][id as usize % 3]))).collect();
+        let rack_count = |ids: &[i32]| BTreeSet::from_iter(ids.iter().map(|id| racks[id])).len();
+        for seed in 0..1_000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut replicas = Vec::from_iter(0..9);
+            random.shuffle(&mut replicas);
+            replicas.truncate(random.usize(2..7));
+            let leader = random.choice(replicas.clone());
+            let factor = random.usize(1..replicas.len());
+            let partition =
+                PartitionDescription { index: 0, leader, replicas: replicas.clone(), isr: replicas.clone() };
+            let topic = TopicDescription { name: "orders".into(), is_internal: false, partitions: vec![partition] };
+            let kept = resize(&topic, &racks, factor).remove(0).1;
+            assert!(kept.len() == factor && kept.contains(&leader.unwrap()), "seed {seed}");
+            assert_eq!(rack_count(&kept), rack_count(&replicas).min(factor), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn an_empty_broker_may_get_replicas_and_one_that_is_behind_on_all_of_its_own_may_not() {
+        let brokers = (1..4).map(|id| (id, Broker { host: String::new(), port: 0, rack: None })).collect();
+        let partition = PartitionDescription { index: 0, leader: Some(1), replicas: vec![1, 2], isr: vec![1] };
+        let topic = TopicDescription { name: "other".into(), is_internal: false, partitions: vec![partition] };
+        let cluster = Topology { brokers, controller: 1, topics: vec![topic] };
+        assert_eq!(Vec::from_iter(usable_brokers(&cluster).into_keys()), [1, 3]);
     }
 }

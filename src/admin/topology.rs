@@ -1,6 +1,6 @@
 //! The cluster's shape at one moment: its live brokers, and where the replicas of its topics are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{MetadataResponsePartition, MetadataResponseTopic};
@@ -103,6 +103,12 @@ impl Topology {
         let mut partitions = Vec::from_iter(topic.partitions.into_iter().map(read));
         partitions.sort_unstable_by_key(|partition| partition.index);
         Ok(TopicDescription { name, is_internal: topic.is_internal, partitions })
+    }
+
+    /// The brokers in some ISR. That of an offline partition does not count, since it keeps its last, dead member.
+    pub fn brokers_in_sync(&self) -> BTreeSet<i32> {
+        let online = self.partitions().filter(|(_, partition)| !partition.is_offline());
+        online.flat_map(|(_, partition)| partition.isr.iter().copied()).collect()
     }
 
     /// Every partition, with its topic's name.

@@ -87,28 +87,36 @@ fn lag_json(group: &GroupDescription) -> Value {
     let partitions = group.partitions.iter().map(|it| {
         json!({
             "topic": it.topic, "partition": it.partition, "committed_offset": it.committed_offset,
-            "end_offset": it.end_offset, "lag": it.lag, "member": it.member,
+            "end_offset": it.end_offset, "lag": it.lag, "held_back": it.held_back, "member": it.member,
         })
     });
     let (members, partitions) = (Value::from_iter(members), Value::from_iter(partitions));
-    json!({ "group": group.id, "state": group.state, "lag": group.lag(), "members": members, "partitions": partitions })
+    json!({
+        "group": group.id, "state": group.state, "lag": group.lag(), "held_back": group.held_back(),
+        "members": members, "partitions": partitions,
+    })
 }
 
 fn lag_text(group: &GroupDescription) -> String {
-    let mut table = Table::new(&["TOPIC", ">PARTITION", ">COMMITTED", ">END", ">LAG", "MEMBER", "HOST"]);
+    let mut table = Table::new(&["TOPIC", ">PARTITION", ">COMMITTED", ">END", ">LAG", "MEMBER", "HOST", ">HELD-BACK"]);
     for it in &group.partitions {
         let member = group.members.iter().find(|member| Some(&member.id) == it.member.as_ref());
         let host = or_dash(member.map(|member| &member.host).filter(|host| !host.is_empty()));
         let [committed, end] = [it.committed_offset, it.end_offset].map(or_dash);
-        table.row(&[&it.topic, &it.partition, &committed, &end, &or_dash(it.lag), &or_dash(it.member.as_ref()), &host]);
+        let [lag, held_back] = [it.lag, it.held_back].map(or_dash);
+        table.row(&[&it.topic, &it.partition, &committed, &end, &lag, &or_dash(it.member.as_ref()), &host, &held_back]);
     }
     let unknown = match group.partitions.iter().filter(|partition| partition.lag.is_none()).count() {
         0 => String::new(),
         count => format!(", and unknown on {}", counted(count, "partition")),
     };
+    let held_back = match group.held_back() {
+        0 => String::new(),
+        offsets => format!("; open transactions hold back {}", counted(offsets as usize, "more offset")),
+    };
     let (id, state, members) = (Printable(&group.id), Printable(&group.state), counted(group.members.len(), "member"));
     if group.partitions.is_empty() {
         return format!("Group {id}: {state}, {members}, no offsets\n");
     }
-    format!("Group {id}: {state}, {members}, lag {}{unknown}\n{table}", group.lag())
+    format!("Group {id}: {state}, {members}, lag {}{unknown}{held_back}\n{table}", group.lag())
 }

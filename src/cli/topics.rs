@@ -9,7 +9,7 @@ use super::Verdict;
 use super::args::{ClusterArgs, parse_topic};
 use super::table::{Table, counted, listed, or_dash, print, print_json};
 use super::terminal::say;
-use crate::admin::{Admin, NewTopic, PartitionDescription, TopicDescription};
+use crate::admin::{Admin, ByPartition, NewTopic, PartitionDescription, TopicDescription};
 use crate::error::{Error, ErrorKind, Result};
 
 /// List, describe, create, change and delete topics
@@ -227,7 +227,14 @@ impl Describe {
                 || (self.under_replicated_partitions && partition.is_under_replicated())
                 || (self.unavailable_partitions && partition.is_offline())
         };
-        let mut table = Table::new(&["TOPIC", ">PARTITION", ">LEADER", "REPLICAS", "ISR", "STATE"]);
+        let shown = topics.iter().flat_map(|topic| {
+            topic.partitions.iter().filter(is_shown).map(|partition| (topic.name.clone(), partition.index))
+        });
+        let held_back = admin.held_back(shown.collect()).unwrap_or_else(|error| {
+            tracing::warn!("what open transactions hold back is not known: {}", error.cause());
+            ByPartition::new()
+        });
+        let mut table = Table::new(&["TOPIC", ">PARTITION", ">LEADER", "REPLICAS", "ISR", "STATE", ">HELD-BACK"]);
         let mut described = Vec::new();
         for topic in topics.iter().filter(|topic| topic.partitions.iter().any(|partition| is_shown(&partition))) {
             let partitions = topic.partitions.iter().filter(is_shown).map(|partition| {
@@ -240,10 +247,19 @@ impl Describe {
                 } else {
                     "ok"
                 };
-                table.row(&[&topic.name, index, &or_dash(*leader), &listed(replicas), &listed(isr), &state]);
+                let held_back = held_back.get(&(topic.name.clone(), *index));
+                table.row(&[
+                    &topic.name,
+                    index,
+                    &or_dash(*leader),
+                    &listed(replicas),
+                    &listed(isr),
+                    &state,
+                    &or_dash(held_back),
+                ]);
                 json!({
                     "partition": index, "leader": leader, "replicas": replicas, "isr": isr,
-                    "under_replicated": is_under_replicated, "offline": is_offline,
+                    "under_replicated": is_under_replicated, "offline": is_offline, "held_back": held_back,
                 })
             });
             let mut json = summary(topic);

@@ -32,10 +32,19 @@ pub(crate) fn read_assignment(path: &Path) -> Result<Layout> {
     parse(&decode_text(&bytes)).map_err(flawed)
 }
 
+#[derive(Default)]
+struct Assignment {
+    partitions: Vec<Partition>,
+    /// How many partitions each topic's heading says there are.
+    counts: BTreeMap<String, usize>,
+    /// The brokers in the ISR of a partition that has a leader. JSON tells no ISR, so there it is all of them.
+    in_sync: BTreeSet<i32>,
+}
+
 fn parse(text: &str) -> Result<Layout, String> {
     // Kafka's tool prints a heading above its JSON.
-    let (mut partitions, counts) = match text.find('{').filter(|_| !text.contains("Replicas:")) {
-        Some(start) => (parse_json(text, start)?, BTreeMap::new()),
+    let Assignment { mut partitions, counts, in_sync } = match text.find('{').filter(|_| !text.contains("Replicas:")) {
+        Some(start) => parse_json(text, start)?,
         None => parse_description(text)?,
     };
     partitions.sort_by(|a, b| (&a.topic, a.index).cmp(&(&b.topic, b.index)));
@@ -60,7 +69,8 @@ fn parse(text: &str) -> Result<Layout, String> {
         }
     }
     let ids = partitions.iter().flat_map(|partition| &partition.replicas);
-    let brokers = ids.map(|id| (*id, Broker { fetchers: DEFAULT_FETCHERS, rack: None })).collect();
+    let broker = |id| Broker { fetchers: DEFAULT_FETCHERS, rack: None, takes_replicas: in_sync.contains(id) };
+    let brokers = ids.map(|id| (*id, broker(id))).collect();
     Ok(Layout { brokers, partitions, notes })
 }
 
@@ -86,7 +96,7 @@ fn placed(topic: &str, index: i32, replicas: Vec<i32>) -> Result<Partition, Stri
     })
 }
 
-fn parse_json(text: &str, start: usize) -> Result<Vec<Partition>, String> {
+fn parse_json(text: &str, start: usize) -> Result<Assignment, String> {
     #[derive(Deserialize)]
     struct Document {
         partitions: Vec<Entry>,
@@ -104,24 +114,29 @@ fn parse_json(text: &str, start: usize) -> Result<Vec<Partition>, String> {
     if json[documents.byte_offset()..].contains('{') {
         return Err("it holds more than one JSON document, such as a current and a proposed one; keep one".into());
     }
-    document.partitions.into_iter().map(|entry| placed(&entry.topic, entry.partition, entry.replicas)).collect()
+    let mut assignment = Assignment::default();
+    for entry in document.partitions {
+        assignment.in_sync.extend(&entry.replicas);
+        assignment.partitions.push(placed(&entry.topic, entry.partition, entry.replicas)?);
+    }
+    Ok(assignment)
 }
 
-/// Gives the partitions, and how many each topic's heading says there are. Other lines are passed over.
-fn parse_description(text: &str) -> Result<(Vec<Partition>, BTreeMap<String, usize>), String> {
-    let (mut partitions, mut counts) = (Vec::new(), BTreeMap::new());
+/// Lines that describe neither a topic nor a partition are passed over.
+fn parse_description(text: &str) -> Result<Assignment, String> {
+    let mut assignment = Assignment::default();
     for (line, number) in text.lines().zip(1..) {
         if field(line, "Partition:").is_some() {
-            partitions.push(parse_partition(line).map_err(|flaw| format!("line {number}: {flaw}"))?);
+            add_partition(&mut assignment, line).map_err(|flaw| format!("line {number}: {flaw}"))?;
         } else if let (Some(topic), Some(count)) = (field(line, "Topic:"), field(line, "PartitionCount:")) {
             let count = count.parse().map_err(|_| format!("line {number}: '{count:.40}' is not a count"))?;
-            counts.insert(topic.to_owned(), count);
+            assignment.counts.insert(topic.to_owned(), count);
         }
     }
-    Ok((partitions, counts))
+    Ok(assignment)
 }
 
-fn parse_partition(line: &str) -> Result<Partition, String> {
+fn add_partition(assignment: &mut Assignment, line: &str) -> Result<(), String> {
     let required = |label| field(line, label).ok_or_else(|| format!("'{label}' is missing"));
     let number = |text: &str| text.trim().parse::<i32>().map_err(|_| format!("'{text:.40}' is not a number"));
     let ids = |list: &str| list.split(',').filter(|_| !list.is_empty()).map(number).collect::<Result<Vec<_>, _>>();
@@ -133,8 +148,13 @@ fn parse_partition(line: &str) -> Result<Partition, String> {
     if partition.leader.is_some_and(|leader| !partition.replicas.contains(&leader)) {
         return Err("the leader is not among the replicas".into());
     }
-    partition.is_in_sync = ids(required("Isr:")?)?.len() == partition.replicas.len();
-    Ok(partition)
+    let isr = ids(required("Isr:")?)?;
+    partition.is_in_sync = partition.replicas.iter().all(|id| isr.contains(id));
+    if partition.leader.is_some() {
+        assignment.in_sync.extend(isr);
+    }
+    assignment.partitions.push(partition);
+    Ok(())
 }
 
 /// What follows `label`, up to the next tab or label. Tabs may have become spaces on their way through a terminal.

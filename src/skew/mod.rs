@@ -36,6 +36,9 @@ pub(crate) struct Layout {
 pub(crate) struct Broker {
     pub fetchers: u32,
     pub rack: Option<String>,
+    /// Whether a plan may give it new replicas. By default it must be in the ISR of a partition that has a leader:
+    /// otherwise it may be down, catching up, or emptied on purpose.
+    pub takes_replicas: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -4,7 +4,7 @@
 //! ends, and never makes things worse, but it may miss a cure that needs a detour.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use super::{Layout, Partition, Rate, Thread};
 
@@ -116,15 +116,12 @@ impl Planner {
     }
 
     /// The placements of `partition` that avoid `thread`, each with the broker that takes on work: another of its
-    /// replicas leads, or another broker follows. None has fewer racks.
+    /// replicas leads, or another broker follows.
     fn options<'a>(&'a self, partition: &'a Partition, thread: Thread) -> impl Iterator<Item = (i32, Partition)> + 'a {
         let led_by = |leader: i32, replicas: &[i32]| Partition {
             leader: Some(leader),
             replicas: std::iter::once(leader).chain(replicas.iter().copied().filter(|id| *id != leader)).collect(),
             ..partition.clone()
-        };
-        let racks = |replicas: &[i32]| {
-            replicas.iter().filter_map(|id| self.layout.brokers.get(id)?.rack.as_ref()).collect::<BTreeSet<_>>().len()
         };
         self.layout.brokers.keys().filter(move |id| **id != thread.leader).filter_map(move |&id| {
             if partition.replicas.contains(&id) {
@@ -132,8 +129,17 @@ impl Planner {
             }
             let replicas =
                 Vec::from_iter(partition.replicas.iter().map(|&it| if it == thread.follower { id } else { it }));
-            (racks(&replicas) >= racks(&partition.replicas)).then(|| (id, led_by(thread.leader, &replicas)))
+            self.may_replace(&partition.replicas, thread.follower, id).then(|| (id, led_by(thread.leader, &replicas)))
         })
+    }
+
+    /// A replica may move within its rack, or to one that has fewer of `replicas`. Any other move would let the loss of
+    /// some racks take more replicas than before. A broker without a rack may be in any.
+    fn may_replace(&self, replicas: &[i32], old: i32, new: i32) -> bool {
+        let rack = |id: i32| self.layout.brokers.get(&id).and_then(|broker| broker.rack.as_deref());
+        let in_rack_of = |id: i32| replicas.iter().filter(|other| rack(**other) == rack(id)).count();
+        let keeps_spread = rack(new) == rack(old) || rack(new).is_some() && in_rack_of(new) < in_rack_of(old);
+        keeps_spread && self.layout.brokers[&new].takes_replicas
     }
 
     /// Lower is better: more relief, then no data to copy, then more room left on the threads and the broker that
@@ -152,17 +158,18 @@ impl Planner {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::sample::subsequence;
+    use std::collections::BTreeSet;
 
     use super::super::{Basis, Broker};
     use super::*;
+    use crate::admin::{self, PartitionDescription, TopicDescription, Topology};
 
     const LIMIT: Rate = Rate(100);
 
     /// Brokers 0 to 5, in racks of two.
     fn layout(fetchers: u32, partitions: Vec<(Vec<i32>, u64)>) -> Layout {
-        let brokers = (0..6).map(|id| (id, Broker { fetchers, rack: Some((id / 2).to_string()) }));
+        let brokers =
+            (0..6).map(|id| (id, Broker { fetchers, rack: Some((id / 2).to_string()), takes_replicas: true }));
         let partitions = partitions.into_iter().zip(0..).map(|((replicas, rate), index)| Partition {
             topic: "orders".into(),
             index,
@@ -192,26 +199,69 @@ mod tests {
         assert_eq!((plan.moves.len(), plan.overloaded_threads), (0, 1));
     }
 
-    proptest! {
-        #[test]
-        fn a_plan_keeps_replicas_and_racks_and_overloads_nothing_new(
-            fetchers in 1..4_u32,
-            partitions in prop::collection::vec((subsequence(Vec::from_iter(0..6), 1..4).prop_shuffle(), 0..120_u64), 1..30),
-        ) {
-            let before = layout(fetchers, partitions);
-            let (plan, mut after) = (Plan::new(&before, LIMIT), before.clone());
-            for Move { partition, replicas, .. } in plan.moves {
-                let moved = &mut after.partitions[partition as usize];
-                let racks = |ids: &[i32]| BTreeSet::from_iter(ids.iter().map(|id| id / 2)).len();
-                prop_assert_eq!(BTreeSet::from_iter(&replicas).len(), moved.replicas.len());
-                prop_assert!(racks(&replicas) >= racks(&moved.replicas));
-                (moved.leader, moved.replicas) = (Some(replicas[0]), replicas);
+    /// Four to nine brokers in up to four racks. Some have no replica, and some have fallen out of every ISR.
+    fn seeded_cluster(random: &mut fastrand::Rng) -> Topology {
+        let racks = random.u8(1..=4);
+        let mut ids = Vec::from_iter(0..random.i32(4..10));
+        let brokers = ids.iter().map(|id| {
+            (*id, admin::Broker { host: String::new(), port: 0, rack: Some(random.u8(..racks).to_string()) })
+        });
+        let brokers = brokers.collect();
+        ids.truncate(ids.len() - random.usize(..2));
+        let behind = random.bool().then_some(ids[0]);
+        let partitions = (0..random.i32(1..30)).map(|index| {
+            random.shuffle(&mut ids);
+            let replicas = ids[..random.usize(1..=ids.len().min(5))].to_vec();
+            let isr = Vec::from_iter(replicas.iter().copied().filter(|id| Some(*id) != behind));
+            let leader = isr.first().copied();
+            let isr = if leader.is_some() { isr } else { replicas.clone() };
+            PartitionDescription { index, leader, replicas, isr }
+        });
+        let topic = TopicDescription { name: "orders".into(), is_internal: false, partitions: partitions.collect() };
+        Topology { brokers, controller: 0, topics: vec![topic] }
+    }
+
+    /// How many of `replicas` are lost, at worst, with `racks` racks.
+    fn worst_loss(cluster: &Topology, replicas: &[i32], racks: usize) -> usize {
+        let mut by_rack = HashMap::<_, usize>::new();
+        replicas.iter().for_each(|id| *by_rack.entry(&cluster.brokers[id].rack).or_default() += 1);
+        let mut counts = Vec::from_iter(by_rack.into_values());
+        counts.sort_unstable();
+        counts.iter().rev().take(racks).sum()
+    }
+
+    #[test]
+    fn no_plan_worsens_rack_spread_uses_a_broker_in_no_isr_or_overloads_anything_new() {
+        let mut copies = 0;
+        for seed in 0..1_000 {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let cluster = seeded_cluster(random);
+            let mut before = Layout::from(&cluster);
+            before.set_fetchers(random.u32(1..4));
+            before.partitions.iter_mut().for_each(|partition| partition.rate = Rate(random.u64(..120)));
+            let is_in_an_isr = |id| cluster.partitions().any(|(_, it)| it.leader.is_some() && it.isr.contains(&id));
+
+            let plan = Plan::new(&before, LIMIT);
+            let mut after = before.clone();
+            for step in plan.moves {
+                let moved = &mut after.partitions[step.partition as usize];
+                assert_eq!(BTreeSet::from_iter(&step.replicas).len(), moved.replicas.len(), "seed {seed}");
+                assert!(step.replicas.iter().copied().all(is_in_an_isr), "seed {seed}: {step:?}");
+                for racks in 1..4 {
+                    let loss = |replicas| worst_loss(&cluster, replicas, racks);
+                    assert!(loss(&step.replicas) <= loss(&moved.replicas), "seed {seed}: {step:?}");
+                }
+                copies += step.copies;
+                moved.leader = Some(step.replicas[0]);
+                moved.replicas = step.replicas;
             }
-            prop_assert_eq!(after.overloaded_threads(LIMIT), plan.overloaded_threads);
-            let earlier: HashMap<_, _> = before.threads().into_iter().map(|(thread, load)| (thread, load.rate)).collect();
+            assert_eq!(after.overloaded_threads(LIMIT), plan.overloaded_threads, "seed {seed}");
+            let earlier: HashMap<_, _> =
+                before.threads().into_iter().map(|(thread, load)| (thread, load.rate)).collect();
             for (thread, load) in after.threads() {
-                prop_assert!(load.rate <= LIMIT.max(earlier.get(&thread).copied().unwrap_or_default()));
+                assert!(load.rate <= LIMIT.max(earlier.get(&thread).copied().unwrap_or_default()), "seed {seed}");
             }
         }
+        assert!(copies > 100, "only {copies} replicas moved");
     }
 }

@@ -88,9 +88,11 @@ pub(crate) fn survey(cluster: &mut Cluster, asks_fetchers: bool) -> Result<Layou
 
 impl From<&Topology> for Layout {
     fn from(topology: &Topology) -> Self {
-        let brokers = topology.brokers.iter();
-        let brokers =
-            brokers.map(|(id, broker)| (*id, Broker { fetchers: DEFAULT_FETCHERS, rack: broker.rack.clone() }));
+        let in_sync = topology.brokers_in_sync();
+        let brokers = topology.brokers.iter().map(|(id, broker)| {
+            let takes_replicas = in_sync.contains(id);
+            (*id, Broker { fetchers: DEFAULT_FETCHERS, rack: broker.rack.clone(), takes_replicas })
+        });
         let partitions = topology.partitions().map(|(topic, partition)| Partition {
             topic: topic.to_owned(),
             index: partition.index,

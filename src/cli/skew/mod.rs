@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::Verdict;
 use super::args::{ClusterArgs, parse_duration, parse_topic};
-use super::table::{counted, print, print_json};
+use super::table::{counted, listed, print, print_json};
 use super::terminal::say;
 use crate::admin::Cluster;
 use crate::error::{Error, ErrorKind, Printable, Result};
@@ -51,6 +51,9 @@ pub(super) struct Skew {
     /// Write moves that clear the overload, for kafka-reassign-partitions
     #[arg(long, value_name = "FILE", requires = "fetcher_limit")]
     plan: Option<PathBuf>,
+    /// Let the plan put replicas on this broker though it is in no ISR, as a new one is. May be repeated
+    #[arg(long, value_name = "ID", requires = "plan")]
+    use_broker: Vec<i32>,
     /// How many rows each table has
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
@@ -68,6 +71,9 @@ impl Skew {
             None => self.live()?,
         };
         note_health(&mut layout);
+        if self.plan.is_some() {
+            note_unused_brokers(&mut layout);
+        }
         let plan = self.plan.as_ref().zip(self.fetcher_limit).map(|(path, limit)| (path, Plan::new(&layout, limit)));
         let report = Report::new(&layout, sampled, self.fetcher_limit, plan.as_ref());
         let written = plan.as_ref().map_or(Ok(()), |(path, plan)| write_plan(path, plan));
@@ -137,6 +143,10 @@ impl Skew {
                 "each of {alike} topics gets the whole rate. Give --topic-rate TOPIC=RATE to tell them apart"
             ));
         }
+        for id in &self.use_broker {
+            let unknown = || Error::config(format_args!("--use-broker {id} names no known broker"), "Check the id");
+            layout.brokers.get_mut(id).ok_or_else(unknown)?.takes_replicas = true;
+        }
         self.fetchers.into_iter().for_each(|fetchers| layout.set_fetchers(fetchers));
         Ok(())
     }
@@ -154,6 +164,15 @@ fn note_health(layout: &mut Layout) {
         |it| it.leader.is_some_and(|leader| it.replicas.first() != Some(&leader)),
         "not led by the preferred leader; an election will move that load",
     );
+}
+
+fn note_unused_brokers(layout: &mut Layout) {
+    let unused = listed(layout.brokers.iter().filter(|(_, broker)| !broker.takes_replicas).map(|(id, _)| id));
+    if !unused.is_empty() {
+        layout.notes.push(format!(
+            "the plan puts no replica on a broker that is in no ISR: {unused}. Give --use-broker for one that is new"
+        ));
+    }
 }
 
 fn write_plan(path: &Path, plan: &Plan) -> Result<()> {

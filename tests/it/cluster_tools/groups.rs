@@ -1,9 +1,10 @@
 //! `groups`, on one broker.
 
+use kafka_protocol::messages::ApiKey;
 use serde_json::json;
 
 use super::{ask, column, consume, deny_records, fill, items, json_of};
-use crate::support::faults::Faults;
+use crate::support::faults::{Faults, STALL};
 use crate::support::{Kafka, embedded, engine, one_core, unique, wait_until};
 
 #[test]
@@ -14,7 +15,10 @@ fn lag_and_members_show_on_the_embedded_broker() {
     consume(&b, "orders", "readers");
     fill(&b, "orders", 12);
     assert_eq!(column(&ask(&b, "groups list"), "state"), json!(["Empty"]));
-    let partition = json!({ "topic": "orders", "partition": 0, "committed_offset": 30, "end_offset": 42, "lag": 12, "member": null });
+    let partition = json!({
+        "topic": "orders", "partition": 0, "committed_offset": 30, "end_offset": 42, "lag": 12, "held_back": 0,
+        "member": null,
+    });
     assert_eq!(ask(&b, "groups lag")[0]["partitions"], json!([partition]));
     assert!(
         engine(&format!("groups lag readers -b {b}"))
@@ -61,6 +65,13 @@ fn lag_counts_no_markers_and_no_aborted_or_open_transactions() {
     assert_eq!(column(&ask(b, &lag), "lag"), json!([4, 1, 0, 1]));
     assert_eq!(column(&ask(b, &format!("{lag} -X isolation.level=read_uncommitted")), "lag"), json!([11, 6, 3, 1]));
 
+    assert_eq!(column(&ask(b, &lag), "held_back"), json!([2, 2, 2, 0]));
+    let text = engine(&format!("groups lag {} -b {b}", groups[2])).exits(0).stdout;
+    assert!(text.contains("lag 0; open transactions hold back 2 more offsets\n") && text.ends_with(" 2\n"), "{text}");
+    assert_eq!(ask(b, &format!("topics describe {topic}"))[0]["partitions"][0]["held_back"], 2);
+    let text = engine(&format!("topics describe {topic} -b {b}")).exits(0).stdout;
+    assert!(text.contains("HELD-BACK\n") && text.ends_with(" 2\n"), "{text}");
+
     let proxy = deny_records(Faults::default()).before(b);
     let unread = engine(&format!("{lag} --json -b {}", proxy.address)).exits(0);
     assert_eq!(column(&json_of(unread.says("lag counts transaction markers")), "lag"), json!([9, 4, 1, 1]));
@@ -90,4 +101,14 @@ fn java_members_show_under_both_consumer_protocols() {
         });
     }
     ask(b, &format!("topics delete {topic} --yes"));
+}
+
+#[test]
+fn a_topic_is_described_though_its_leader_does_not_say_what_is_held_back() {
+    let (_broker, b) = embedded();
+    ask(&b, "topics create orders --partitions 1");
+    let proxy = Faults::default().request(ApiKey::ListOffsets, |_| STALL).before(&b);
+    let run = engine(&format!("topics describe --json -b {}", proxy.address)).exits(0);
+    let partition = &json_of(run.says("what open transactions hold back is not known"))[0]["partitions"][0];
+    assert_eq!(json!([partition["leader"], partition["held_back"]]), json!([1, null]));
 }

@@ -131,3 +131,20 @@ fn a_sample_of_apache_kafka_sees_the_load_and_only_reads() {
     let reads = [ApiVersions, DescribeConfigs, DescribeLogDirs, Fetch, ListOffsets, Metadata];
     assert_eq!(ApiKey::iter().find(|api| !reads.contains(api) && proxy.count(*api) > 0), None);
 }
+
+#[test]
+fn a_plan_uses_a_broker_that_is_in_no_isr_only_when_told_to() {
+    let mut assignment = String::from_iter(
+        (0..3).map(|index| format!("Topic: hot Partition: {index} Leader: 1 Replicas: 1,2 Isr: 1,2\n")),
+    );
+    assignment += "Topic: cold Partition: 0 Leader: 1 Replicas: 1,3 Isr: 1\n";
+    assignment += "Topic: cold Partition: 1 Leader: none Replicas: 3 Isr: 3\n";
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("plan.json");
+    let options = format!("--topic-rate hot=1800Mbps --fetcher-limit 1Gbps --json --plan {}", file.display());
+    let run = offline(&assignment, &options).exits(1);
+    assert_eq!(json_of(run.says("in no ISR: 3"))["plan"]["replica_copies"], 0);
+    let run = offline(&assignment, &format!("{options} --use-broker 3")).exits(1);
+    assert_eq!(json_of(&run)["plan"]["replica_copies"], 1);
+    offline(&assignment, &format!("{options} --use-broker 4")).exits(2).says("no known broker");
+}
