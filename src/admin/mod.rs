@@ -25,6 +25,7 @@ mod groups;
 mod lag;
 mod logs;
 mod replication;
+mod selection;
 mod topics;
 mod topology;
 
@@ -37,6 +38,7 @@ pub use topology::{PartitionDescription, TopicDescription};
 pub(crate) use cluster::Cluster;
 pub(crate) use configs::Settings;
 pub(crate) use logs::ByPartition;
+pub(crate) use selection::{OffsetRange, Selection};
 #[cfg(test)]
 pub(crate) use topology::Broker;
 pub(crate) use topology::Topology;

@@ -146,6 +146,19 @@ impl Cluster {
         Ok(reply.cluster_id.map(|id| id.to_string()))
     }
 
+    /// Every partition of topics that are known to exist.
+    pub fn partitions_of(&mut self, names: &[String]) -> Result<BTreeSet<(String, i32)>> {
+        let names = Vec::from_iter(names.iter().map(String::as_str));
+        self.persist(|cluster| {
+            let topology = cluster.topology(Some(&names))?;
+            let shown = BTreeSet::from_iter(topology.partitions().map(|(topic, _)| topic));
+            match names.iter().find(|name| !shown.contains(*name)) {
+                Some(name) => Err(not_yet(ATTEMPT, format!("the broker does not show topic '{name}'"))),
+                None => Ok(topology.partitions().map(|(topic, it)| (topic.to_owned(), it.index)).collect()),
+            }
+        })
+    }
+
     /// The brokers, and a topic that must exist.
     pub(super) fn topic(&mut self, name: &str) -> Result<(Topology, TopicDescription)> {
         check_topic_name(name)?;

@@ -34,7 +34,7 @@ enum Role {
 pub(crate) struct Survey {
     clearance: Clearance,
     /// Where a bounded run ends.
-    ends: Option<Ends>,
+    pub ends: Option<Ends>,
 }
 
 /// Reads a topic, takes each message through a row of steps, and writes it to the topic that they choose,

@@ -1,40 +1,54 @@
-//! Reads stretches of partitions on the caller's thread, committed records only.
+//! Reads ranges of partitions on the caller's thread, committed records only.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use oms_protocol::batch::Record;
-
-use super::PartitionKey;
+use crate::admin::ByPartition;
 use crate::client::Client;
-use crate::client::consumer::{Consumer, Flow};
+use crate::client::consumer::{Consumer, Fetched, Flow};
+use crate::client::metadata::PartitionRef;
 use crate::config::{Config, Isolation, Reset};
 use crate::driver::{self, Blocking};
 use crate::error::Result;
 
-/// Offsets by topic and partition.
-pub(super) type Stretches = BTreeMap<(String, i32), Range<i64>>;
+pub(super) type Ranges = ByPartition<Range<i64>>;
 
-/// Returns how many records there were. A topic's key is the same in every scan of the same topics.
-pub(super) fn scan(
-    config: &Config,
-    stretches: &Stretches,
-    visit: &mut dyn FnMut(PartitionKey, Record<'_>),
-    mut progress: impl FnMut(u64),
-) -> Result<u64> {
-    let config = Config { isolation: Isolation::Committed, reset: Reset::Earliest, ..config.clone() };
-    let mut client = Client::new(config, fastrand::u64(..))?;
-    client.context.clock.begin_turn(driver::now());
-    let (mut consumer, mut records) = (Consumer::over(&mut client, stretches)?, 0);
-    Blocking::new()?.run_until(&mut client, |client| {
-        consumer.receive(client)?;
-        consumer.deliver(client, |_, fetched| {
-            records += 1;
-            visit((fetched.partition.topic.index(), fetched.partition.index), fetched.record);
-            Ok(Flow::Taken)
-        })?;
-        consumer.fetch(client);
-        progress(records);
-        Ok(consumer.is_at_end().then_some(records))
-    })
+pub(super) struct Scanner<'a> {
+    config: Config,
+    records_read: u64,
+    /// Is told now and then how many records all scans have read.
+    progress: &'a mut dyn FnMut(u64),
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(config: &Config, progress: &'a mut dyn FnMut(u64)) -> Self {
+        let config = Config { isolation: Isolation::Committed, reset: Reset::Earliest, ..config.clone() };
+        Self { config, records_read: 0, progress }
+    }
+
+    /// `visit` gets each record with the place of its partition in `ranges`.
+    pub fn scan(&mut self, ranges: &Ranges, mut visit: impl FnMut(usize, &Fetched<'_>)) -> Result<()> {
+        let mut filled = ranges.clone();
+        filled.retain(|_, range| !range.is_empty());
+        if filled.is_empty() {
+            return Ok(());
+        }
+        let mut client = Client::new(self.config.clone(), fastrand::u64(..))?;
+        client.context.clock.begin_turn(driver::now());
+        let mut consumer = Consumer::over(&mut client, &filled)?;
+        let places = BTreeMap::from_iter(ranges.keys().enumerate().filter_map(|(place, (name, index))| {
+            Some((PartitionRef { topic: client.metadata.find(name)?, index: *index }, place))
+        }));
+        Blocking::new()?.run_until(&mut client, |client| {
+            consumer.receive(client)?;
+            consumer.deliver(client, |_, fetched| {
+                self.records_read += 1;
+                visit(places[&fetched.partition], fetched);
+                Ok(Flow::Taken)
+            })?;
+            consumer.fetch(client);
+            (self.progress)(self.records_read);
+            Ok(consumer.is_at_end().then_some(()))
+        })
+    }
 }

@@ -305,7 +305,10 @@ impl Api for ListOffsetsRequest {
             match wanted.timestamp {
                 LATEST => Ok((visible_end(log, isolation_level), log.leader_epoch())),
                 EARLIEST => Ok((log.start_offset(), log.epoch_at(log.start_offset()))),
-                // A search by time would have to open the records.
+                time @ 0.. => {
+                    let found = log.offset_at(time, visible_end(log, isolation_level));
+                    Ok(found.map_or((-1, -1), |offset| (offset, log.epoch_at(offset))))
+                }
                 _ => Err(Code::InvalidRequest),
             }
         })))

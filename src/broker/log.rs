@@ -5,13 +5,16 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
-use oms_protocol::batch::{Batch, BatchHeader, Marker, assign_offset};
+use oms_protocol::batch::{Batch, BatchHeader, Batches, Marker, RecordCursor, assign_offset};
 use oms_protocol::code::Code;
+use oms_protocol::compression::Inflater;
 
 use super::producers::Producers;
 
 /// What a batch costs besides its bytes: its slot in a half-empty deque, the allocator's header, an index entry.
 const BATCH_OVERHEAD_BYTES: usize = 128;
+/// A search by time gives the first offset of a batch that is larger once inflated.
+const INFLATED_BYTES_MAX: usize = 32 << 20;
 
 #[derive(Debug)]
 pub(super) struct Stored {
@@ -151,6 +154,17 @@ impl Log {
     pub fn read(&self, from: i64, until: i64) -> impl Iterator<Item = &Stored> + Clone {
         let first = self.batches.partition_point(|batch| batch.next_offset <= from);
         self.batches.range(first..).take_while(move |batch| batch.next_offset <= until)
+    }
+
+    /// The first record below `until` whose timestamp is `time_ms` or later. Only the batch that holds it is opened.
+    pub fn offset_at(&self, time_ms: i64, until: i64) -> Option<i64> {
+        let mut batches = self.read(self.start_offset, until).flat_map(|stored| Batches::new(&stored.bytes).flatten());
+        let batch = batches.find(|batch| batch.header.max_timestamp_ms >= time_ms)?;
+        let mut inflater = Inflater::new(INFLATED_BYTES_MAX);
+        let records = inflater.inflate(batch.header.codec, batch.records()).unwrap_or_default();
+        let mut cursor = RecordCursor::new(&batch.header);
+        let found = std::iter::from_fn(|| cursor.next(records).ok()?).find(|record| record.timestamp_ms >= time_ms);
+        Some(found.map_or(batch.header.base_offset, |record| record.offset))
     }
 
     /// The aborted transactions that overlap `from..until`.

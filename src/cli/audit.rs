@@ -1,18 +1,17 @@
 //! `oms-engine audit`
 
-use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde::Serialize;
 
 use super::Verdict;
-use super::args::{ClusterArgs, FormatArgs, RuleArgs, parse_id, parse_topic};
+use super::args::{ClusterArgs, FormatArgs, RangeArgs, RuleArgs, parse_id, parse_topic};
 use super::report::{REPORT_VERSION, ReportFiles};
-use super::summary::counts;
-use super::terminal::{self, grouped};
-use crate::audit::{AuditPlan, Findings, Listing, audit};
+use super::summary::{aligned, counts};
+use super::table::print;
+use super::terminal;
+use crate::audit::{AuditPlan, Findings, OffsetRun, audit};
 use crate::config::Config;
 use crate::engine::Session;
 use crate::error::{Error, Result};
@@ -26,13 +25,17 @@ pub(super) struct Audit {
     /// The router's input topic
     #[arg(long, value_name = "T", value_parser = parse_topic)]
     from: String,
-    /// The routers' group. Without it, a record lost at the very end of a partition looks not routed yet
+    /// The routers' group. Without it, a record lost at the very end of a partition looks not routed yet, and
+    /// every group's dead letters count
     #[arg(long, value_parser = parse_id)]
     group: Option<String>,
     /// The output topics, besides T.errors [default: those that the rules name, or T.high, T.normal, T.low]
     #[arg(long, value_name = "TOPIC", value_delimiter = ',', value_parser = parse_topic)]
     to: Vec<String>,
-    /// Memory for ticking off offsets, at one bit each. An input that needs more takes several passes
+    /// The router changes no key, value or header, so an output that differs in those is of another record
+    #[arg(long)]
+    unchanged: bool,
+    /// Memory for the input's fingerprints, at 8 bytes an offset. An input that needs more takes several passes
     #[arg(long, value_name = "BYTES", default_value_t = 128 << 20, value_parser = clap::value_parser!(u64).range(8..=1 << 40))]
     memory_bytes: u64,
     /// Write the findings to FILE.json
@@ -40,6 +43,8 @@ pub(super) struct Audit {
     report: Vec<PathBuf>,
     #[command(flatten)]
     format: FormatArgs,
+    #[command(flatten)]
+    range: RangeArgs,
     #[command(flatten)]
     rules: RuleArgs,
     #[command(flatten)]
@@ -60,12 +65,14 @@ impl Audit {
     pub fn run(self) -> Result<Verdict> {
         let config = self.cluster.config()?;
         let (files, (plan, findings)) = ReportFiles::create(&self.report)?.after("audit", || {
-            let (plan, mut shown_at) = (self.plan(&config)?, Instant::now());
-            let findings = audit(&config, &plan, |records| show_progress(records, &mut shown_at))?;
+            let plan = self.plan(&config)?;
+            let findings = audit(&config, &plan, terminal::reading_progress())?;
+            check_usage(&plan, &findings)?;
             Ok((plan, findings))
         })?;
-        let ok = findings.lost + findings.duplicated + findings.reordered == 0;
-        print(&plan, &findings, ok);
+        let ok = findings.is_ok();
+        terminal::say("");
+        let printed = print(text(&plan, &findings));
         files.write(&Report {
             report_version: REPORT_VERSION,
             command: "audit",
@@ -73,76 +80,145 @@ impl Audit {
             outputs: &plan.outputs,
             findings: &findings,
         })?;
-        Ok(if ok { Verdict::Good } else { Verdict::Bad })
+        printed.map(|()| if ok { Verdict::Good } else { Verdict::Bad })
     }
 
-    /// Topics that the user names must exist. Of the others, those that do not are taken as empty.
     fn plan(&self, config: &Config) -> Result<AuditPlan> {
-        let (format, schemas) = (self.format.format(), self.format.schemas()?);
+        let selection = self.range.selection()?;
+        let format = self.format.format();
+        let schemas = self.format.schemas()?;
         let rules = self.rules.rules(&self.from, format, &schemas)?;
         if self.to.is_empty() && rules.as_ref().is_some_and(Rules::computes_topics) {
             return Err(Error::config("a rule computes its topic, so not all outputs are known", "List them by --to"));
         }
-        let mut session = Session::connect(config)?;
-        session.partition_count(&self.from)?;
-        let mut usual = match &rules {
-            Some(rules) => rules.topics(),
-            None if self.to.is_empty() => PriorityRoutes::new(&self.from).topics().to_vec(),
-            None => Vec::new(),
-        };
-        usual.push(errors_topic(&self.from));
-        let missing = session.missing(&usual)?;
-        if !missing.is_empty() {
-            tracing::warn!("taken as empty, since they do not exist: {}", missing.join(", "));
+        if self.to.contains(&self.from) {
+            return Err(Error::config("--to names the input", "List only the router's outputs"));
         }
-        let mut outputs: Vec<_> =
-            usual.into_iter().filter(|topic| !missing.contains(topic)).chain(self.to.clone()).collect();
-        outputs.sort();
-        outputs.dedup();
         Ok(AuditPlan {
             input: self.from.clone(),
-            outputs,
+            selection,
+            outputs: self.outputs(config, rules.as_ref())?,
+            named_outputs: self.to.clone(),
             group: self.group.clone(),
+            is_unchanged: self.unchanged,
             memory_bytes_max: self.memory_bytes as usize,
             rules: rules.map(|rules| (rules, format, schemas)),
         })
     }
-}
 
-fn show_progress(records: u64, shown_at: &mut Instant) {
-    if shown_at.elapsed() >= Duration::from_secs(2) {
-        *shown_at = Instant::now();
-        let line = format!("{} records read", grouped(records));
-        if terminal::is_live() { terminal::redraw(&line) } else { terminal::say(line) }
+    /// Topics that the user names must exist. Of the others, those that do not are taken as empty, if some route does.
+    fn outputs(&self, config: &Config, rules: Option<&Rules>) -> Result<Vec<String>> {
+        let routes = match rules {
+            Some(rules) => rules.topics(),
+            None if self.to.is_empty() => PriorityRoutes::new(&self.from).topics().to_vec(),
+            None => Vec::new(),
+        };
+        let mut outputs = [&routes[..], &self.to, &[errors_topic(&self.from)]].concat();
+        outputs.sort();
+        outputs.dedup();
+
+        let mut session = Session::connect(config)?;
+        session.partition_count(&self.from)?;
+        let mut missing = session.missing(&outputs)?;
+        for topic in missing.extract_if(.., |topic| self.to.contains(topic)) {
+            // A topic that was just made gets a moment to show.
+            session.partition_count(&topic)?;
+        }
+        if self.to.is_empty() && !routes.is_empty() && routes.iter().all(|topic| missing.contains(topic)) {
+            let cause = format_args!("none of the outputs exists: {}", routes.join(", "));
+            return Err(Error::config(cause, "Give the router's --route or --routes, or list its outputs by --to"));
+        }
+        if !missing.is_empty() {
+            tracing::warn!("taken as empty, since they do not exist: {}", missing.join(", "));
+        }
+        outputs.retain(|topic| !missing.contains(topic));
+        Ok(outputs)
     }
 }
 
-fn print(plan: &AuditPlan, found: &Findings, ok: bool) {
-    let list = |label: &str, Listing(runs): &Listing| {
-        let lines = runs.iter().take(RUNS_SHOWN).map(|run| match run.last - run.first {
-            0 => format!("{label:<14}{}-{} offset {}\n", plan.input, run.partition, run.first),
-            _ => format!("{label:<14}{}-{} offsets {} to {}\n", plan.input, run.partition, run.first, run.last),
-        });
-        lines
-            .chain((runs.len() > RUNS_SHOWN).then(|| format!("{label:<14}and more: --report lists them\n")))
-            .collect::<String>()
-    };
+/// Speaks up where the findings more likely come from the arguments than from the router.
+fn check_usage(plan: &AuditPlan, found: &Findings) -> Result<()> {
+    let groups = Vec::from_iter(found.failing_groups.iter().map(|group| format!("'{group}'"))).join(", ");
+    let letters = format!("the dead letters of {groups} were counted");
+    match (&plan.group, found.failing_groups.len(), found.duplicated) {
+        (None, 2.., 1..) => {
+            return Err(Error::config(format_args!("{letters}, and some repeat"), "Name one group by --group"));
+        }
+        (None, 2.., _) | (None, 1, 1..) => tracing::warn!("{letters}; give --group to count those of one group only"),
+        _ => {}
+    }
+    if found.lost > 0 && found.verified == 0 && found.unmatched == 0 {
+        tracing::warn!(
+            "no input record is in {}; if the router writes elsewhere, give its rules or --to",
+            plan.outputs.join(", ")
+        );
+    }
+    Ok(())
+}
+
+fn text(plan: &AuditPlan, found: &Findings) -> String {
     let input = counts(
         &[(found.input, "records"), (found.verified, "verified"), (found.not_routed_yet, "not routed yet")],
-        &[(found.dropped, "dropped by a rule")],
+        &[(found.dropped, "dropped by a rule"), (found.unchecked, "not checked")],
     );
     let faults = counts(
         &[(found.lost, "lost"), (found.duplicated, "duplicated"), (found.reordered, "reordered")],
-        &[(found.unmatched, "outputs without an input record"), (found.foreign, "outputs from elsewhere")],
+        &[
+            (found.mismatched, "mismatched"),
+            (found.unmatched, "outputs without an input record"),
+            (found.foreign, "outputs from elsewhere"),
+            (found.other_groups, "records that failed in other groups"),
+        ],
     );
-    let verdict = match (ok, found.not_routed_yet) {
-        (true, 0) if found.dropped > 0 => "ok: every input record that no rule drops is in the outputs once",
-        (true, 0) => "ok: every input record is in the outputs once",
-        (true, _) => "ok as far as routing has come",
-        (false, _) => "FAILED",
-    };
-    terminal::say("");
-    let listings = list("missing", &found.missing) + &list("repeated", &found.repeated);
-    let _ =
-        writeln!(std::io::stdout(), "input         {input}\nfindings      {faults}\n{listings}verdict       {verdict}");
+    let mut rows = Vec::new();
+    if !plan.selection.is_whole() {
+        rows.extend(runs("range", &plan.input, &found.ranges));
+    }
+    rows.extend([("input", input), ("findings", faults)]);
+    rows.extend(runs("missing", &plan.input, &found.missing.0));
+    rows.extend(runs("repeated", &plan.input, &found.repeated.0));
+    rows.push(("verdict", verdict(plan, found).into()));
+    rows.extend(caveats(found).map(|caveat| ("", caveat)));
+    aligned(&rows) + "\n"
+}
+
+fn runs(label: &'static str, topic: &str, runs: &[OffsetRun]) -> Vec<(&'static str, String)> {
+    let lines = runs.iter().take(RUNS_SHOWN).map(|run| match run.last - run.first {
+        0 => format!("{topic}-{} offset {}", run.partition, run.first),
+        _ => format!("{topic}-{} offsets {} to {}", run.partition, run.first, run.last),
+    });
+    let more = (runs.len() > RUNS_SHOWN).then(|| "and more: --report lists them".to_owned());
+    lines.chain(more).map(|line| (label, line)).collect()
+}
+
+fn verdict(plan: &AuditPlan, found: &Findings) -> &'static str {
+    if found.has_faults() {
+        "FAILED"
+    } else if !found.is_ok() {
+        "UNDECIDED"
+    } else if found.held_back + found.outputs_held_back > 0 {
+        "ok as far as the topics can be read"
+    } else if found.not_routed_yet > 0 {
+        "ok as far as routing has come"
+    } else if found.input == 0 {
+        "ok: there is no input record to check"
+    } else {
+        match (plan.selection.is_whole(), found.dropped) {
+            (true, 0) => "ok: every input record is in the outputs once",
+            (true, _) => "ok: every input record that no rule drops is in the outputs once",
+            (false, 0) => "ok: every input record in the range is in the outputs once",
+            (false, _) => "ok: every input record in the range that no rule drops is in the outputs once",
+        }
+    }
+}
+
+/// What the verdict does not cover, or cannot be understood without.
+fn caveats(found: &Findings) -> impl Iterator<Item = String> {
+    let caveats = [
+        (found.held_back, "offsets of the input not checked: held back by an open transaction"),
+        (found.outputs_held_back, "offsets of the outputs not checked: held back by an open transaction"),
+        (found.mismatched, "records with only another record's output at that offset: was the input made again?"),
+        (found.changed, "outputs with another key, value or headers: give --unchanged unless a step changes those"),
+    ];
+    caveats.into_iter().filter(|(count, _)| *count > 0).map(|caveat| counts(&[caveat], &[]))
 }

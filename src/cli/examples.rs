@@ -28,7 +28,10 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         ],
     ),
     ("replay", &["-b kafka:9092 --from orders"]),
-    ("audit", &["-b kafka:9092 --from orders --group routers"]),
+    (
+        "audit",
+        &["-b kafka:9092 --from orders --group routers", "-b kafka:9092 --from orders --group routers --since 2h"],
+    ),
     ("capacity", &["-b kafka:9092 --topic orders --slo 'p99<20ms'"]),
     ("topics", &["-b kafka:9092", "-b kafka:9092 describe orders", "-b kafka:9092 create orders --partitions 12"]),
     ("groups", &["-b kafka:9092", "-b kafka:9092 lag billing"]),

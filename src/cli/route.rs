@@ -1,5 +1,6 @@
 //! `oms-engine route`, and `oms-engine replay`, which is a router from the error topic back to the input.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::Args;
@@ -10,8 +11,11 @@ use super::dry_run::dry_run;
 use super::monitor::{Meter, Monitor};
 use super::report::{Report, ReportFiles};
 use super::signals::Interrupt;
+use super::terminal;
 use crate::admin::Cluster;
 use crate::api::Topology;
+use crate::audit::survey_letters;
+use crate::client::consumer::Ends;
 use crate::config::{Config, Reset};
 use crate::error::{Error, Result};
 use crate::pipeline::{self, Format, PriorityRoutes, Rules, Scope, errors_topic};
@@ -88,7 +92,13 @@ impl Route {
         if self.until_end {
             topology = topology.until_end();
         }
-        let run = Run { command: "route", engine: &self.engine, shards_max: usize::MAX, duration: self.duration };
+        let run = Run {
+            command: "route",
+            engine: &self.engine,
+            shards_max: usize::MAX,
+            duration: self.duration,
+            prepare: &|_| Ok(()),
+        };
         run.see_through(&config, topology, Some(&self.create))
     }
 }
@@ -115,7 +125,20 @@ impl Replay {
     pub fn run(self) -> Result<Verdict> {
         // With any other policy, a first replay would pass over the dead letters, and no later one see them.
         let config = Config { reset: Reset::Earliest, ..router_config(&self.cluster)?.for_routing() };
-        let replay = pipeline::Replay { input: self.from.clone() };
+        let repeats = Arc::new(OnceLock::new());
+        let replay = pipeline::Replay { input: self.from.clone(), repeats: repeats.clone() };
+        let find_repeats = |ends: &Ends| {
+            let survey = survey_letters(&config, &self.from, ends, terminal::reading_progress())?;
+            if survey.has_several_groups {
+                tracing::warn!(
+                    "several groups route '{}'. A record goes back once, and the other letters for it count as \
+                     dropped. Every group reads it again, also one that did not fail on it",
+                    self.from
+                );
+            }
+            repeats.get_or_init(|| survey.repeats);
+            Ok(())
+        };
         let group = self.group.unwrap_or_else(|| format!("{}.replay", self.from));
         let mut topology = Topology::source(&errors_topic(&self.from), &group)
             .format(Format::Raw)
@@ -126,7 +149,8 @@ impl Replay {
             .until_end();
         topology.intent.is_replay = true;
         topology.intent.starts_over = self.start_over;
-        let run = Run { command: "replay", engine: &self.engine, shards_max: 1, duration: None };
+        let run =
+            Run { command: "replay", engine: &self.engine, shards_max: 1, duration: None, prepare: &find_repeats };
         run.see_through(&config, topology, None)
     }
 }
@@ -142,6 +166,8 @@ struct Run<'a> {
     engine: &'a EngineArgs,
     shards_max: usize,
     duration: Option<Duration>,
+    /// Called before a bounded run starts, with where it will end.
+    prepare: &'a dyn Fn(&Ends) -> Result<()>,
 }
 
 impl Run<'_> {
@@ -155,7 +181,9 @@ impl Run<'_> {
                 // For a replay, the output is the topic that the user named, so it is the one to miss first.
                 None => _ = cluster.session().partition_counts(&topology.plan.outputs)?,
             }
-            topology.survey(&mut cluster, config, layout.shards())
+            let survey = topology.survey(&mut cluster, config, layout.shards())?;
+            survey.ends.iter().try_for_each(self.prepare)?;
+            Ok(survey)
         })?;
         let (team, _slots) = topology.into_team(config, survey);
         let mut monitor = Monitor::start(layout, config, Interrupt::catch()?, vec![(team.clone(), Meter::ROUTING)])?;

@@ -5,6 +5,7 @@
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -54,6 +55,18 @@ pub(super) fn redraw(line: &str) {
     let line = Printable(line);
     let _ = io::stderr().write_all(format!("{ERASE_LINE}\x1b[?7l{line}\x1b[?7h").as_bytes());
     SHOWS_PROGRESS.store(true, Ordering::Relaxed);
+}
+
+/// Shows every two seconds how many records have been read.
+pub(super) fn reading_progress() -> impl FnMut(u64) {
+    let mut shown_at = Instant::now();
+    move |records| {
+        if shown_at.elapsed() >= Duration::from_secs(2) {
+            shown_at = Instant::now();
+            let line = format!("{} records read", grouped(records));
+            if is_live() { redraw(&line) } else { say(line) }
+        }
+    }
 }
 
 /// Prints a line that stays. A closed standard error is no reason to stop.

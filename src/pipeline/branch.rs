@@ -1,5 +1,8 @@
 //! The built-in processors.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
 use super::{Failure, Message, Processor, Rules, Scope, Verdict, provenance};
 
 /// Where the failures of a router that reads `input` go.
@@ -45,10 +48,29 @@ impl Processor for PriorityRoutes {
     }
 }
 
+/// The dead letters whose input record an earlier letter stands for already.
+#[derive(Debug, Default)]
+pub(crate) struct Repeats {
+    /// One bit an offset, by partition and the offset divided by 64.
+    words: BTreeMap<(i32, i64), u64>,
+}
+
+impl Repeats {
+    pub fn insert(&mut self, partition: i32, offset: i64) {
+        *self.words.entry((partition, offset >> 6)).or_default() |= 1 << (offset & 63);
+    }
+
+    fn contains(&self, partition: i32, offset: i64) -> bool {
+        self.words.get(&(partition, offset >> 6)).is_some_and(|word| word & 1 << (offset & 63) != 0)
+    }
+}
+
 /// Sends dead letters back to the input, as they were before they failed.
 #[derive(Debug, Clone)]
 pub(crate) struct Replay {
     pub input: String,
+    /// Set once the run knows where it ends, which is before it reads anything.
+    pub repeats: Arc<OnceLock<Repeats>>,
 }
 
 impl Processor for Replay {
@@ -57,7 +79,9 @@ impl Processor for Replay {
             message.set_timestamp_ms(timestamp_ms);
         }
         message.retain_headers(|name| !provenance::describes_failure(name));
-        Ok(Verdict::Send(&self.input))
+        let is_repeat =
+            self.repeats.get().is_some_and(|repeats| repeats.contains(message.partition(), message.offset()));
+        Ok(if is_repeat { Verdict::Drop } else { Verdict::Send(&self.input) })
     }
 
     fn may_block(&self) -> bool {

@@ -14,7 +14,7 @@ mod stage;
 mod tree;
 mod watch;
 
-pub(crate) use branch::{PriorityRoutes, Replay, errors_topic};
+pub(crate) use branch::{PriorityRoutes, Repeats, Replay, errors_topic};
 pub use format::Format;
 pub(crate) use format::{BodyCompressor, Decoder};
 pub use message::Message;

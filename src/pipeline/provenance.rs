@@ -7,6 +7,8 @@ use oms_protocol::batch::{HeaderBuffer, Headers};
 
 /// `topic:partition:offset` of the record that this one was made from. Each router on the way adds one.
 pub(crate) const SOURCE: &str = "oms.source";
+/// The group in which it failed. Every group that routes an input writes to the same error topic.
+const ERROR_GROUP: &str = "oms.error.group";
 /// The name of a [`Cause`].
 const ERROR_CAUSE: &str = "oms.error.cause";
 /// The cause in words, for people.
@@ -68,14 +70,55 @@ pub(super) fn describes_failure(name: &[u8]) -> bool {
     name.starts_with(b"oms.error.")
 }
 
+/// Whether some router has added a header of this name.
+pub(crate) fn is_added(name: &[u8]) -> bool {
+    name == SOURCE.as_bytes() || describes_failure(name)
+}
+
+/// What the last router on a record's way wrote about its failure. Older releases wrote neither field.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct DeadLetter<'a> {
+    pub group: Option<&'a str>,
+    /// The timestamp that it had in the input, if it has been given another.
+    pub timestamp_ms: Option<i64>,
+}
+
+impl<'a> DeadLetter<'a> {
+    /// Gives nothing if that router did not fail on it. Only the headers just before the last source are that router's.
+    pub fn read(headers: Headers<'a>) -> Option<Self> {
+        let mut last = None;
+        let mut current: Option<Self> = None;
+        for (name, value) in headers.iter() {
+            if name == SOURCE.as_bytes() {
+                last = current.take();
+            } else if describes_failure(name) {
+                let letter = current.get_or_insert_default();
+                let text = value.and_then(|value| str::from_utf8(value).ok());
+                if name == ERROR_GROUP.as_bytes() {
+                    letter.group = text;
+                } else if name == ERROR_TIMESTAMP.as_bytes() {
+                    letter.timestamp_ms = text.and_then(|text| text.parse().ok());
+                }
+            } else {
+                current = None;
+            }
+        }
+        last
+    }
+}
+
 /// Writes the added headers in memory that is reused from record to record.
-#[derive(Default)]
 pub(super) struct Stamper {
+    group: String,
     headers: HeaderBuffer,
     text: Vec<u8>,
 }
 
 impl Stamper {
+    pub fn new(group: &str) -> Self {
+        Self { group: group.to_owned(), headers: HeaderBuffer::default(), text: Vec::new() }
+    }
+
     #[inline]
     pub fn routed(&mut self, source: Source<'_>) -> Headers<'_> {
         self.headers.clear();
@@ -102,6 +145,7 @@ impl Stamper {
             self.text[..self.text.len().min(MESSAGE_BYTES_MAX)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
         self.headers.push(ERROR_MESSAGE.as_bytes(), Some(message.as_bytes()));
         self.headers.push(ERROR_ATTEMPTS.as_bytes(), Some(itoa::Buffer::new().format(attempts).as_bytes()));
+        self.headers.push(ERROR_GROUP.as_bytes(), Some(self.group.as_bytes()));
         self.finish(source)
     }
 

@@ -107,7 +107,7 @@ impl Stage {
             wait: Wait::default(),
             head: None,
             decoder: Decoder::new(plan.format, &plan.schemas, client.context.config.receive_bytes_max),
-            stamper: Stamper::default(),
+            stamper: Stamper::new(&plan.group),
         })
     }
 

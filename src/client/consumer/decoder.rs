@@ -23,6 +23,8 @@ pub(crate) struct Fetched<'a> {
     pub record: Record<'a>,
     /// Of its batch.
     pub codec: oms_protocol::compression::Codec,
+    /// Whether the broker has replaced its timestamp by the time of the append.
+    pub has_append_time: bool,
 }
 
 /// What the owner did with a record.
@@ -210,7 +212,15 @@ impl Decoder {
                 };
                 // The first batch may begin before the offset that was asked for.
                 if record.offset >= reading.position {
-                    match take(client, &Fetched { partition, record, codec: open.header.codec })? {
+                    match take(
+                        client,
+                        &Fetched {
+                            partition,
+                            record,
+                            codec: open.header.codec,
+                            has_append_time: open.header.log_append_time,
+                        },
+                    )? {
                         Flow::Taken => budget.records -= 1,
                         Flow::TakenLast => budget.records = 0,
                         Flow::Later => return Ok(()),

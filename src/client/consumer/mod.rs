@@ -22,7 +22,7 @@ mod setback;
 pub(crate) use assignor::Share;
 pub(crate) use decoder::{Fetched, Flow};
 pub(crate) use group::{Credentials, Summons};
-pub(crate) use offsets::{EARLIEST, LATEST, fetch_committed, list_offsets, listed_offsets};
+pub(crate) use offsets::{EARLIEST, LATEST, list_offsets, listed_offsets};
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

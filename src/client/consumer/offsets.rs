@@ -164,17 +164,6 @@ impl GroupOffsets {
     }
 }
 
-/// The committed offsets of `partitions`: -1 where there is none.
-pub(crate) fn fetch_committed<T>(
-    client: &mut Client,
-    coordinator: &mut Coordinator,
-    errand: &mut Errand<OffsetFetchRequest>,
-    partitions: &[(PartitionRef, T)],
-) -> Result<Option<BTreeMap<PartitionRef, i64>>> {
-    let Some(answers) = fetch_offsets(client, coordinator, errand, partitions, true)? else { return Ok(None) };
-    Ok(Some(answers.into_iter().filter_map(|(partition, answer)| Some((partition, answer.ok()?))).collect()))
-}
-
 /// Each partition's offset, or the error that was left to the caller.
 type OffsetAnswers = BTreeMap<PartitionRef, Result<i64, Code>>;
 
