@@ -55,7 +55,7 @@ pub struct Completion {
 }
 
 impl Completion {
-    /// Ends when all have, with the error of the last of them that failed.
+    /// Ends when all have, with the error of the last of them that failed. Each was [issued](Board::issue) by itself.
     pub(super) fn of(tickets: impl IntoIterator<Item = Ticket>) -> Self {
         Self { tickets: tickets.into_iter().collect(), result: Ok(()) }
     }
@@ -73,9 +73,15 @@ impl Future for Completion {
         while let Some(ticket) = self.tickets.last() {
             let result = ready!(ticket.poll(context.waker()));
             self.result = self.result.clone().and(result.map(drop));
-            self.tickets.pop();
+            self.tickets.pop().into_iter().for_each(Ticket::give_back);
         }
         Poll::Ready(self.result.clone())
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        self.tickets.drain(..).for_each(Ticket::give_back);
     }
 }
 
@@ -92,6 +98,8 @@ struct Results {
     run_numbers: Vec<Option<NonZeroU16>>,
     /// By ticket. It is as long as the tickets that were polled need.
     wakers: Vec<Option<Waker>>,
+    /// Numbers to issue again. A router's board lives as long as it does, and may be asked for any number of tickets.
+    given_back: Vec<usize>,
     /// The result of every ticket, past or future, that is in no run.
     rest: Option<Result<Receipt>>,
 }
@@ -117,9 +125,12 @@ pub(super) struct Ticket {
 impl Board {
     /// A ticket of its own, for a board that is [concluded](Self::conclude) as a whole.
     pub fn issue(&self) -> Ticket {
-        let wakers = &mut lock(&self.0).wakers;
-        wakers.push(None);
-        self.issuer().ticket(wakers.len() - 1)
+        let mut results = lock(&self.0);
+        let number = results.given_back.pop().unwrap_or(results.wakers.len());
+        if number == results.wakers.len() {
+            results.wakers.push(None);
+        }
+        self.issuer().ticket(number)
     }
 
     /// For a board whose tickets the caller numbers. There may be up to 65,535.
@@ -192,6 +203,15 @@ impl Ticket {
         board.issue()
     }
 
+    fn give_back(self) {
+        let mut results = lock(&self.board.0);
+        let waker = results.wakers[self.number].take();
+        results.given_back.push(self.number);
+        // Dropping a waker runs the user's code.
+        drop(results);
+        drop(waker);
+    }
+
     fn poll(&self, waker: &Waker) -> Poll<Result<Receipt>> {
         let mut results = lock(&self.board.0);
         if let Some(result) = results.result_of(self.number) {
@@ -244,5 +264,23 @@ pub(super) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -
             return Some(result);
         }
         thread::park_timeout(timeout.checked_sub(began.get_or_insert_with(Instant::now).elapsed())?);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn completions_that_are_given_up_on_leave_nothing_behind_and_take_no_ones_place() {
+        let board = Board::default();
+        let kept = Completion::of([board.issue()]);
+        for _ in 0..1_000 {
+            assert!(block_for(Duration::ZERO, Completion::of([board.issue()])).is_none());
+        }
+        assert_eq!(lock(&board.0).wakers.len(), 2);
+        assert!(lock(&board.0).wakers.iter().all(Option::is_none));
+        board.conclude(Ok(()));
+        kept.wait().unwrap();
     }
 }
