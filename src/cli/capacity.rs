@@ -15,7 +15,7 @@ use super::args::{
 use super::html::{Contents, Figure, Row};
 use super::monitor::{Meter, Monitor};
 use super::produce::generators;
-use super::report::{Percentiles, REPORT_VERSION, ReportFiles, cpu_time};
+use super::report::{Percentiles, REPORT_VERSION, ReportFiles, cpu_time, first_error};
 use super::signals::Interrupt;
 use super::summary::{aligned, rounded};
 use super::terminal::{grouped, mebibytes, say, span};
@@ -131,7 +131,7 @@ impl Capacity {
         // A reader that has gone away is no reason to lose the report.
         let _ = writeln!(std::io::stdout(), "{}", aligned(&contents.rows));
         let written = files.write_with(&report, &contents);
-        failure.map_or(written, Err)?;
+        first_error(failure.map_or(Ok(()), Err), written)?;
         Ok(if report.ok { Verdict::Good } else { Verdict::Bad })
     }
 

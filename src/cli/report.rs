@@ -1,7 +1,7 @@
 //! The figures of a run, and `--report`. Field names are part of the product's promise: add, never rename.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -237,7 +237,7 @@ impl Report {
         let contents = Contents { rows: summary::rows(&self), figures: std::mem::take(&mut self.figures) };
         say(format_args!("\n{}", summary::aligned(&contents.rows)));
         let written = files.write_with(&self, &contents);
-        failure.map_or(written, Err)?;
+        first_error(failure.map_or(Ok(()), Err), written)?;
         Ok(if self.ok { Verdict::Good } else { Verdict::Bad })
     }
 }
@@ -246,36 +246,34 @@ impl Report {
 pub(super) struct ReportFiles(Vec<(PathBuf, File)>);
 
 impl ReportFiles {
+    /// If one of them cannot be opened, all are left as they were.
     pub fn create(paths: &[PathBuf]) -> Result<Self> {
-        let create = |path: &PathBuf| {
-            if !has_extension(path, "json") && !has_extension(path, "html") {
-                return Err(Error::config(
-                    format_args!("the kind of report '{}' is not known", path.display()),
-                    "End its name in .json or .html",
-                ));
-            }
-            File::create(path)
-                .map(|file| (path.clone(), file))
-                .map_err(|error| unwritable(ErrorKind::Config, path, error))
-        };
-        paths.iter().map(create).collect::<Result<_>>().map(Self)
+        let new_paths = Vec::from_iter(paths.iter().filter(|path| path.symlink_metadata().is_err()));
+        let files = paths.iter().map(|path| Ok((path.clone(), open(path)?))).collect::<Result<Vec<_>>>();
+        let files = files.inspect_err(|_| new_paths.iter().for_each(|path| drop(fs::remove_file(path))))?;
+        for (_, file) in &files {
+            // An earlier run's report must not pass for this one's. A pipe or a device has no length to set.
+            let _ = file.set_len(0);
+        }
+        Ok(Self(files))
     }
 
     pub fn write(self, report: &impl Serialize) -> Result<()> {
         self.write_with(report, &Contents::default())
     }
 
-    /// `contents` are for the HTML reports.
+    /// Writes every file that can be written. `contents` are for the HTML reports.
     pub fn write_with(self, report: &impl Serialize, contents: &Contents) -> Result<()> {
         const PLAIN: &str = "a report has only strings for keys";
-        self.0.into_iter().try_for_each(|(path, mut file)| {
+        let results = self.0.into_iter().map(|(path, mut file)| {
             let text = if has_extension(&path, "html") {
                 html::page(&serde_json::to_value(report).expect(PLAIN), contents)
             } else {
                 crate::printable::json_pretty(report) + "\n"
             };
             file.write_all(text.as_bytes()).map_err(|error| unwritable(ErrorKind::Host, &path, error))
-        })
+        });
+        results.fold(Ok(()), first_error)
     }
 
     /// Runs the checks before a run. If they fail, the reports say so, and are not left empty.
@@ -283,11 +281,28 @@ impl ReportFiles {
         match checks() {
             Ok(result) => Ok((self, result)),
             Err(error) => {
-                self.write(&serde_json::json!({ "report_version": REPORT_VERSION, "command": command, "ok": false, "error": error.to_string() }))?;
-                Err(error)
+                let written = self.write(&serde_json::json!({ "report_version": REPORT_VERSION, "command": command, "ok": false, "error": error.to_string() }));
+                first_error(Err(error), written)
             }
         }
     }
+}
+
+fn open(path: &Path) -> Result<File> {
+    if !has_extension(path, "json") && !has_extension(path, "html") {
+        let cause = format_args!("the kind of report '{}' is not known", path.display());
+        return Err(Error::config(cause, "End its name in .json or .html"));
+    }
+    let file = File::options().write(true).create(true).truncate(false).open(path);
+    file.map_err(|error| unwritable(ErrorKind::Config, path, error))
+}
+
+/// If both have failed, the second's error is logged, so that neither hides the other.
+pub(super) fn first_error<T>(first: Result<T>, second: Result<()>) -> Result<T> {
+    if let (Err(_), Err(error)) = (&first, &second) {
+        tracing::error!("{error}");
+    }
+    first.and_then(|value| second.map(|()| value))
 }
 
 /// Of the whole process, so far.
