@@ -1,10 +1,10 @@
-//! Ctrl-C and SIGTERM: the first asks for a drain, the second ends the process.
+//! Ctrl-C and SIGTERM: the first asks for a drain, the second ends the process. SIGHUP only asks for a drain.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::driver::host_error;
@@ -26,6 +26,10 @@ impl Interrupt {
                 .and_then(|_| flag::register(signal, interrupt.is_raised.clone()))
                 .map_err(|error| host_error("catch signals", error))?;
         }
+        // A terminal that closes can send it twice, from the shell and from the kernel.
+        if !is_hangup_ignored() {
+            flag::register(SIGHUP, interrupt.is_raised.clone()).map_err(|error| host_error("catch signals", error))?;
+        }
         Ok(interrupt)
     }
 
@@ -36,5 +40,14 @@ impl Interrupt {
 
     pub fn is_raised(&self) -> bool {
         self.age().is_some()
+    }
+}
+
+/// Whether the process was started to outlive its terminal, as by `nohup`.
+fn is_hangup_ignored() -> bool {
+    // SAFETY: all zeroes are a valid `sigaction`, and without a new action the call only writes the current one to it.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(SIGHUP, std::ptr::null(), &raw mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -1,9 +1,10 @@
 //! Just enough HTTP for scrapes and probes: one GET per connection, with a limit on everything.
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -59,32 +60,39 @@ impl Drop for Listener {
     fn drop(&mut self) {
         self.is_closing.store(true, Ordering::Release);
         // On Linux this ends a blocked accept.
-        if SockRef::from(&*self.socket).shutdown(std::net::Shutdown::Both).is_ok() {
+        if SockRef::from(&*self.socket).shutdown(Shutdown::Both).is_ok() {
             let _ = self.thread.take().map(JoinHandle::join);
         }
     }
 }
 
-/// Each connection has a thread, so that a client that says nothing keeps no probe waiting.
+/// Each connection has a thread, so that a client that says nothing keeps no probe waiting. At the limit the oldest
+/// makes way: a probe is over in a moment, so that one is idle.
 fn accept<F: Fn(&str) -> Response + Send + Sync + 'static>(
     socket: &TcpListener,
     is_closing: &AtomicBool,
     respond: &Arc<F>,
 ) {
+    let mut open = VecDeque::<Weak<TcpStream>>::new();
     for stream in socket.incoming().take_while(|_| !is_closing.load(Ordering::Acquire)) {
-        match stream {
-            Ok(stream) if Arc::strong_count(respond) <= CONNECTIONS_MAX => {
-                let respond = respond.clone();
-                let _ = thread::Builder::new().name("oms-scrape".into()).spawn(move || serve(stream, &*respond));
-            }
-            Ok(_) => {}
-            Err(_) => thread::sleep(PAUSE),
+        let Ok(stream) = stream.map(Arc::new) else {
+            thread::sleep(PAUSE);
+            continue;
+        };
+        open.retain(|stream| stream.strong_count() > 0);
+        if open.len() == CONNECTIONS_MAX
+            && let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade())
+        {
+            let _ = oldest.shutdown(Shutdown::Both);
         }
+        open.push_back(Arc::downgrade(&stream));
+        let respond = respond.clone();
+        let _ = thread::Builder::new().name("oms-scrape".into()).spawn(move || serve(&stream, &*respond));
     }
 }
 
-fn serve(mut stream: TcpStream, respond: &impl Fn(&str) -> Response) -> io::Result<()> {
-    let request = read_request(&mut stream)?;
+fn serve(mut stream: &TcpStream, respond: &impl Fn(&str) -> Response) -> io::Result<()> {
+    let request = read_request(stream)?;
     let Response { status, content_type, body } = match &request {
         Some((method, target)) if method == "GET" || method == "HEAD" => {
             respond(target.split_once('?').map_or(target, |(path, _)| path))
@@ -102,7 +110,7 @@ fn serve(mut stream: TcpStream, respond: &impl Fn(&str) -> Response) -> io::Resu
 }
 
 /// The method and the target. Nothing if the request is malformed, cut short or too large.
-fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
+fn read_request(mut stream: &TcpStream) -> io::Result<Option<(String, String)>> {
     let (deadline, mut buffer, mut len) = (Instant::now() + PATIENCE, vec![0; REQUEST_BYTES_MAX], 0);
     loop {
         // A timeout of zero is an error, which is what it should be here.
