@@ -14,8 +14,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has shards that are not connected and placed. Check the brokers and the consumer group."
+      - alert: OmsStalled
+        expr: oms_waiting_seconds > 60
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has waited for over a minute ({{ $labels.reason }}). Its /readyz and its log name the place and the remedy."
+      # increase() misses what a process counted before its first scrape.
       - alert: OmsRecordsAtRisk
-        expr: increase(oms_errors_total{kind=~"failed|unknown|sequence_gap|skipped_offset"}[10m]) > 0
+        expr: >-
+          increase(oms_errors_total{kind=~"failed|unknown|sequence_gap|skipped_offset"}[10m]) > 0
+          or oms_errors_total{kind=~"failed|unknown|sequence_gap|skipped_offset"} > 0
+          and on (job, instance) time() - process_start_time_seconds < 600
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} counts records as {{ $labels.kind }}. Its log names the partitions."
@@ -38,7 +47,9 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is falling behind its input. Add cores or processes."
       - alert: OmsShardRestarted
-        expr: increase(oms_shard_restarts_total[10m]) > 0
+        expr: >-
+          increase(oms_shard_restarts_total[10m]) > 0
+          or oms_shard_restarts_total > 0 and on (job, instance) time() - process_start_time_seconds < 600
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} replaced a shard. Find what blocks the processor."

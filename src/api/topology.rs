@@ -368,6 +368,12 @@ impl RunningTopology {
         }
     }
 
+    /// What a shard has been waiting for, if that has lasted ten seconds or more: the place, the last answer and the
+    /// remedy. The router keeps trying.
+    pub fn stall(&self) -> Option<Error> {
+        self.crew.team.stall()
+    }
+
     /// Where [metrics](Topology::metrics) are served, with the port that the system chose if 0 was asked for.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
         self.metrics_address

@@ -105,7 +105,12 @@ impl Flow {
         if embedded.is_none()
             && (is_clean || teams.generators.count(Count::Submitted) == teams.generators.count(Count::Failed))
         {
-            if let Err(error) = session.delete_topics(&topics).and_then(|()| session.delete_group(&plan.group)) {
+            // Without a coordinator there is no group, and asking for one would only be another wait.
+            let has_group = teams.routers.count(Count::Rebalances) > 0;
+            let deleted = session.delete_topics(&topics);
+            if let Err(error) =
+                deleted.and_then(|()| if has_group { session.delete_group(&plan.group) } else { Ok(()) })
+            {
                 tracing::warn!("the run's topics or group ({input}) may be left behind: {error}");
             }
         } else if embedded.is_none() {

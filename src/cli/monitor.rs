@@ -115,12 +115,19 @@ impl Monitor {
         self.interval.take_if(|_| !terminal::is_live());
     }
 
-    /// Waits until every team is connected, then starts the first one's load.
+    /// Waits until every team is connected, then starts the first one's load. If a team that is to read the load is
+    /// still stalled after `patience`, it fails, and there is no load.
     pub fn begin_load(&mut self, drive: Drive, patience: Duration) {
         let deadline = driver::now() + patience;
         self.wait(|monitor| {
             monitor.teams.iter().all(|(team, _)| team.is_ready()) || monitor.is_disturbed() || driver::now() > deadline
         });
+        for (team, _) in self.teams[1..].iter().filter(|(team, _)| !team.is_ready()) {
+            if let Some(stall) = team.stall() {
+                team.fail(stall);
+                self.teams[0].0.stop();
+            }
+        }
         let now = driver::now();
         (self.started_at, self.busy, self.shown.0) = (now, Some((now, now)), now);
         self.warm_at = (!drive.warmup.is_zero()).then(|| now + drive.warmup);
@@ -136,12 +143,17 @@ impl Monitor {
         self.interrupt.is_raised() || self.teams.iter().any(|(team, _)| team.failure().is_some())
     }
 
-    /// Waits for the first team to finish, and stops it on a signal, a failure or `should_stop`.
+    /// Waits for the first team to finish, and stops it on a signal, a failure or `should_stop`. A run that
+    /// `should_stop` ends has failed if it is stalled then, or has never been ready.
     pub fn see_through(&mut self, mut should_stop: impl FnMut(&Self) -> bool) {
         let team = self.teams[0].0.clone();
         self.wait(|monitor| team.is_finished() || monitor.is_disturbed() || should_stop(monitor));
         if self.interrupt.is_raised() {
             terminal::say("finishing what is in hand; a second signal exits at once");
+        } else if !team.is_finished() && !self.is_disturbed() {
+            for (team, _) in &self.teams {
+                team.shortfall().into_iter().for_each(|error| team.fail(error));
+            }
         }
         team.stop();
         self.wait(|_| team.is_finished());

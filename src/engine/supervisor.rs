@@ -1,4 +1,4 @@
-//! Replaces shards that die or stall.
+//! Replaces shards that die or stall, and warns of what they have long been waiting for.
 //!
 //! A thread cannot be killed safely, so a stalled one is abandoned: marked so that it never sends again, and
 //! left to itself. Its successor has the same slot, and so the same transactional and member ids, which
@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use super::worker::{Pulse, Shard};
 use super::{Layout, Status, Team};
+use crate::client::waits::Warnings;
 use crate::config::Config;
 use crate::driver::{self, Doorbell, host_error};
 use crate::error::{Error, ErrorKind, Result};
@@ -134,11 +135,13 @@ impl Supervisor {
     pub fn run(mut self) {
         self.status.supervisor.get_or_init(thread::current);
         let mut slept = Duration::ZERO;
+        let mut warnings = Warnings::default();
         while !self.status.is_closing.load(Ordering::Acquire) {
             let now = driver::now();
             (0..self.shards.len()).for_each(|slot| self.examine(slot, now, slept));
             let active = self.shards.iter().flatten().filter(|shard| shard.lateness.counted < ACTIVE_WITHIN);
             self.status.active_shards.store(active.count(), Ordering::Relaxed);
+            warnings.warn(&Vec::from_iter(self.teams.iter().flat_map(|team| team.waits(now))), now);
             let tick = self.tick();
             thread::park_timeout(tick);
             slept = (driver::now() - now).min(tick);

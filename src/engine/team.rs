@@ -6,12 +6,14 @@ use std::task::Waker;
 
 use super::lock;
 use crate::client::Client;
+use crate::client::waits::{Waiting, Waits, root_cause};
 use crate::config::Config;
 use crate::control::Pace;
 use crate::driver::{self, Doorbell};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, Orders};
 use crate::stats::{Count, Gauge, ShardStats, Stats};
+use crate::time::Time;
 
 /// Where a job is to work.
 pub(crate) struct Seat {
@@ -49,18 +51,45 @@ pub(crate) struct Team {
 pub(super) struct Post {
     counts: [AtomicU64; Count::ALL.len()],
     gauges: [AtomicU64; Gauge::ALL.len()],
+    /// Locked by the member once a second while it has waits, and never otherwise.
+    waits: Mutex<ReviewedWaits>,
+    was_ready: AtomicBool,
     pub is_finished: AtomicBool,
+}
+
+#[derive(Default)]
+struct ReviewedWaits {
+    waits: Vec<Waiting>,
+    at: Time,
 }
 
 impl Post {
     fn of(stats: &ShardStats, is_finished: bool) -> Arc<Self> {
         let counts = std::array::from_fn(|index| stats[Count::ALL[index]].into());
-        Arc::new(Self { counts, gauges: std::array::from_fn(|_| 0.into()), is_finished: is_finished.into() })
+        Arc::new(Self {
+            counts,
+            gauges: std::array::from_fn(|_| 0.into()),
+            waits: Mutex::default(),
+            was_ready: false.into(),
+            is_finished: is_finished.into(),
+        })
     }
 
     pub fn publish(&self, stats: &ShardStats) {
         Count::ALL.iter().for_each(|&count| self.counts[count as usize].store(stats[count], Ordering::Relaxed));
         Gauge::ALL.iter().for_each(|&gauge| self.gauges[gauge as usize].store(stats[gauge], Ordering::Relaxed));
+        if stats[Gauge::Ready] == 1 {
+            self.was_ready.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// If a reader has the lock, the news keeps until the next turn.
+    #[cold]
+    pub fn publish_waits(&self, waits: &mut Waits, now: Time) {
+        if let Ok(mut published) = self.waits.try_lock() {
+            *published = ReviewedWaits { waits: waits.all(), at: now };
+            waits.report_to_engine();
+        }
     }
 
     fn count(&self, count: Count) -> u64 {
@@ -195,6 +224,39 @@ impl Team {
     /// Whether every member is connected and placed.
     pub fn is_ready(&self) -> bool {
         lock(&self.posts).iter().all(|post| post.gauge(Gauge::Ready) == 1)
+    }
+
+    /// What the members wait for. Each wait has lasted as long at `now` as it had when it was last seen, since it may
+    /// have ended after that.
+    pub fn waits(&self, now: Time) -> Vec<Waiting> {
+        let mut waits = Vec::new();
+        for post in lock(&self.posts).iter().filter(|post| !post.is_finished.load(Ordering::Acquire)) {
+            let reviewed = lock(&post.waits);
+            let age = now - reviewed.at;
+            waits
+                .extend(reviewed.waits.iter().map(|waiting| Waiting { since: waiting.since + age, ..waiting.clone() }));
+        }
+        waits
+    }
+
+    /// Why a member is stalled, if any is.
+    pub fn stall(&self) -> Option<Error> {
+        let now = driver::now();
+        root_cause(&self.waits(now), now).filter(|waiting| waiting.is_stall(now)).map(|waiting| waiting.error(now))
+    }
+
+    /// Why a run that ends now has not done its work: a member is stalled, or has never been ready.
+    pub fn shortfall(&self) -> Option<Error> {
+        if lock(&self.posts).iter().all(|post| post.was_ready.load(Ordering::Relaxed)) {
+            return self.stall();
+        }
+        let now = driver::now();
+        let cause = "the run ended before every shard was connected and placed";
+        let error = Error::new(ErrorKind::TimedOut, cause, "Allow it more time");
+        Some(match root_cause(&self.waits(now), now) {
+            Some(waiting) => waiting.explain(&error, now),
+            None => error,
+        })
     }
 
     pub fn count(&self, count: Count) -> u64 {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::team::Post;
 use super::{Seat, Team, lock};
-use crate::client::Client;
 use crate::client::network::Network;
+use crate::client::{Client, Context};
 use crate::driver::{Doorbell, Driver, Machine};
 use crate::error::Result;
 use crate::shard::{Orders, Task};
@@ -74,6 +74,7 @@ impl Shard {
     fn hire(&self, team: &Arc<Team>, post: &Arc<Post>) -> Result<Worker> {
         let mut client = Client::new(team.config.clone(), fastrand::u64(..))?;
         client.context.stats = post.counts();
+        client.context.waits.report_to_engine();
         let seat = Seat { slot: self.slot, is_successor: self.is_successor, waker: self.doorbell.clone().into() };
         let job = (team.hire)(&mut client, &seat)?;
         Ok(Worker {
@@ -101,7 +102,10 @@ struct Worker {
 impl Worker {
     /// Returns false if the shard has been abandoned.
     fn report(&mut self, now: Time, is_last: bool) -> bool {
-        let stats = &mut self.task.client.context.stats;
+        let Context { stats, waits, .. } = &mut self.task.client.context;
+        if waits.has_news() && !is_last {
+            self.post.publish_waits(waits, now);
+        }
         self.post.publish(stats);
         // Pairs with the supervisor's fence: either it sees these counts, or we see its mark and send nothing.
         fence(Ordering::SeqCst);

@@ -11,7 +11,7 @@ use super::jobs::{INPUT, create_routed_topics, spawn_load, spawn_router};
 use super::{Pid, World};
 use crate::broker::Fault;
 use crate::client::Client;
-use crate::client::waits::{Reason, root_cause};
+use crate::client::waits::Reason;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::PriorityRoutes;
 use crate::shard::{Job, Orders, Status};
@@ -27,8 +27,8 @@ fn routed_world(nodes: usize) -> World {
 
 /// The reason and the words of the stall that the process would report.
 fn stall(world: &World, pid: Pid) -> Option<(Reason, String)> {
-    let waits = world.process(pid).task.client.context.waits.all();
-    let cause = root_cause(&waits, world.now()).filter(|waiting| waiting.is_stall(world.now()))?;
+    let waits = &world.process(pid).task.client.context.waits;
+    let cause = waits.root_cause(world.now()).filter(|waiting| waiting.is_stall(world.now()))?;
     Some((cause.reason, cause.error(world.now()).to_string()))
 }
 

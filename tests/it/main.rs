@@ -22,3 +22,4 @@ mod support;
 mod topology;
 mod traps;
 mod tuning;
+mod waiting;

@@ -16,6 +16,7 @@ use crate::support::{Running, Topic, embedded, engine, one_core, wait_until};
 
 const DASHBOARD: &str = include_str!("../../monitoring/dashboard.json");
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/monitoring/alerts.yml");
+const ALERT_TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/monitoring/alerts.test.yml");
 const MANUAL: &str = include_str!("../../docs/metrics.md");
 
 /// The status and the body.
@@ -25,12 +26,12 @@ fn exchange(address: &str, request: &str) -> (u16, String) {
     (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
-fn get(address: &str, path: &str) -> (u16, String) {
+pub fn get(address: &str, path: &str) -> (u16, String) {
     exchange(address, &format!("GET {path} HTTP/1.0\r\n\r\n"))
 }
 
 /// The loopback address in the first log line that holds `marker`.
-fn announced(process: &mut Running, marker: &str) -> String {
+pub fn announced(process: &mut Running, marker: &str) -> String {
     let find = |process: &Running| {
         let log = process.stderr();
         let line = log.split_inclusive('\n').find(|line| line.contains(marker) && line.ends_with('\n'))?;
@@ -132,6 +133,16 @@ fn what_prometheus_scrapes_of_a_router_agrees_with_its_report() {
 }
 
 #[test]
+#[ignore = "needs Prometheus"]
+fn every_alert_fires_when_it_should_and_only_then() {
+    Running::start(Command::new("promtool"), &format!("test rules {ALERT_TESTS}")).exits(0);
+    let tests = fs::read_to_string(ALERT_TESTS).unwrap();
+    for name in fs::read_to_string(ALERTS).unwrap().lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(tests.contains(&format!("alertname=\"{name}\"")), "{name} fires in no test");
+    }
+}
+
+#[test]
 fn a_producers_counters_agree_with_its_report() {
     let (_broker, brokers) = embedded();
     let topic = Topic::new(&brokers, 2);
@@ -150,8 +161,8 @@ fn probes_are_answered_beside_idle_and_mistaken_clients() {
     let topic = Topic::routed(&brokers, 1);
     let mut router = topic.run("route --metrics-listen 0");
     let address = announced(&mut router, "metrics are at");
-    let _idle = TcpStream::connect(&address).unwrap();
     router.runs_until("it is ready", |_| get(&address, "/readyz").0 == 200);
+    let _idle = Vec::from_iter((0..100).map(|_| TcpStream::connect(&address).unwrap()));
     assert_eq!(["/healthz", "/metrics?x=1", "/"].map(|path| get(&address, path).0), [200, 200, 404]);
     assert_eq!(
         ["POST /metrics HTTP/1.1\r\n\r\n", "hello\r\n"].map(|request| exchange(&address, request).0),

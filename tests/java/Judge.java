@@ -18,7 +18,8 @@ final class Judge {
           write
                 write the records on standard input, and print each as it is acknowledged. A line
                 {"transaction":"begin|commit|abort|leave-open","id":"X"} drives the producer X, which
-                a record names in "transaction_id"
+                a record names in "transaction_id". The step "send-offset" takes "group", "topic", "partition"
+                and "offset" too
           dump --topic T... [--decode]
                 print every committed record
           check --from T

@@ -8,9 +8,12 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Random;
 import java.util.concurrent.atomic.AtomicReference;
+import org.apache.kafka.clients.consumer.ConsumerGroupMetadata;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
@@ -57,7 +60,9 @@ final class Writing {
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String text; (text = input.readLine()) != null; ) {
             JsonNode line = Lines.parse(text);
-            if (line.has("transaction")) {
+            if ("send-offset".equals(line.path("transaction").textValue())) {
+                writing.sendOffset(line);
+            } else if (line.has("transaction")) {
                 writing.steer(line.required("id").asText(), line.get("transaction").asText());
             } else if (!text.isBlank()) {
                 writing.send(line.path("transaction_id").textValue(), Lines.toRecord(line));
@@ -78,6 +83,14 @@ final class Writing {
             case "leave-open" -> producers.remove(transactionalId);
             default -> throw new Options.UsageException("a transaction cannot '" + step + "'");
         }
+    }
+
+    @SuppressWarnings("removal") // Only a member of the group can get its metadata in another way.
+    private void sendOffset(JsonNode line) {
+        var partition = new TopicPartition(line.required("topic").asText(), line.required("partition").asInt());
+        var offsets = Map.of(partition, new OffsetAndMetadata(line.required("offset").asLong()));
+        use(line.required("id").asText())
+                .sendOffsetsToTransaction(offsets, new ConsumerGroupMetadata(line.required("group").asText()));
     }
 
     private void send(String transactionalId, ProducerRecord<byte[], byte[]> record) {

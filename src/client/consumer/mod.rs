@@ -206,8 +206,8 @@ impl Consumer {
             return Ok(());
         }
         self.progressed_at = client.now();
-        let longest_wait = || Some(client.context.waits.longest()?.error(client.now()));
-        Err(client.metadata.outage(&client.network, 1).or_else(longest_wait).unwrap_or_else(|| {
+        let root_cause = || Some(client.context.waits.root_cause(client.now())?.error(client.now()));
+        Err(client.metadata.outage(&client.network, 1).or_else(root_cause).unwrap_or_else(|| {
             let cause = format_args!("reading came no closer to the end within default.api.timeout.ms ({patience:?})");
             Error::new(ErrorKind::TimedOut, cause, "Check the group's other members, which say what they wait for")
         }))

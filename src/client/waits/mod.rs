@@ -4,8 +4,6 @@
 //! [`Wait`], notes each setback in it, and ends it with the first progress. Dropping a `Wait` ends it too, so the
 //! list never names something that is gone.
 
-#![allow(dead_code, reason = "the client's machines move to this list one at a time")]
-
 mod warnings;
 
 pub(crate) use warnings::Warnings;
@@ -139,6 +137,11 @@ impl Waiting {
         Error::new(ErrorKind::TimedOut, self.describe(now, 0), &self.obstacle.remedy)
     }
 
+    /// Adds this wait to an error that says only that time ran out.
+    pub fn explain(&self, error: &Error, now: Time) -> Error {
+        Error::new(error.kind(), format_args!("{}; {}", error.cause(), self.describe(now, 0)), &self.obstacle.remedy)
+    }
+
     /// `others` is the number of further places that wait for the same cause.
     fn describe(&self, now: Time, others: usize) -> String {
         let seconds = (now - self.since).as_secs();
@@ -265,6 +268,7 @@ impl Waits {
     }
 
     /// The wait that began first. What began later is most often its consequence.
+    #[cfg(test)]
     pub fn longest(&self) -> Option<Waiting> {
         let entries = self.entries.iter().filter_map(Weak::upgrade);
         let longest = entries.min_by_key(|entry| entry.borrow().waiting.since)?;
@@ -278,26 +282,25 @@ impl Waits {
         root_cause(&waits, now).cloned()
     }
 
-    /// Adds the [`root_cause`], if anything waits, to an error that says only that time ran out.
-    pub fn explain(&self, error: Error, now: Time) -> Error {
-        let waits = self.all();
-        let Some(waiting) = root_cause(&waits, now) else { return error };
-        let cause = format_args!("{}; {}", error.cause(), waiting.describe(now, 0));
-        Error::new(error.kind(), cause, &waiting.obstacle.remedy)
+    pub fn root_cause(&self, now: Time) -> Option<Waiting> {
+        root_cause(&self.all(), now).cloned()
     }
 
-    /// Leaves the warnings to whoever [takes the news](Self::take_news).
+    /// Has the [`root_cause`], if anything waits, [explain](Waiting::explain) `error`.
+    pub fn explain(&self, error: Error, now: Time) -> Error {
+        let Some(waiting) = self.root_cause(now) else { return error };
+        waiting.explain(&error, now)
+    }
+
+    /// Says that the engine knows of all waits so far, and warns of them.
     pub fn report_to_engine(&mut self) {
         self.reader = Reader::Engine { has_news: false };
     }
 
-    /// Whether there has been a review since the last call.
+    /// Whether there has been a review since [`report_to_engine`](Self::report_to_engine) was last called.
     #[inline]
-    pub fn take_news(&mut self) -> bool {
-        match &mut self.reader {
-            Reader::Log(_) => false,
-            Reader::Engine { has_news } => std::mem::take(has_news),
-        }
+    pub fn has_news(&self) -> bool {
+        matches!(self.reader, Reader::Engine { has_news: true })
     }
 
     /// Call at the end of each turn. While anything waits, it looks at the list once a second.

@@ -6,6 +6,8 @@ use prometheus::process_collector::ProcessCollector;
 use prometheus::proto::{self, Bucket, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::Subject;
+use crate::client::waits::Reason;
+use crate::driver;
 use crate::stats::{Count, Gauge, Span, Stats};
 
 const COUNTERS: &[(&str, Count, &str)] = &[
@@ -106,6 +108,7 @@ pub(super) fn gather(subject: &Subject) -> Vec<MetricFamily> {
     out.pools(subject, &totals);
     out.rate(subject);
     out.shards(subject);
+    out.waits(subject);
     out.0.extend(ProcessCollector::for_self().collect());
     out.0
 }
@@ -161,10 +164,24 @@ impl Families {
         let active = subject.active_shards() as f64;
         self.gauge("shards_active", "Shards that have taken a turn within a second.", [(None, active)]);
         let is_ready = f64::from(subject.unreadiness().is_none());
-        self.gauge("ready", "1 while every shard is active, connected and placed.", [(None, is_ready)]);
+        self.gauge(
+            "ready",
+            "1 while every shard is active, connected and placed, and none is stalled.",
+            [(None, is_ready)],
+        );
         // Every team counts each restart.
         let restarts = subject.teams.first().map_or(0, |team| team.count(Count::ShardRestarts));
         self.counter("shard_restarts", "Shards replaced after a stall or a panic.", [(None, restarts as f64)]);
+    }
+
+    fn waits(&mut self, subject: &Subject) {
+        let now = driver::now();
+        let waits = Vec::from_iter(subject.teams.iter().flat_map(|team| team.waits(now)));
+        let longest = Reason::ALL.map(|reason| {
+            let spans = waits.iter().filter(|waiting| waiting.reason == reason).map(|waiting| now - waiting.since);
+            (Some(("reason", reason.label())), spans.max().unwrap_or_default().as_secs_f64())
+        });
+        self.gauge("waiting_seconds", "How long the longest current wait has lasted, by what is waited for.", longest);
     }
 
     fn counter<'a>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample<'a>>) {

@@ -79,7 +79,7 @@ impl Subject {
                 Err(error) => Response::text("500 Internal Server Error", error.to_string()),
             },
             "/healthz" => Response::probe(self.sickness()),
-            "/readyz" => Response::probe(self.sickness().or_else(|| self.unreadiness())),
+            "/readyz" => Response::probe(self.sickness().or(self.unreadiness().as_deref())),
             _ => Response::text("404 Not Found", "try /metrics, /healthz or /readyz\n".into()),
         }
     }
@@ -94,13 +94,15 @@ impl Subject {
         self.teams.iter().any(|team| team.failure().is_some()).then_some("the engine has failed")
     }
 
-    fn unreadiness(&self) -> Option<&'static str> {
+    fn unreadiness(&self) -> Option<String> {
         if self.teams.iter().any(|team| team.is_stopping() || team.is_finished()) {
-            Some("stopping")
+            Some("stopping".into())
+        } else if let Some(stall) = self.teams.iter().find_map(|team| team.stall()) {
+            Some(stall.to_string())
         } else if self.teams.is_empty() || !self.teams.iter().all(|team| team.is_ready()) {
-            Some("not every shard is connected and placed")
+            Some("not every shard is connected and placed".into())
         } else {
-            (self.active_shards() < self.shards).then_some("not every shard is active")
+            (self.active_shards() < self.shards).then(|| "not every shard is active".into())
         }
     }
 }

@@ -82,7 +82,8 @@ impl Session {
             None if client.context.clock.reached(deadline) => {
                 Err(client.metadata.outage(&client.network, 1).unwrap_or_else(|| {
                     let remedy = "Check the cluster's health, or raise default.api.timeout.ms";
-                    Error::new(ErrorKind::TimedOut, format_args!("could not {attempt} within {timeout:?}"), remedy)
+                    let cause = format_args!("could not {attempt} within {timeout:?}");
+                    client.context.waits.explain(Error::new(ErrorKind::TimedOut, cause, remedy), client.now())
                 }))
             }
             result => Ok(result),
