@@ -39,7 +39,8 @@ impl<'a> Scanner<'a> {
         let places = BTreeMap::from_iter(ranges.keys().enumerate().filter_map(|(place, (name, index))| {
             Some((PartitionRef { topic: client.metadata.find(name)?, index: *index }, place))
         }));
-        Blocking::new()?.run_until(&mut client, |client| {
+        let mut driver = Blocking::new()?;
+        driver.run_until(&mut client, |client| {
             consumer.receive(client)?;
             consumer.deliver(client, |_, fetched| {
                 self.records_read += 1;
@@ -49,6 +50,8 @@ impl<'a> Scanner<'a> {
             consumer.fetch(client);
             (self.progress)(self.records_read);
             Ok(consumer.is_at_end().then_some(()))
-        })
+        })?;
+        // Each pass would otherwise leave a fetch session in every broker's cache.
+        driver.run_until(&mut client, |client| Ok(consumer.leave(client).then_some(())))
     }
 }

@@ -17,7 +17,7 @@ use crate::client::metadata::check_topic_name;
 use crate::config::{Config, Isolation};
 use crate::engine::Session;
 use crate::error::{ErrorKind, Result};
-use crate::pipeline::provenance::Source;
+use crate::pipeline::provenance::{DeadLetter, Source};
 use crate::pipeline::{Decoder, Processor, RouterPlan, Rules, Verdict};
 
 /// For each of the input's first records and the outputs' last.
@@ -216,8 +216,8 @@ impl<'a> Search<'a> {
         self.read(tails, bytes_left, |topic, index, record| {
             let Some(source) = Source::read(record.headers).filter(|source| source.topic == plan.input) else { return };
             let is_dead_letter = plan.errors.as_deref() == Some(topic);
-            let group = record.headers.last("oms.error.group").filter(|_| is_dead_letter);
-            if group.is_some_and(|group| group != plan.group.as_bytes()) {
+            let group = DeadLetter::read(record.headers).and_then(|letter| letter.group);
+            if group.is_some_and(|group| group != plan.group) {
                 return;
             }
             let copy = RoutedCopy {

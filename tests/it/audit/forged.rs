@@ -116,7 +116,7 @@ fn an_audit_that_finds_none_of_its_outputs_is_wrong_usage() {
 #[test]
 fn many_outputs_cost_no_more_requests_than_one() {
     let (_broker, b) = embedded();
-    let topic = Topic::new(&b, 1);
+    let topic = Topic::routed(&b, 1);
     let outputs = Vec::from_iter((0..40).map(|_| Topic::new(&b, 1)));
     let names = Vec::from_iter(outputs.iter().map(Topic::to_string));
     let lookups = |names: &[String]| {
@@ -124,7 +124,7 @@ fn many_outputs_cost_no_more_requests_than_one() {
         engine(&format!("audit -b {} --from {topic} --to {}", proxy.address, names.join(","))).exits(0);
         proxy.count(ApiKey::Metadata) + proxy.count(ApiKey::ListOffsets)
     };
-    // A topic that does not exist, as the error topic here, is asked for again as time passes.
+    // A request for each topic would make 39 more.
     assert!(lookups(&names) < lookups(&names[..1]) + 20);
 }
 

@@ -66,7 +66,7 @@ fn a_letter_is_no_repeat_if_the_input_was_made_again() {
     for (group, timestamp) in [("a", 1_000), ("a", 1_000), ("b", 2_000)] {
         topic = recreate(topic);
         write(&topic, [json!({ "key": "both", "value": "", "timestamp": timestamp })]);
-        route(&topic, group, RULES_A);
+        route(&topic, group, &format!("{RULES_A} --start-over"));
         replay(&topic, 1, 0);
     }
 }
