@@ -51,7 +51,7 @@ use quota::Quota;
 #[cfg(test)]
 pub(crate) use release::Release;
 #[cfg(test)]
-pub(crate) use simulation::Fault;
+pub(crate) use simulation::{Fault, ForeignTransaction};
 pub(crate) use topics::PARTITIONS_MAX;
 use topics::Topics;
 use transaction::Transaction;
@@ -115,6 +115,8 @@ struct Conditions {
     fetch_quota: Quota,
     #[cfg(test)]
     injected: Vec<simulation::Injection>,
+    #[cfg(test)]
+    lasting: Option<simulation::Injection>,
 }
 
 /// Every node of one cluster. Times are counted from the Unix epoch.

@@ -105,6 +105,10 @@ impl Offsets {
         expired
     }
 
+    pub fn has_pending(&self) -> bool {
+        self.pending.values().any(|offsets| !offsets.is_empty())
+    }
+
     pub fn add_pending(&mut self, producer_id: i64, partition: PartitionId, offset: i64, rank: i64) {
         self.pending.entry(producer_id).or_default().insert(partition, Committed { offset, rank, ..Committed::NONE });
     }

@@ -7,7 +7,6 @@ use super::Cluster;
 
 /// All of these append a transactional write without asking its coordinator, which Kafka does from 3.6 (KIP-890).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(dead_code, reason = "the seeds take these up one at a time")]
 pub(crate) enum Release {
     /// No topic ids, no truncation in Fetch replies, and no PRODUCER_FENCED.
     V2_5,

@@ -1,8 +1,6 @@
 //! The handles by which a test disturbs the cluster and looks inside it. Naming something that does not exist
 //! is the test's own bug, and panics. Any of them may leave outputs to poll.
 
-#![allow(dead_code, reason = "the seeds take these up one at a time")]
-
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -167,6 +165,10 @@ impl Cluster {
         Some(assignment.assigned_partitions.into_iter().flat_map(|topic| topic.partitions).collect())
     }
 
+    pub fn has_pending_offsets(&self, group: &str) -> bool {
+        self.groups.get(group).is_some_and(|group| group.offsets.has_pending())
+    }
+
     pub fn follower_lag(&self) -> i64 {
         self.conditions.follower_lag.unwrap_or(0)
     }
@@ -211,6 +213,11 @@ impl Cluster {
     /// Fails the next request of `api` with `code`. Faults for one API strike in the order given.
     pub fn inject(&mut self, api: ApiKey, code: Code, fault: Fault) {
         self.conditions.injected.push(Injection { api, code, fault });
+    }
+
+    /// Fails every request of one API, before it has any effect, until this is called again.
+    pub fn fail_always(&mut self, error: Option<(ApiKey, Code)>) {
+        self.conditions.lasting = error.map(|(api, code)| Injection { api, code, fault: Fault::Before });
     }
 
     /// Sets the throttle time of Produce and Fetch replies from now on. Nothing enforces it.
@@ -269,10 +276,11 @@ impl Cluster {
     /// Applies the fault that waits for this request, if any, and says whether the request is still to be served.
     pub(super) fn apply_fault(&mut self, request: &impl Api, call: Call) -> ControlFlow<()> {
         let injected = &mut self.conditions.injected;
-        let Some(index) = injected.iter().position(|injection| injection.api == call.header.api) else {
+        let index = injected.iter().position(|injection| injection.api == call.header.api);
+        let lasting = self.conditions.lasting.filter(|injection| injection.api == call.header.api);
+        let Some(Injection { code, fault, .. }) = index.map(|index| injected.remove(index)).or(lasting) else {
             return ControlFlow::Continue(());
         };
-        let Injection { code, fault, .. } = injected.remove(index);
         let refusal = if request.takes_reply() {
             call.encode(&request.refusal(code, call.version()))
         } else {

@@ -12,20 +12,19 @@ use crate::broker::Cluster;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Stored {
     pub offset: i64,
-    timestamp_ms: i64,
-    key: Option<Vec<u8>>,
+    pub timestamp_ms: i64,
+    pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     headers: Vec<(String, Vec<u8>)>,
 }
 
 impl Stored {
-    fn header(&self, name: &str) -> &[u8] {
-        &self
-            .headers
-            .iter()
-            .rfind(|(found, _)| found == name)
-            .unwrap_or_else(|| panic!("no header {name} in {self:?}"))
-            .1
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers.iter().rfind(|(found, _)| found == name).map(|(_, value)| &value[..])
+    }
+
+    fn text(&self, name: &str) -> Option<&str> {
+        self.header(name).map(|value| str::from_utf8(value).unwrap())
     }
 }
 
@@ -34,6 +33,8 @@ pub(super) struct Log {
     pub committed: Vec<Stored>,
     pub end: i64,
     pub has_open_transaction: bool,
+    /// The records of open transactions.
+    undecided: Vec<Stored>,
 }
 
 pub(super) fn log(cluster: &Cluster, topic: &str, partition: i32) -> Log {
@@ -62,67 +63,171 @@ pub(super) fn log(cluster: &Cluster, topic: &str, partition: i32) -> Log {
         if header.transactional { open.entry(header.producer.id).or_default() } else { &mut committed }.extend(stored);
     }
     committed.sort_by_key(|record| record.offset);
-    Log { committed, end, has_open_transaction: !open.is_empty() }
+    Log { committed, end, has_open_transaction: !open.is_empty(), undecided: open.into_values().flatten().collect() }
+}
+
+/// Every partition of a topic, or none if it does not exist.
+fn logs(cluster: &Cluster, topic: &str) -> Vec<Log> {
+    let partitions = (0..).take_while(|partition| cluster.extent(topic, *partition).is_some());
+    partitions.map(|partition| log(cluster, topic, partition)).collect()
 }
 
 /// What each writer was told is true, and its records are in the order written.
 pub(super) fn check_receipts(cluster: &Cluster, partitions: i32, writers: &[Receipts]) {
-    let mut places = BTreeMap::new();
+    check_writers(cluster, partitions, writers, None);
+}
+
+/// Of a `forgotten` writer, whose producer state may have expired, records may be repeated or out of order. What it
+/// was told must still be true.
+pub(super) fn check_writers(cluster: &Cluster, partitions: i32, writers: &[Receipts], forgotten: Option<usize>) {
+    let mut places = BTreeMap::<_, Vec<_>>::new();
     for partition in 0..partitions {
         let mut latest = BTreeMap::new();
         for record in log(cluster, INPUT, partition).committed {
-            let number = u64::from_be_bytes(record.header(SERIAL).try_into().unwrap());
-            let (writer, serial) = ((number >> 56) as usize, number as u32 as usize);
-            assert!(
-                places.insert((writer, serial), (partition, record.offset)).is_none(),
-                "record {serial} of writer {writer} is duplicated"
-            );
-            assert!(latest.insert(writer, serial) < Some(serial), "record {serial} of writer {writer} is reordered");
+            let number = u64::from_be_bytes(record.header(SERIAL).unwrap().try_into().unwrap());
+            let writer = (number >> 56) as usize;
+            let serial = number as u32 as usize;
+            let places = places.entry((writer, serial)).or_default();
+            places.push((partition, record.offset));
+            if forgotten != Some(writer) {
+                assert!(places.len() == 1, "record {serial} of writer {writer} is duplicated");
+                let previous = latest.insert(writer, serial);
+                assert!(previous < Some(serial), "record {serial} of writer {writer} is reordered");
+            }
         }
     }
     for (writer, receipts) in writers.iter().enumerate() {
         for (serial, told) in receipts.borrow().iter().enumerate() {
-            let place = places.get(&(writer, serial)).copied();
+            let places = places.remove(&(writer, serial)).unwrap_or_default();
             let is_true = match *told {
                 Told::Nothing => false,
-                Told::Written(stated) => place.is_some() && stated.is_none_or(|stated| Some(stated) == place),
-                Told::NotWritten => place.is_none(),
+                Told::Written(None) => !places.is_empty(),
+                Told::Written(Some(stated)) => places.contains(&stated),
+                Told::NotWritten => places.is_empty(),
                 Told::Unknown => true,
             };
-            assert!(is_true, "writer {writer} was told {told:?} of record {serial}, which is at {place:?}");
+            assert!(is_true, "writer {writer} was told {told:?} of record {serial}, which is at {places:?}");
         }
     }
 }
 
-/// Each committed input is in the committed output once, unchanged, in order, and on one of the topics that
-/// `routes` allows for its value. Nothing else is there.
+/// What has happened that the logs no longer show.
+#[derive(Default)]
+pub(super) struct History {
+    /// Each partition of each deleted topic, as it was then.
+    deleted: Vec<(&'static str, Log)>,
+    /// Partitions of the input whose committed offset expired, each with that offset. Routers then begin at the
+    /// start, so each record below it is routed once more.
+    pub expired_offsets: Vec<(i32, i64)>,
+}
+
+impl History {
+    pub fn delete_topic(&mut self, cluster: &mut Cluster, topic: &'static str) {
+        self.deleted.extend(logs(cluster, topic).into_iter().map(|log| (topic, log)));
+        cluster.delete_topic(topic);
+    }
+
+    pub fn has_deleted(&self, topic: &str) -> bool {
+        self.deleted.iter().any(|(deleted, _)| *deleted == topic)
+    }
+
+    fn expiries(&self, partition: i32) -> impl Iterator<Item = i64> {
+        self.expired_offsets.iter().filter(move |(index, _)| *index == partition).map(|(_, offset)| *offset)
+    }
+}
+
+/// Where a record may end up.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Route {
+    pub topic: &'static str,
+    /// The `oms.error.cause` that it must have there. `None` allows any.
+    pub cause: Option<&'static str>,
+    /// Whether it may have another timestamp there, with its own in `oms.error.timestamp`.
+    pub may_be_redated: bool,
+}
+
+impl Route {
+    pub fn to(topic: &'static str) -> Self {
+        Self { topic, cause: None, may_be_redated: false }
+    }
+}
+
+struct Input {
+    partition: i32,
+    record: Stored,
+    /// How many more times it is to be found in the committed output.
+    owed: usize,
+}
+
+/// [`check_routes`] for a run without a history, whose records go by their values alone.
 pub(super) fn check_routing(
     cluster: &Cluster,
     input_partitions: i32,
     output_partitions: i32,
     routes: impl Fn(Option<&[u8]>) -> Vec<&'static str>,
 ) {
-    let inputs = (0..input_partitions).flat_map(|partition| {
-        log(cluster, INPUT, partition).committed.into_iter().map(move |record| (partition, record))
+    assert!(cluster.extent(INPUT, input_partitions - 1).is_some());
+    assert!(OUTPUTS.iter().all(|topic| cluster.extent(topic, output_partitions - 1).is_some()));
+    check_routes(cluster, &History::default(), &OUTPUTS, |input| {
+        routes(input.value.as_deref()).into_iter().map(Route::to).collect()
     });
-    let mut unrouted: BTreeMap<_, _> = inputs
-        .map(|(partition, record)| (format!("{INPUT}:{partition}:{}", record.offset), (partition, record)))
-        .collect();
-    for (topic, partition) in
-        OUTPUTS.into_iter().flat_map(|topic| (0..output_partitions).map(move |partition| (topic, partition)))
-    {
-        let mut latest = BTreeMap::new();
-        for mut output in log(cluster, topic, partition).committed {
-            let source = String::from_utf8_lossy(output.header("oms.source")).into_owned();
-            let (from, input) =
-                unrouted.remove(&source).unwrap_or_else(|| panic!("{source} is duplicated, or was never committed"));
-            assert!(latest.insert(from, input.offset) < Some(input.offset), "{source} is reordered");
-            assert!(routes(input.value.as_deref()).contains(&topic), "{source} is on {topic}");
-            output.headers.retain(|(name, _)| !name.starts_with("oms."));
-            assert_eq!(Stored { offset: input.offset, ..output }, input, "{source} is altered");
+}
+
+/// Each committed input is in the committed output once, unchanged, in order, and on a route that `routes` allows
+/// for it. Nothing else is there.
+pub(super) fn check_routes(
+    cluster: &Cluster,
+    history: &History,
+    outputs: &[&'static str],
+    routes: impl Fn(&Stored) -> Vec<Route>,
+) {
+    let mut inputs = BTreeMap::new();
+    for (log, partition) in logs(cluster, INPUT).into_iter().zip(0..) {
+        for record in log.committed {
+            let owed = 1 + history.expiries(partition).filter(|expired| record.offset < *expired).count();
+            inputs.insert(format!("{INPUT}:{partition}:{}", record.offset), Input { partition, record, owed });
         }
     }
-    assert!(unrouted.is_empty(), "lost: {:?}", unrouted.keys().take(10).collect::<Vec<_>>());
+    let present =
+        Vec::from_iter(outputs.iter().flat_map(|topic| logs(cluster, topic).into_iter().map(|log| (*topic, log))));
+    for (topic, log) in history.deleted.iter().chain(&present) {
+        let mut latest = BTreeMap::new();
+        let mut restarts = BTreeMap::<i32, usize>::new();
+        for output in &log.committed {
+            let source = output.text("oms.source").unwrap_or_else(|| panic!("{output:?} names no source"));
+            let input = inputs.get_mut(source).unwrap_or_else(|| panic!("{source} was never committed"));
+            input.owed = input.owed.checked_sub(1).unwrap_or_else(|| panic!("{source} is duplicated, on {topic}"));
+            if latest.insert(input.partition, input.record.offset) >= Some(input.record.offset) {
+                let restarts = restarts.entry(input.partition).or_default();
+                *restarts += 1;
+                assert!(*restarts <= history.expiries(input.partition).count(), "{source} is reordered");
+            }
+            check_copy(source, &input.record, topic, output, &routes(&input.record));
+        }
+    }
+    // A transaction that was open when its topic was deleted may have committed since.
+    for output in history.deleted.iter().flat_map(|(_, log)| &log.undecided) {
+        if let Some(input) = output.text("oms.source").and_then(|source| inputs.get_mut(source)) {
+            input.owed = input.owed.saturating_sub(1);
+        }
+    }
+    let lost = Vec::from_iter(inputs.iter().filter(|(_, input)| input.owed > 0).map(|(source, _)| source).take(10));
+    assert!(lost.is_empty(), "lost: {lost:?}");
+}
+
+fn check_copy(source: &str, input: &Stored, topic: &str, output: &Stored, routes: &[Route]) {
+    let cause = output.text("oms.error.cause");
+    let route = routes.iter().find(|route| route.topic == topic && (route.cause.is_none() || route.cause == cause));
+    let route = route.unwrap_or_else(|| {
+        panic!("{source} is on {topic}, not in {routes:?}: {cause:?}, {:?}", output.text("oms.error.message"))
+    });
+    let mut copy = Stored { offset: input.offset, ..output.clone() };
+    if let Some(original) = output.text("oms.error.timestamp") {
+        assert!(route.may_be_redated, "{source} was given another timestamp without need");
+        copy.timestamp_ms = original.parse().unwrap();
+    }
+    copy.headers.retain(|(name, _)| !name.starts_with("oms."));
+    assert_eq!(copy, *input, "{source} is altered");
 }
 
 /// A reader saw exactly the committed records of `topic`, in order: none aborted, none twice.

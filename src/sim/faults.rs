@@ -69,6 +69,15 @@ impl World {
         }
     }
 
+    /// Lifts what would otherwise last. Delays, freezes and pauses run out by themselves.
+    pub(super) fn end_faults(&mut self) {
+        self.cluster.throttle(0);
+        self.cluster.set_produce_quota(None);
+        self.cluster.set_fetch_quota(None);
+        self.cluster.serve_from_followers(0);
+        self.hold_no_more_requests();
+    }
+
     /// Resets some connections. Of each, what is under way may arrive or be lost.
     pub(super) fn reset_connections(&mut self, share: f64) {
         for wire in self.wires.borrow_mut().wires.values_mut() {

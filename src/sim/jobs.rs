@@ -71,6 +71,14 @@ pub(super) enum Told {
 /// By record number.
 pub(super) type Receipts = Rc<RefCell<Vec<Told>>>;
 
+/// The timestamps that a writer gives its records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dates {
+    YearsAgo,
+    /// Most have the current time, and a few are two hours off.
+    WithinHours,
+}
+
 /// Writes bursts of numbered records to the input until it is stopped. A transactional one aborts some on purpose.
 pub(super) struct Writer {
     number: u8,
@@ -81,6 +89,7 @@ pub(super) struct Writer {
     /// The first record whose transaction has not ended.
     undecided: usize,
     pace: Duration,
+    dates: Dates,
     burst_due: Time,
     burst_left: usize,
 }
@@ -104,13 +113,29 @@ impl Writer {
             receipts,
             undecided: 0,
             pace,
+            dates: Dates::YearsAgo,
             burst_due: Time::default(),
             burst_left: 0,
         })
     }
 
+    pub fn dated(self, dates: Dates) -> Self {
+        Self { dates, ..self }
+    }
+
+    fn draw_timestamp_ms(&self, client: &mut Client) -> i64 {
+        const TWO_HOURS_MS: i64 = 7_200_000;
+        match (self.dates, client.context.random.u8(..30)) {
+            (Dates::YearsAgo, _) => client.context.random.i64(0..1 << 40),
+            (Dates::WithinHours, 0) => client.now().millis() - TWO_HOURS_MS,
+            (Dates::WithinHours, 1) => client.now().millis() + TWO_HOURS_MS,
+            (Dates::WithinHours, _) => client.now().millis(),
+        }
+    }
+
     /// Returns false if the producer has no room.
     fn write_one(&mut self, client: &mut Client) -> Result<bool> {
+        let timestamp_ms = self.draw_timestamp_ms(client);
         let (serial, random) = (self.receipts.borrow().len() as u64, &mut client.context.random);
         let content = vec![random.u8(..); if random.u8(..8) == 0 { random.usize(..900) } else { random.usize(..60) }];
         // Priority 0 makes it undecodable.
@@ -129,7 +154,7 @@ impl Writer {
         let (key, mut headers) = ([random.u8(..8)], HeaderBuffer::default());
         headers.push(SERIAL.as_bytes(), Some(&(u64::from(self.number) << 56 | serial).to_be_bytes()));
         let record = NewRecord {
-            timestamp_ms: random.i64(0..1 << 40),
+            timestamp_ms,
             key: random.bool().then_some(&key[..]),
             value: (random.u8(..30) > 0).then_some(&value[..]),
             headers: [headers.headers(), Headers::NONE],

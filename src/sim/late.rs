@@ -2,8 +2,6 @@
 //!
 //! Delays at random hardly ever last from before an abort until just after it, so this one watches the requests.
 
-#![allow(dead_code, reason = "the seeds take these up one at a time")]
-
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -140,6 +138,13 @@ impl World {
         let late = &mut self.wires.borrow_mut().late;
         if matches!(late.phase, Phase::Idle | Phase::Armed(_)) {
             late.phase = Phase::Armed(Plan { api, id_prefix, retry_error });
+        }
+    }
+
+    pub(super) fn hold_no_more_requests(&mut self) {
+        let late = &mut self.wires.borrow_mut().late;
+        if matches!(late.phase, Phase::Armed(_)) {
+            late.phase = Phase::Idle;
         }
     }
 

@@ -11,6 +11,7 @@ mod faults;
 mod fetching;
 mod jobs;
 mod late;
+mod old_brokers;
 mod rates;
 mod seeded;
 mod waiting;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use crate::broker::{Cluster, Settings};
 use crate::client::Client;
 use crate::client::network::Network;
+use crate::client::waits::Waiting;
 use crate::config::Config;
 use crate::driver::{Machine, Pump};
 use crate::error::Result;
@@ -40,7 +42,7 @@ const EPOCH: Time = Time::from_nanos(1_780_000_000_000_000_000);
 const TURN: Duration = Duration::from_micros(20);
 
 /// Names a process of a [`World`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Pid(usize);
 
 pub(crate) struct Process {
@@ -106,8 +108,10 @@ impl World {
     pub fn spawn<J: Job + 'static>(&mut self, config: Config, hire: impl FnOnce(&mut Client) -> Result<J>) -> Pid {
         let (pid, mut client) = (Pid(self.processes.len()), Client::new(config, self.random.u64(..)).unwrap());
         let job = Box::new(hire(&mut client).unwrap());
+        // A job gets only the turns that it books, so that a forgotten wake-up stalls it.
+        let orders = Orders { turn_interval_max: Some(Duration::MAX), ..Orders::default() };
         self.processes.push(Scheduled {
-            process: Process { task: Task::new(client, job), orders: Orders::default(), allocations: 0, turns: 0 },
+            process: Process { task: Task::new(client, job), orders, allocations: 0, turns: 0 },
             pump: Some(Pump::new(SimulatedSockets::new(self.wires.clone(), pid), Waker::noop().clone())),
             due: self.now,
             paused_until: self.now,
@@ -132,6 +136,14 @@ impl World {
 
     pub fn has_ended(&self, pid: Pid) -> bool {
         self.processes[pid.0].pump.is_none()
+    }
+
+    pub fn is_paused(&self, pid: Pid) -> bool {
+        self.now < self.processes[pid.0].paused_until
+    }
+
+    pub fn longest_wait(&self, pid: Pid) -> Option<Waiting> {
+        self.process(pid).task.client.context.waits.longest()
     }
 
     /// `kill -9`. What it has written still reaches the brokers.

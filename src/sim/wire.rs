@@ -39,6 +39,8 @@ pub(super) struct Wires {
     /// Whether reads and writes stop at any byte.
     pub is_choppy: bool,
     pub requests_read: u64,
+    /// How often a quota has muted a connection.
+    pub mutes: u64,
     pub late: LateRequests,
     random: fastrand::Rng,
     now: Time,
@@ -82,10 +84,13 @@ impl Stream {
 impl Wire {
     /// When the node can next read from it.
     fn next_service(&self, node: &Node) -> Time {
+        // This runs for every wire at every step, and most have nothing to serve.
+        if self.is_being_served || self.partial.is_empty() && self.requests.packets.is_empty() {
+            return Time::NEVER;
+        }
         let arrival =
             if whole_frame_len(&self.partial).is_some() { Time::default() } else { self.requests.next_arrival() };
-        let readable = arrival.max(self.muted_until).max(node.frozen_until).max(node.busy_until);
-        if self.is_being_served { Time::NEVER } else { readable }
+        arrival.max(self.muted_until).max(node.frozen_until).max(node.busy_until)
     }
 }
 
@@ -113,6 +118,7 @@ impl Wires {
             send_buffer_bytes: 4 << 20,
             is_choppy: false,
             requests_read: 0,
+            mutes: 0,
             late: LateRequests::default(),
             random,
             now: Time::default(),
@@ -133,14 +139,13 @@ impl Wires {
         self.now = now;
         cluster.tick(now - Time::default());
         self.late.tick(now, cluster);
+        let due = self.wires.iter().filter(|(_, wire)| wire.next_service(&self.nodes[wire.node]) <= now);
+        let mut due = Vec::from_iter(due.map(|(id, _)| *id));
         // Starting anywhere keeps a slow node from always serving the same connection.
         let first = self.random.u64(..=self.opened);
-        let due = self
-            .wires
-            .range(first..)
-            .chain(self.wires.range(..first))
-            .filter(|(_, wire)| wire.next_service(&self.nodes[wire.node]) <= now);
-        for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
+        let earlier = due.partition_point(|id| *id < first);
+        due.rotate_left(earlier);
+        for id in due {
             self.read_request(id, cluster);
         }
         while let Some((ConnectionId(id), output)) = cluster.poll_output() {
@@ -149,6 +154,7 @@ impl Wires {
             wire.is_being_served = false;
             if let Some(until) = cluster.take_mute(ConnectionId(id)) {
                 wire.muted_until = Time::default() + until;
+                self.mutes += 1;
             }
             match output {
                 Output::Reply(frame) => wire.replies.packets.push_back((arrival, frame.into())),
@@ -156,7 +162,8 @@ impl Wires {
                 Output::Close => panic!("the broker could not read a request"),
             }
         }
-        self.wires.retain(|id, wire| {
+        let mut spent = Vec::new();
+        for (id, wire) in &mut self.wires {
             if self.nodes[wire.node].is_down {
                 wire.is_reset = true;
                 wire.requests.packets.clear();
@@ -168,13 +175,14 @@ impl Wires {
                 (wire.is_announced, wire.is_write_blocked) = (is_readable, false);
                 wake(wire.owner);
             }
-            let is_spent =
-                wire.is_closed && wire.requests.packets.is_empty() && whole_frame_len(&wire.partial).is_none();
-            if is_spent {
-                cluster.disconnect(ConnectionId(*id));
+            if wire.is_closed && wire.requests.packets.is_empty() && whole_frame_len(&wire.partial).is_none() {
+                spent.push(*id);
             }
-            !is_spent
-        });
+        }
+        for id in spent {
+            self.wires.remove(&id);
+            cluster.disconnect(ConnectionId(id));
+        }
     }
 
     fn read_request(&mut self, id: u64, cluster: &mut Cluster) {
