@@ -315,14 +315,14 @@ impl Topology {
 
     /// The slots are to be kept until the team has finished.
     pub(crate) fn into_team(self, config: &Config, survey: Survey) -> (Arc<Team>, Slots) {
-        let Clearance { ids, slots } = survey.clearance;
+        let Clearance { ids, slots, placed } = survey.clearance;
         let has_every_part = self.plan.format == Format::Oms;
         let warned = Arc::default();
         let chain = move || {
             let steps = Chain::of(self.steps.iter().map(|(_, make)| make()).collect());
             if has_every_part { steps } else { Box::new(FormatCheck { steps, warned: Arc::clone(&warned) }) }
         };
-        let team = routers(config.split(ids.len()), self.plan, ids, chain);
+        let team = routers(config.split(ids.len()), RouterPlan { placed, ..self.plan }, ids, chain);
         team.order(|orders| orders.ends = survey.ends.map(Arc::new));
         (team, slots)
     }

@@ -16,7 +16,7 @@ mod worker;
 pub(crate) use cores::{CoreList, allowed_cores};
 pub(crate) use metrics::MetricsServer;
 pub(crate) use routers::routers;
-pub(crate) use session::{NewTopic, Session, Stability, listed};
+pub(crate) use session::{NewTopic, Session, listed};
 pub(crate) use team::{Seat, Team};
 
 use std::collections::BTreeSet;

@@ -3,6 +3,7 @@
 mod branch;
 mod format;
 mod message;
+mod offset_guard;
 mod plan;
 mod processor;
 pub(crate) mod provenance;
@@ -18,6 +19,7 @@ pub(crate) use branch::{PriorityRoutes, Repeats, Replay, errors_topic};
 pub use format::Format;
 pub(crate) use format::{BodyCompressor, Decoder};
 pub use message::Message;
+pub(crate) use offset_guard::{LOST_OFFSETS_REMEDY, OffsetLookup, Stability};
 pub(crate) use plan::{RouterIds, RouterPlan, RouterSeat};
 pub(crate) use processor::{Chain, FormatCheck, Step};
 pub use processor::{Failure, Processor, Verdict};

@@ -1,5 +1,6 @@
 //! What a router is to do.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Format, Schemas, Watch, errors_topic};
@@ -22,6 +23,9 @@ pub(crate) struct RouterPlan {
     pub schemas: Schemas,
     /// How often the processor is called for one record that keeps failing transiently.
     pub attempts_max: u32,
+    /// The partitions for which the group had an offset at the start. `None` lets a router that finds its offsets gone
+    /// start over.
+    pub placed: Option<BTreeSet<i32>>,
 }
 
 impl RouterPlan {
@@ -35,6 +39,7 @@ impl RouterPlan {
             format: Format::Oms,
             schemas: Schemas::new(),
             attempts_max: DEFAULT_ATTEMPTS,
+            placed: None,
         }
     }
 

@@ -9,6 +9,7 @@
 
 use std::time::Duration;
 
+use super::offset_guard::OffsetGuard;
 use super::stage::{Stage, Tally};
 use super::{Processor, RouterPlan, RouterSeat};
 use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
@@ -48,6 +49,7 @@ pub(crate) struct Router {
     producer: Producer,
     transaction: Transaction,
     stage: Stage,
+    offset_guard: Option<OffsetGuard>,
     /// How waits name this router.
     place: String,
     stopwatch: fn() -> Duration,
@@ -79,6 +81,7 @@ impl Router {
             producer,
             transaction: Transaction::new(&seat.ids.transactional),
             stage: Stage::new(client, plan, seat.watch.take_over(), processor)?,
+            offset_guard: OffsetGuard::new(client, plan)?,
             place: format!("group '{}'", plan.group),
             stopwatch: seat.stopwatch,
             filling: Work::default(),
@@ -163,6 +166,9 @@ impl Router {
             stats.record(Span::Commit, now - *read_at, *records);
         }
         self.consumer.note_committed(offsets);
+        if let Some(guard) = &mut self.offset_guard {
+            guard.note_committed(offsets);
+        }
         self.stage.refusals.forget(offsets, now);
         self.committing.clear();
         self.wait.end();
@@ -190,7 +196,7 @@ impl Router {
     }
 
     /// Ends the open transaction when it is due, and joins again once nothing is in hand.
-    fn settle(&mut self, client: &mut Client, is_stopping: bool) {
+    fn settle(&mut self, client: &mut Client, is_stopping: bool, is_cleared: bool) {
         let summons = self.consumer.summons();
         if summons == Some(Summons::Evicted) && self.has_work() {
             let reason = Error::new(
@@ -203,7 +209,7 @@ impl Router {
         let is_urgent = is_stopping || summons.is_some() || self.consumer.is_at_end();
         if self.transaction.is_open()
             && (is_urgent || client.context.clock.reached(self.commit_due))
-            && (self.has_work() || self.consumer.has_uncommitted() && !is_stopping && summons.is_none())
+            && (self.has_work() || self.consumer.has_uncommitted() && is_cleared && !is_stopping && summons.is_none())
             && let Some(member) = self.consumer.credentials()
         {
             self.filling.offsets = self.consumer.uncommitted();
@@ -263,11 +269,15 @@ impl Job for Router {
             self.transaction.initialize();
             client.context.clock.again();
         }
+        let is_cleared = match &mut self.offset_guard {
+            Some(guard) => guard.clears(client, self.consumer.credentials())?,
+            None => true,
+        };
         let was_backlogged = self.is_backlogged();
-        if self.transaction.accepts_records() && !is_stopping && !was_backlogged {
+        if self.transaction.accepts_records() && is_cleared && !is_stopping && !was_backlogged {
             self.process(client)?;
         }
-        self.settle(client, is_stopping);
+        self.settle(client, is_stopping, is_cleared);
         if self.stage.breaker.admits(&mut client.context.clock) {
             self.consumer.fetch(client);
         }

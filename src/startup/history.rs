@@ -12,32 +12,40 @@ use super::tails::{Finding, RoutedCopy, Search};
 use crate::admin::Cluster;
 use crate::config::{Config, Reset};
 use crate::driver;
-use crate::engine::Stability;
 use crate::error::{Error, ErrorKind, Printable, Result};
-use crate::pipeline::RouterPlan;
+use crate::pipeline::{LOST_OFFSETS_REMEDY, RouterPlan, Stability};
 
 const OFFSETS_RETENTION: &str = "offsets.retention.minutes";
 const DEFAULT_OFFSETS_RETENTION_MINUTES: u64 = 7 * 24 * 60;
-const REMEDY: &str = "Set the group's offsets to where it had got (kafka-consumer-groups --reset-offsets), or start \
-    over on purpose with --start-over (Topology::start_over)";
 
+/// Gives the partitions that have an offset, unless the router may start over.
 pub(super) fn check(
     cluster: &mut Cluster,
     config: &Config,
     plan: &RouterPlan,
     intent: &Intent,
     input_partitions: usize,
-) -> Result<()> {
+) -> Result<Option<BTreeSet<i32>>> {
     // Without a reset policy, the router itself stops at a partition that has no offset.
     if intent.starts_over || config.reset == Reset::Never {
-        return Ok(());
+        return Ok(None);
     }
     let all = BTreeSet::from_iter(0..input_partitions as i32);
     let unplaced = cluster.session().without_offset(&plan.group, &plan.input, &all, Stability::Any)?;
-    if unplaced.is_empty() {
-        return Ok(());
+    if !unplaced.is_empty() {
+        judge(cluster, config, plan, intent, &unplaced)?;
     }
-    let mut search = Search::new(cluster, config, plan, &unplaced)?;
+    Ok(Some(&all - &unplaced))
+}
+
+fn judge(
+    cluster: &mut Cluster,
+    config: &Config,
+    plan: &RouterPlan,
+    intent: &Intent,
+    unplaced: &BTreeSet<i32>,
+) -> Result<()> {
+    let mut search = Search::new(cluster, config, plan, unplaced)?;
     let finding = match search.run(cluster, intent) {
         Ok(finding) => finding,
         Err(error) if error.kind() == ErrorKind::Refused => Finding::Unsure(error.cause().to_owned()),
@@ -66,7 +74,7 @@ pub(super) fn check(
                  expired or were deleted, or another group wrote it"
             );
             if config.reset == Reset::Earliest {
-                return Err(Error::new(ErrorKind::Refused, cause, REMEDY));
+                return Err(Error::new(ErrorKind::Refused, cause, LOST_OFFSETS_REMEDY));
             }
             tracing::warn!("{}. With auto.offset.reset=latest, what has arrived since is skipped", Printable(&cause));
         }
@@ -75,7 +83,7 @@ pub(super) fn check(
             // A replay's group is empty between runs, and its copies are soon buried under other records. So for
             // a replay, this is how expiry usually looks.
             if intent.is_replay && search.has_record_before(earliest_expiry_ms(cluster))? {
-                return Err(Error::new(ErrorKind::Refused, cause, REMEDY));
+                return Err(Error::new(ErrorKind::Refused, cause, LOST_OFFSETS_REMEDY));
             }
             tracing::warn!("{}. If it has run before, records are now written again", Printable(&cause));
         }

@@ -13,6 +13,8 @@ mod tails;
 pub(crate) use identity::Slots;
 pub(crate) use limits::create_outputs;
 
+use std::collections::BTreeSet;
+
 use crate::admin::Cluster;
 use crate::broker::CLUSTER_ID as EMBEDDED_CLUSTER_ID;
 use crate::config::Config;
@@ -47,6 +49,8 @@ pub(crate) struct Clearance {
     pub ids: Vec<RouterIds>,
     /// To be kept until the shards have ended.
     pub slots: Slots,
+    /// For [`RouterPlan::placed`].
+    pub placed: Option<BTreeSet<i32>>,
 }
 
 pub(crate) fn check(
@@ -76,12 +80,14 @@ pub(crate) fn check(
             plan.input
         );
     }
-    if !internal.rules_out_offsets(&shape) {
-        history::check(cluster, config, plan, intent, input_partitions)?;
-    }
+    let placed = if internal.rules_out_offsets(&shape) {
+        Some(BTreeSet::new())
+    } else {
+        history::check(cluster, config, plan, intent, input_partitions)?
+    };
 
     let slots = Slots::claim(cluster_id.as_deref(), plan, shards);
-    Ok(Clearance { ids: slots.ids(cluster.session())?, slots })
+    Ok(Clearance { ids: slots.ids(cluster.session())?, slots, placed })
 }
 
 /// One line for all the `topics` that have `fault`, if any has.

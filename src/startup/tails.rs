@@ -17,7 +17,7 @@ use crate::client::metadata::check_topic_name;
 use crate::config::{Config, Isolation};
 use crate::engine::Session;
 use crate::error::{ErrorKind, Result};
-use crate::pipeline::provenance::{DeadLetter, Source};
+use crate::pipeline::provenance::{DeadLetter, Source, original_timestamp};
 use crate::pipeline::{Decoder, Processor, RouterPlan, Rules, Verdict};
 
 /// For each of the input's first records and the outputs' last.
@@ -64,13 +64,18 @@ enum Likeness {
 impl RoutedCopy {
     /// Steps can change all but the timestamp. A topic with `LogAppendTime` changes only that, to a later one.
     fn likeness(&self, record: &Record<'_>) -> Likeness {
-        match self.timestamp_ms.cmp(&record.timestamp_ms) {
+        match self.timestamp_ms.cmp(&first_timestamp_ms(record)) {
             Ordering::Equal => Likeness::Same,
             Ordering::Less => Likeness::Outdated,
             Ordering::Greater if self.digest == digest(record) => Likeness::Same,
             Ordering::Greater => Likeness::Unclear,
         }
     }
+}
+
+/// A dead letter may have been given another, which a replay takes back.
+fn first_timestamp_ms(record: &Record<'_>) -> i64 {
+    original_timestamp(record.headers).unwrap_or(record.timestamp_ms)
 }
 
 fn digest(record: &Record<'_>) -> u64 {
@@ -224,7 +229,7 @@ impl<'a> Search<'a> {
                 topic: topic.to_owned(),
                 partition: index,
                 offset: source.offset,
-                timestamp_ms: record.timestamp_ms,
+                timestamp_ms: first_timestamp_ms(record),
                 digest: digest(record),
                 may_be_foreign: is_dead_letter && group.is_none(),
             };

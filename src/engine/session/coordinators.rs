@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 use oms_protocol::code::Code;
 
@@ -10,15 +9,9 @@ use super::Session;
 use crate::client::network::{Call, Reply, Terms};
 use crate::client::{Backoff, Coordinator, Errand, text};
 use crate::error::{Error, Result};
+use crate::pipeline::{OffsetLookup, Stability};
 
 const TRANSACTION_KEY_TYPE: i8 = 1;
-
-/// Whether to wait for a transaction that may yet commit an offset.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stability {
-    Any,
-    Stable,
-}
 
 impl Session {
     /// Those of `partitions` for which `group` has no committed offset.
@@ -29,30 +22,10 @@ impl Session {
         partitions: &BTreeSet<i32>,
         stability: Stability,
     ) -> Result<BTreeSet<i32>> {
-        let attempt = format!("read the offsets of group '{group}'");
-        let wanted = OffsetFetchRequestTopic::default()
-            .with_name(TopicName(text(topic)))
-            .with_partition_indexes(partitions.iter().copied().collect());
-        let request = OffsetFetchRequest::default()
-            .with_group_id(GroupId(text(group)))
-            .with_topics(Some(vec![wanted]))
-            .with_require_stable(stability == Stability::Stable);
-        let mut coordinator = Coordinator::of_group(group);
-        let mut errand = Errand::default();
-        let answer = self.drive(&attempt, |client| {
-            coordinator.run(client, &mut errand, Terms::quick(&client.context.config), |_| request.clone())
-        })?;
-        match answer.result {
-            Ok(()) | Err(Code::GroupIdNotFound) => {}
-            Err(code) => return Err(Error::refused(attempt, code, None)),
-        }
-        let mut without = partitions.clone();
-        for listed in answer.reply.topics.iter().flat_map(|topic| &topic.partitions) {
-            if listed.committed_offset >= 0 {
-                without.remove(&listed.partition_index);
-            }
-        }
-        Ok(without)
+        let mut lookup = OffsetLookup::new(group);
+        self.drive(format_args!("read the offsets of group '{group}'"), |client| {
+            lookup.poll(client, topic, partitions, stability)
+        })
     }
 
     /// Whether a broker says that this principal has no ACL on `id`. Asking fences no one.

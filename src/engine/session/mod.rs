@@ -3,8 +3,6 @@
 mod coordinators;
 mod reading;
 
-pub(crate) use coordinators::Stability;
-
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;

@@ -2,9 +2,13 @@
 
 use std::time::SystemTime;
 
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
-use kafka_protocol::messages::{ApiKey, DeleteGroupsRequest, OffsetDeleteRequest, OffsetFetchResponse};
+use kafka_protocol::messages::{
+    ApiKey, DeleteGroupsRequest, LeaveGroupRequest, OffsetDeleteRequest, OffsetFetchResponse,
+};
 use oms_engine::ErrorKind;
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{TO_HIGH, run, source, write};
@@ -117,7 +121,35 @@ fn a_second_group_starts_beside_the_dead_letters_of_the_first() {
     };
     route("first", "high").exits(0).reports([("routed", 1), ("dead_lettered", 1)]);
     topic.outputs[3].await_markers();
-    route("second", "low").exits(0).reports([("routed", 1), ("dead_lettered", 1)]);
+    assert_sure(route("second", "low").exits(0).reports([("routed", 1), ("dead_lettered", 1)]));
+
+    // Its own dead letters do count, here beside an output that is new.
+    delete_group(&topic, &format!("{topic}-second"));
+    route("second", "normal").exits(1).says(&format!("'{topic}.errors' already holds"));
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_router_that_returns_to_its_group_goes_on_only_if_the_offsets_are_still_there() {
+    let topic = routed(1);
+    let mut router = topic.run("route --format raw --route default:{t}.high --instance a");
+    let member = MemberIdentity::default().with_group_instance_id(Some(text(&format!("{topic}-a-0"))));
+    let removal = LeaveGroupRequest::default().with_group_id(text(&topic.name)).with_members(vec![member]);
+    let remove = || assert_eq!(ask(&topic.brokers, 3, &removal).unwrap().members[0].error_code, 0);
+    write(&topic, &["d"]);
+    router.runs_until("it has routed", |_| topic.committed() == 4);
+
+    remove();
+    write(&topic, &["e"]);
+    router.runs_until("it is back and has routed", |_| topic.committed() == 5);
+
+    router.signal(Signal::STOP);
+    remove();
+    delete_group(&topic, &topic.name);
+    router.signal(Signal::CONT);
+    router.exits(1).says("lost its offset").says("--start-over");
+    assert_eq!(topic.committed(), 0);
+    assert_eq!(topic.outputs[0].java_reads().len(), 5);
 }
 
 #[test]

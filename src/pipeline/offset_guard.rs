@@ -1,0 +1,159 @@
+//! Stops a running router whose group has lost its offsets, before it routes everything again.
+//!
+//! Offsets expire, or can be deleted, only while the group is empty. So it takes a router that was dropped from its
+//! group and comes back, as after a long pause or outage. It then has a new member id, and looks before it goes on.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::{GroupId, OffsetFetchRequest, TopicName};
+use kafka_protocol::protocol::StrBytes;
+use oms_protocol::code::Code;
+
+use super::RouterPlan;
+use crate::client::consumer::{Credentials, Offsets};
+use crate::client::metadata::TopicRef;
+use crate::client::network::Terms;
+use crate::client::{Client, Coordinator, Errand, text};
+use crate::error::{Error, ErrorKind, Result};
+use crate::time::Time;
+
+pub(crate) const LOST_OFFSETS_REMEDY: &str = "Set the group's offsets to where it had got (kafka-consumer-groups \
+    --reset-offsets), or start over on purpose with --start-over (Topology::start_over)";
+
+/// Whether to wait for a transaction that may yet commit an offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stability {
+    Any,
+    Stable,
+}
+
+/// Asks for which partitions of a topic a group has no committed offset.
+pub(crate) struct OffsetLookup {
+    coordinator: Coordinator,
+    errand: Errand<OffsetFetchRequest>,
+}
+
+impl OffsetLookup {
+    pub fn new(group: &str) -> Self {
+        Self { coordinator: Coordinator::of_group(group), errand: Errand::default() }
+    }
+
+    /// Gives those of `partitions` that have none, once the coordinator has answered.
+    pub fn poll(
+        &mut self,
+        client: &mut Client,
+        topic: &str,
+        partitions: &BTreeSet<i32>,
+        stability: Stability,
+    ) -> Result<Option<BTreeSet<i32>>> {
+        let group = self.coordinator.key().clone();
+        let terms = Terms::quick(&client.context.config);
+        let answer = self.coordinator.run(client, &mut self.errand, terms, |_| {
+            let wanted = OffsetFetchRequestTopic::default()
+                .with_name(TopicName(text(topic)))
+                .with_partition_indexes(partitions.iter().copied().collect());
+            OffsetFetchRequest::default()
+                .with_group_id(GroupId(group.clone()))
+                .with_topics(Some(vec![wanted]))
+                .with_require_stable(stability == Stability::Stable)
+        })?;
+        let Some(answer) = answer else { return Ok(None) };
+        match answer.result {
+            Ok(()) | Err(Code::GroupIdNotFound) => {}
+            Err(code) => return Err(Error::refused(format_args!("read the offsets of group '{group}'"), code, None)),
+        }
+        let mut without = partitions.clone();
+        for listed in answer.reply.topics.iter().flat_map(|topic| &topic.partitions) {
+            if listed.committed_offset >= 0 {
+                without.remove(&listed.partition_index);
+            }
+        }
+        Ok(Some(without))
+    }
+}
+
+enum State {
+    /// The start of the run has just looked.
+    Starting,
+    Cleared {
+        member_id: StrBytes,
+    },
+    Asking {
+        member_id: StrBytes,
+        lookup: Box<OffsetLookup>,
+    },
+    /// Deleting a topic deletes its offsets too, so only newer metadata can tell what has happened.
+    Missing {
+        partition: i32,
+        since: Time,
+    },
+}
+
+pub(super) struct OffsetGuard {
+    group: String,
+    input: TopicRef,
+    /// The partitions that are known to have had an offset, in this incarnation of the input.
+    placed: BTreeSet<i32>,
+    incarnation: u32,
+    state: State,
+}
+
+impl OffsetGuard {
+    /// There is none if the plan lets the router start over.
+    pub fn new(client: &mut Client, plan: &RouterPlan) -> Result<Option<Self>> {
+        let Some(placed) = plan.placed.clone() else { return Ok(None) };
+        let input = client.metadata.expect(&plan.input)?;
+        Ok(Some(Self { group: plan.group.clone(), input, placed, incarnation: 0, state: State::Starting }))
+    }
+
+    pub fn note_committed(&mut self, offsets: &Offsets) {
+        self.placed.extend(offsets.iter().map(|(partition, _)| partition.index));
+    }
+
+    /// Whether `member` may route and commit.
+    pub fn clears(&mut self, client: &mut Client, member: Option<Credentials>) -> Result<bool> {
+        let incarnation = client.metadata.topic(self.input).incarnation;
+        if incarnation != self.incarnation {
+            self.incarnation = incarnation;
+            self.placed.clear();
+        }
+        let Some(member) = member else { return Ok(false) };
+        let is_first = matches!(self.state, State::Starting);
+        if is_first || self.placed.is_empty() {
+            self.state = State::Cleared { member_id: member.member_id };
+            return Ok(true);
+        }
+        match &mut self.state {
+            State::Cleared { member_id } if *member_id == member.member_id => return Ok(true),
+            State::Asking { member_id, lookup } if *member_id == member.member_id => {
+                let input = client.metadata.name(self.input).to_owned();
+                let Some(without) = lookup.poll(client, &input, &self.placed, Stability::Any)? else {
+                    return Ok(false);
+                };
+                self.state = match without.first() {
+                    Some(partition) => State::Missing { partition: *partition, since: client.now() },
+                    None => State::Cleared { member_id: member.member_id },
+                };
+            }
+            State::Missing { partition, since } => {
+                if !client.metadata.is_fresher_than(*since) {
+                    return Ok(false);
+                }
+                let cause = format!(
+                    "while this router was out of group '{}', the group lost its offset for {}-{partition}: it \
+                     expired, or the group or the topic was deleted",
+                    self.group,
+                    client.metadata.name(self.input)
+                );
+                return Err(Error::new(ErrorKind::Refused, cause, LOST_OFFSETS_REMEDY));
+            }
+            _ => {
+                let lookup = Box::new(OffsetLookup::new(&self.group));
+                self.state = State::Asking { member_id: member.member_id, lookup };
+            }
+        }
+        client.context.clock.again();
+        Ok(false)
+    }
+}
