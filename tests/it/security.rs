@@ -16,6 +16,8 @@ use crate::support::proxy::{Hook, Proxy, Request, Verdict};
 use crate::support::{Finished, Kafka, Running, Topic, engine_command, one_core, wait_until};
 
 const ANY_NAME: &str = "-X ssl.endpoint.identification.algorithm=";
+/// With these timeouts, a mistake that was merely retried would outlast the test's patience.
+const PATIENT: &str = "-X default.api.timeout.ms=3600000 -X delivery.timeout.ms=3600000";
 const TLS_ENCRYPTED_RECORD: u8 = 0x17;
 
 /// The shared cluster, a topic on it, and the folder of its keys and properties files.
@@ -136,7 +138,6 @@ fn each_mistake_is_called_by_its_name() {
         ("unencrypted", "-X sasl.mechanism=PLAIN", 1, "does not offer PLAIN, only SCRAM-SHA-256"),
         ("tls", "-X ssl.truststore.location=stranger.pem", 1, "a certificate that no trusted authority has signed"),
         ("tls", &by_number, 1, "a certificate for another host name"),
-        ("tls", &at("mutual"), 1, "wants a client certificate"),
         ("tls", "-X security.protocol=PLAINTEXT", 1, "it speaks TLS, and this client is set to plaintext"),
         ("tls", &format!("-b {}", secured.kafka.bootstrap), 1, "may be a plaintext listener"),
         ("tls", &at("plain"), 1, "a listener that wants SASL"),
@@ -148,13 +149,19 @@ fn each_mistake_is_called_by_its_name() {
         ("mutual", "-X ssl.key.location=stranger.key", 2, "does not belong to its certificate"),
         ("mutual", "-X ssl.keystore.location=absent.p12", 2, "cannot read the key store absent.p12"),
     ];
-    // With these timeouts, a mistake that was merely retried would outlast the test's patience.
-    let patient = "-X default.api.timeout.ms=3600000 -X delivery.timeout.ms=3600000";
     for (name, options, code, complaint) in mistakes {
-        secured.send_one(name, &format!("{options} {patient}")).exits(code).says(complaint);
+        secured.send_one(name, &format!("{options} {PATIENT}")).exits(code).says(complaint);
     }
     assert_eq!(secured.topic.size(), 0);
     secured.send_one("tls", &format!("{by_number} {ANY_NAME}")).exits(0);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_missing_client_certificate_is_called_by_its_name() {
+    let secured = Secured::new();
+    let options = format!("-b {} {PATIENT}", secured.address("mutual"));
+    secured.send_one("tls", &options).exits(1).says("wants a client certificate");
 }
 
 #[test]

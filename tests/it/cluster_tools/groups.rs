@@ -80,26 +80,33 @@ fn lag_counts_no_markers_and_no_aborted_or_open_transactions() {
 
 #[test]
 #[ignore = "needs Apache Kafka"]
-fn java_members_show_under_both_consumer_protocols() {
-    let (kafka, topic) = (Kafka::shared(), unique("members"));
+fn java_members_show_under_the_classic_protocol() {
+    assert_a_java_member_shows("classic");
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn java_members_show_under_the_consumer_protocol() {
+    assert_a_java_member_shows("consumer");
+}
+
+fn assert_a_java_member_shows(protocol: &str) {
+    let kafka = Kafka::shared();
+    let topic = unique("members");
     let b = &kafka.bootstrap;
     ask(b, &format!("topics create {topic} --partitions 2"));
-    for protocol in ["classic", "consumer"] {
-        let group = format!("{topic}-{protocol}");
-        let _member = kafka.script(&format!(
-            "tool consumer.ConsoleConsumer --bootstrap-server {{b}} --topic {topic} --group {group} \
-             --consumer-property group.protocol={protocol} --consumer-property client.id=java"
-        ));
-        wait_until("the group is listed", || {
-            items(&ask(b, "groups list")).iter().any(|it| it["group"] == group.as_str())
-        });
-        wait_until("the member has both partitions", || {
-            let described = &ask(b, &format!("groups lag {group}"))[0];
-            let member = &described["members"][0];
-            member["client_id"] == "java"
-                && column(&described["partitions"], "member") == json!([member["member"], member["member"]])
-        });
-    }
+    let group = format!("{topic}-{protocol}");
+    let _member = kafka.script(&format!(
+        "tool consumer.ConsoleConsumer --bootstrap-server {{b}} --topic {topic} --group {group} \
+         --consumer-property group.protocol={protocol} --consumer-property client.id=java"
+    ));
+    wait_until("the group is listed", || items(&ask(b, "groups list")).iter().any(|it| it["group"] == group.as_str()));
+    wait_until("the member has both partitions", || {
+        let described = &ask(b, &format!("groups lag {group}"))[0];
+        let member = &described["members"][0];
+        member["client_id"] == "java"
+            && column(&described["partitions"], "member") == json!([member["member"], member["member"]])
+    });
     ask(b, &format!("topics delete {topic} --yes"));
 }
 

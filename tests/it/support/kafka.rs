@@ -23,6 +23,8 @@ impl Kafka {
     }
 
     /// A new cluster, with the options of `tests/kafka up`. It goes down when dropped.
+    ///
+    /// Without `--release` it is of the release that the suite is run against.
     pub fn own(options: &str) -> Self {
         let lock = File::create(std::env::temp_dir().join("oms-engine-kafka.lock")).unwrap();
         lock.lock().unwrap();
@@ -34,6 +36,13 @@ impl Kafka {
         let mut kafka = Self { bootstrap: String::new(), state, owned };
         kafka.bootstrap = kafka.script(first_command).exits(0).stdout.lines().last().unwrap().to_owned();
         kafka
+    }
+
+    /// The major and minor number of its release.
+    pub fn release(&self) -> (u32, u32) {
+        let printed = self.script("release").exits(0).stdout;
+        let mut numbers = printed.split('.').map(|number| number.parse().unwrap());
+        (numbers.next().unwrap(), numbers.next().unwrap())
     }
 
     /// Runs `tests/kafka` on this cluster. `{b}` stands for the bootstrap list.

@@ -9,6 +9,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
+use oms_protocol::code::Code;
 use serde_json::{Value, json};
 
 use super::admin::{self, Coordinated, ask, patiently, text};
@@ -79,7 +80,12 @@ impl Topic {
             .map(|(key, value)| CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value))));
         let topic = shape.with_name(text(&self.name)).with_configs(configs.collect());
         let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(60_000);
-        let created = ask(&self.brokers, 5, &request).unwrap().topics.remove(0);
+        // With ZooKeeper only the controller takes this, and a name stays taken for a moment after its topic is gone.
+        let not_yet = [Code::NotController, Code::TopicAlreadyExists].map(|code| code.code());
+        let created = patiently("the controller takes the name", || {
+            let replies = self.brokers.split(',').filter_map(|broker| ask(broker, 5, &request));
+            replies.flat_map(|reply| reply.topics).find(|topic| !not_yet.contains(&topic.error_code))
+        });
         assert_eq!(created.error_code, 0, "{:?}", created.error_message);
         self.ends();
         self
@@ -209,6 +215,7 @@ impl fmt::Display for Topic {
 impl Drop for Topic {
     fn drop(&mut self) {
         let request = DeleteTopicsRequest::default().with_topic_names(vec![text(&self.name)]).with_timeout_ms(10_000);
-        ask(&self.brokers, 4, &request);
+        let replies = self.brokers.split(',').filter_map(|broker| ask(broker, 4, &request));
+        replies.flat_map(|reply| reply.responses).find(|topic| topic.error_code != Code::NotController.code());
     }
 }

@@ -20,13 +20,16 @@ use crate::support::{Running, Topic, engine, limited_engine_command, one_core, u
 /// Has brokers seem to end each API's versions at `newest`, and to know of no features.
 fn with_versions(newest: impl Fn(ApiKey) -> i16 + Send + 'static) -> Faults {
     Faults::default().reply(ApiKey::ApiVersions, move |frame| {
-        frame.edit(|reply: &mut ApiVersionsResponse| {
-            reply.finalized_features.clear();
-            for offer in &mut reply.api_keys {
-                let newest = ApiKey::try_from(offer.api_key).map_or(i16::MAX, &newest);
-                offer.max_version = offer.max_version.min(newest);
-            }
-        })
+        frame
+            .edit(|reply: &mut ApiVersionsResponse| {
+                reply.finalized_features.clear();
+                for offer in &mut reply.api_keys {
+                    let newest = ApiKey::try_from(offer.api_key).map_or(i16::MAX, &newest);
+                    offer.max_version = offer.max_version.min(newest);
+                }
+            })
+            // An old broker may have nothing to take away.
+            .or(Some(Verdict::Forward))
     })
 }
 

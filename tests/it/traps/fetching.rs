@@ -81,7 +81,7 @@ fn an_abort_of_nothing_hides_no_later_commit() {
         .with_v3_and_below_topics(vec![
             AddPartitionsToTxnTopic::default().with_name(text(id)).with_partitions(vec![0]),
         ]);
-    ask(&coordinator, 3, &add).unwrap();
+    ask(&coordinator, 1, &add).unwrap();
 
     // Taking the id over aborts that transaction.
     topic.java_writes("", transaction(id, 3, "commit"));
@@ -211,7 +211,7 @@ fn records_deleted_before_they_were_read_are_counted_and_said() {
     topic.run("consume --group {t} --num-records 10 --quiet").exits(0);
     let partitions = vec![DeleteRecordsPartition::default().with_offset(65)];
     let deletion = DeleteRecordsTopic::default().with_name(text(&topic.name)).with_partitions(partitions);
-    ask(&topic.brokers, 2, &DeleteRecordsRequest::default().with_topics(vec![deletion]).with_timeout_ms(60_000))
+    ask(&topic.brokers, 1, &DeleteRecordsRequest::default().with_topics(vec![deletion]).with_timeout_ms(60_000))
         .unwrap();
 
     topic.run(&format!("{READ_ALL} --group {{t}} -X auto.offset.reset=none")).exits(1).says("no usable offset");

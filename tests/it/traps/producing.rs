@@ -145,8 +145,13 @@ fn a_topic_that_metadata_hides_for_a_while_keeps_its_sequences() {
 
 #[test]
 #[ignore = "needs Apache Kafka"]
-fn metadata_without_brokers_or_with_an_older_leader_epoch_is_ignored() {
+fn metadata_without_brokers_is_ignored() {
     assert_delivers_despite_metadata(|reply| reply.brokers.clear());
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn metadata_with_an_older_leader_epoch_is_ignored() {
     assert_delivers_despite_metadata(|reply| {
         reply.topics[0].partitions.iter_mut().for_each(|partition| partition.leader_id = BrokerId(-1));
     });

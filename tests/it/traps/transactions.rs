@@ -17,11 +17,13 @@ use crate::support::{Finished, Kafka, Running, Topic};
 /// Makes a test of each scenario on the shared cluster, and a function that runs them all on another.
 macro_rules! scenarios {
     ($($name:ident),* $(,)?) => {
-        mod under_protocol_2 {$(
+        mod on_the_shared_node {$(
             #[test]
             #[ignore = "needs Apache Kafka"]
             fn $name() {
-                super::$name(&super::Topic::routed(&super::Kafka::shared().bootstrap, 2), super::V2);
+                let kafka = super::Kafka::shared();
+                let protocol = if kafka.release() < (4, 0) { super::V1 } else { super::V2 };
+                super::$name(&super::Topic::routed(&kafka.bootstrap, 2), protocol);
             }
         )*}
 
@@ -102,16 +104,21 @@ fn requests_follow_the_clusters_protocol(topic: &Topic, protocol: TransactionPro
     assert_routes(topic, &proxy).reports([("transactions_aborted", 0)]);
     assert_eq!((proxy.count(ApiKey::TxnOffsetCommit), group_side.count(ApiKey::EndTxn)), (0, 0));
 
-    let newest =
-        [ApiKey::Produce, ApiKey::TxnOffsetCommit, ApiKey::EndTxn, ApiKey::AddPartitionsToTxn, ApiKey::AddOffsetsToTxn]
-            .map(|api| [proxy.versions(api), group_side.versions(api)].concat().into_iter().max());
+    let apis =
+        [ApiKey::Produce, ApiKey::TxnOffsetCommit, ApiKey::EndTxn, ApiKey::AddPartitionsToTxn, ApiKey::AddOffsetsToTxn];
+    let newest = apis.map(|api| [proxy.versions(api), group_side.versions(api)].concat().into_iter().max());
+    let offers = proxy.replies_to::<ApiVersionsRequest>().remove(0).api_keys;
+    let offered = |api: ApiKey| offers.iter().find(|offer| offer.api_key == api as i16).unwrap().max_version;
+    let newest_of_v1 = std::array::from_fn(|index| Some(offered(apis[index]).min([11, 4, 4, 3, 3][index])));
     let mut epochs: Vec<_> = proxy.requests::<EndTxnRequest>().iter().map(|request| request.producer_epoch).collect();
     epochs.dedup();
     match protocol {
-        V1 => assert_eq!((newest, epochs.len()), ([11, 4, 4, 3, 3].map(Some), 1)),
+        V1 => assert_eq!((newest, epochs.len()), (newest_of_v1, 1)),
         V2 => assert_eq!((newest, epochs.len() >= 10), ([Some(12), Some(5), Some(5), None, None], true)),
     }
-    assert!(group_side.requests::<OffsetFetchRequest>().iter().all(|request| request.require_stable));
+    // The check at the start only asks whether there are offsets. Those that are read from must be stable.
+    let mut lookups = group_side.requests::<OffsetFetchRequest>().into_iter().skip(1).peekable();
+    assert!(lookups.peek().is_some() && lookups.all(|request| request.require_stable));
     assert!(
         group_side
             .requests::<TxnOffsetCommitRequest>()
