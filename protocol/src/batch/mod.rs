@@ -1,4 +1,4 @@
-//! Record batches, format version 2.
+//! Record batches, format version 2. [`LogEntries`] also reads formats 0 and 1.
 //!
 //! A batch is a 61-byte [`BatchHeader`] and its records, which may be compressed. The two are kept
 //! apart when writing: records never change once written, while the header is filled in when the
@@ -6,11 +6,13 @@
 
 mod checksum;
 mod headers;
+mod legacy;
 mod list;
 mod read;
 mod write;
 
 pub use headers::{HeaderBuffer, Headers};
+pub use legacy::{LegacyMessage, LogEntries, LogEntry};
 pub use list::RecordList;
 pub use read::{Batch, Batches, Marker, Record, RecordCursor};
 pub use write::{BatchBuilder, NewRecord};
@@ -34,8 +36,8 @@ const CONTROL: i16 = 0x20;
 /// A batch that cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
-    /// Message sets of Kafka 0.10 and before, or garbage.
-    #[error("it has record format {0}, and only format 2 is read")]
+    /// Garbage, or format 0 or 1 where only [`Batches`] of format 2 may be.
+    #[error("it has record format {0}, which is not expected there")]
     Magic(u8),
     /// The checksum does not match.
     #[error("its checksum does not match")]

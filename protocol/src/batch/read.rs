@@ -20,18 +20,20 @@ impl<'a> Iterator for Batches<'a> {
     type Item = Result<Batch<'a>, BatchError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let length = Reader::new(self.0.get(PREFIX_LEN - 4..)?).i32().ok()?;
-        let batch = match usize::try_from(length) {
-            Ok(length) => {
-                let bytes = self.0.split_off(..PREFIX_LEN + length)?;
-                BatchHeader::decode(bytes).map(|(header, checksum)| Batch { header, checksum, bytes })
-            }
-            Err(_) => Err(Malformed::NegativeLength.into()),
-        };
+        let batch = split_entry(&mut self.0)?.and_then(Batch::decode);
         if batch.is_err() {
             self.0 = &[];
         }
         Some(batch)
+    }
+}
+
+/// Takes the first entry off `log`, unless it is cut. Every format begins with an offset and a length.
+pub(super) fn split_entry<'a>(log: &mut &'a [u8]) -> Option<Result<&'a [u8], BatchError>> {
+    let length = Reader::new(log.get(PREFIX_LEN - 4..)?).i32().ok()?;
+    match usize::try_from(length) {
+        Ok(length) => log.split_off(..PREFIX_LEN + length).map(Ok),
+        Err(_) => Some(Err(Malformed::NegativeLength.into())),
     }
 }
 
@@ -45,6 +47,10 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
+    pub(super) fn decode(bytes: &'a [u8]) -> Result<Self, BatchError> {
+        BatchHeader::decode(bytes).map(|(header, checksum)| Self { header, checksum, bytes })
+    }
+
     /// The batch as it is on the wire.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes

@@ -64,12 +64,17 @@ impl BatchBuilder {
     #[inline(always)]
     #[must_use]
     pub fn append<V: Encode>(&mut self, buffer: &mut [u8], record: &NewRecord<'_, V>) -> bool {
+        self.append_at(buffer, record, self.record_count)
+    }
+
+    #[inline(always)]
+    fn append_at<V: Encode>(&mut self, buffer: &mut [u8], record: &NewRecord<'_, V>, offset_delta: i32) -> bool {
         if self.record_count == 0 {
             self.base_timestamp_ms = record.timestamp_ms;
             self.max_timestamp_ms = record.timestamp_ms;
         }
         let timestamp_delta = record.timestamp_ms.wrapping_sub(self.base_timestamp_ms);
-        let offset_delta = self.record_count.into();
+        let offset_delta = offset_delta.into();
         let body_len = 1 + varlong_len(timestamp_delta) + varlong_len(offset_delta) + record.fields_len();
         let end = self.records_len + sized_len(body_len);
         let Some(place) = buffer.get_mut(self.records_len..end) else { return false };
@@ -94,10 +99,20 @@ impl BatchBuilder {
 
     /// Like [`append`](Self::append), with a vector that grows to fit.
     pub fn append_to_vec<V: Encode>(&mut self, buffer: &mut Vec<u8>, record: &NewRecord<'_, V>) {
+        self.append_to_vec_at(buffer, record, self.record_count);
+    }
+
+    /// For records with gaps between their offsets. The caller corrects the header's `last_offset_delta`.
+    pub(super) fn append_to_vec_at<V: Encode>(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        record: &NewRecord<'_, V>,
+        offset_delta: i32,
+    ) {
         // The two deltas and the length take at most this much more than in a first record.
         const DELTAS_LEN_MAX: usize = 16;
         buffer.resize(self.records_len + record.len_alone() + DELTAS_LEN_MAX, 0);
-        assert!(self.append(buffer, record));
+        assert!(self.append_at(buffer, record, offset_delta));
         buffer.truncate(self.records_len);
     }
 

@@ -70,17 +70,29 @@ fn verify_checksum(reader: &mut Reader<'_>, covered: &[u8]) -> Result<(), Fault>
     require(u32::from_le_bytes(reader.array()?) == XxHash32::oneshot(0, covered))
 }
 
-pub(super) fn inflate(input: &[u8], output: &mut Scratch, bytes_max: usize) -> Result<(), Fault> {
+/// Whether the checksum of a frame's descriptor is believed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Descriptor {
+    Checked,
+    Unchecked,
+}
+
+pub(super) fn inflate(input: &[u8], output: &mut Scratch, bytes_max: usize, check: Descriptor) -> Result<(), Fault> {
     let mut reader = Reader::new(input);
     loop {
-        inflate_frame(&mut reader, output, bytes_max)?;
+        inflate_frame(&mut reader, output, bytes_max, check)?;
         if reader.rest().is_empty() {
             return Ok(());
         }
     }
 }
 
-fn inflate_frame(reader: &mut Reader<'_>, output: &mut Scratch, bytes_max: usize) -> Result<(), Fault> {
+fn inflate_frame(
+    reader: &mut Reader<'_>,
+    output: &mut Scratch,
+    bytes_max: usize,
+    check: Descriptor,
+) -> Result<(), Fault> {
     require(reader.array()? == MAGIC)?;
     let descriptor = reader.rest();
     let (flags, size_class) = (reader.u8()?, reader.u8()? >> 4);
@@ -88,7 +100,7 @@ fn inflate_frame(reader: &mut Reader<'_>, output: &mut Scratch, bytes_max: usize
     let block_bytes_max = 1 << (8 + 2 * size_class);
     let content_size = if flags & CONTENT_SIZE != 0 { Some(u64::from_le_bytes(reader.array()?)) } else { None };
     let descriptor = &descriptor[..descriptor.len() - reader.rest().len()];
-    require(reader.u8()? == descriptor_checksum(descriptor))?;
+    require(reader.u8()? == descriptor_checksum(descriptor) || check == Descriptor::Unchecked)?;
 
     let frame_start = output.filled;
     loop {

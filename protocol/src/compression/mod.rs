@@ -182,7 +182,7 @@ impl Inflater {
             Codec::None => return Ok(input),
             Codec::Gzip => read_stream(flate2::bufread::MultiGzDecoder::new(input), output, bytes_max),
             Codec::Snappy => snappy::inflate(input, output, bytes_max),
-            Codec::Lz4 => lz4::inflate(input, output, bytes_max),
+            Codec::Lz4 => lz4::inflate(input, output, bytes_max, lz4::Descriptor::Checked),
             Codec::Zstd => {
                 let context = self.zstd.get_or_insert_with(zstd::zstd_safe::DCtx::create);
                 // An earlier error may have left the context in the middle of a frame.
@@ -190,10 +190,21 @@ impl Inflater {
                 read_stream(zstd::stream::read::Decoder::with_context(input, context), output, bytes_max)
             }
         };
+        self.conclude(codec, read)
+    }
+
+    /// Decompresses LZ4 whose frames may have a wrong checksum of their descriptor.
+    pub(crate) fn inflate_early_lz4(&mut self, input: &[u8]) -> Result<&[u8], InflateError> {
+        self.output.filled = 0;
+        let read = lz4::inflate(input, &mut self.output, self.bytes_max, lz4::Descriptor::Unchecked);
+        self.conclude(Codec::Lz4, read)
+    }
+
+    fn conclude(&self, codec: Codec, read: Result<(), Fault>) -> Result<&[u8], InflateError> {
         match read {
-            Ok(()) => Ok(output.filled()),
+            Ok(()) => Ok(self.output.filled()),
             Err(Fault::Corrupt) => Err(InflateError::Corrupt(codec)),
-            Err(Fault::TooLarge) => Err(InflateError::TooLarge(bytes_max)),
+            Err(Fault::TooLarge) => Err(InflateError::TooLarge(self.bytes_max)),
         }
     }
 

@@ -7,6 +7,7 @@ mod compression;
 mod fetch;
 mod frame;
 mod guard;
+mod legacy;
 mod memory;
 mod message;
 mod mutation;

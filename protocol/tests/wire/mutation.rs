@@ -12,7 +12,7 @@ use proptest::test_runner::TestRunner;
 
 use crate::compression::{Data, compress, lz4_flex_frame};
 use crate::targets::{self, REPLIES};
-use crate::{batch, encoded, fetch, frame, guard, memory, message, produce, seed, seeded};
+use crate::{batch, encoded, fetch, frame, guard, legacy, memory, message, produce, seed, seeded};
 
 const BYTES_MAX: usize = 16 << 20;
 const TEXT: Data = Data { length: 400, repeat_percent: 70, seed: 1 };
@@ -74,6 +74,11 @@ fn damaged_batches_are_survived() {
             .map(|codec| batch::seal(BatchHeader { codec, ..header }, &compress(codec, &records))),
     );
     fuzz(targets::batch, &corpus, 10_000);
+}
+
+#[test]
+fn damaged_messages_of_formats_0_and_1_are_survived() {
+    fuzz(targets::legacy, &Vec::from_iter(legacy::vectors().map(|(_, log)| log)), 5_000);
 }
 
 #[test]

@@ -8,7 +8,9 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, Message as Versioned, VersionRange};
-use oms_protocol::batch::{Batch, BatchBuilder, BatchError, BatchHeader, Batches, Marker, Record, RecordCursor};
+use oms_protocol::batch::{
+    Batch, BatchBuilder, BatchError, BatchHeader, Batches, LogEntries, LogEntry, Marker, Record, RecordCursor,
+};
 use oms_protocol::compression::{Codec, Compressor, Inflater};
 use oms_protocol::frame::{self, RequestHeader, SIZE_LEN};
 use oms_protocol::message::{Body, Message};
@@ -45,6 +47,22 @@ fn records_without_offsets<'a>(header: &BatchHeader, bytes: &'a [u8]) -> Result<
         records.push(Record { offset: 0, ..record });
     }
     Ok(records)
+}
+
+/// Messages of formats 0 and 1. Their checksums are put right, or no mutation would reach the messages inside.
+pub fn legacy(input: &[u8]) -> bool {
+    let converted = LogEntries::new(input).map(|entry| convert(entry?.bytes()));
+    converted.collect::<Result<Vec<()>, _>>().is_ok_and(|messages| !messages.is_empty())
+}
+
+fn convert(entry: &[u8]) -> Result<(), BatchError> {
+    let mended = [&entry[..12], &crc_fast::crc32_iso_hdlc(&entry[16..]).to_be_bytes(), &entry[16..]].concat();
+    let Some(Ok(LogEntry::Legacy(message))) = LogEntries::new(&mended).next() else { return Ok(()) };
+    let mut records = Vec::new();
+    let header = message.convert(&mut Inflater::new(INFLATED_BYTES_MAX), &mut records)?;
+    let read = records_without_offsets(&header, &records).expect("converted records are sound");
+    assert!(!read.is_empty() && header.base_offset >= 0);
+    Ok(())
 }
 
 /// A request frame without its size. What follows the header is also read as the frame of its reply.

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::ops::Range;
 
-use oms_protocol::batch::{BatchError, BatchHeader, Batches, HEADER_LEN, Marker, Record, RecordCursor};
+use oms_protocol::batch::{BatchError, BatchHeader, HEADER_LEN, LogEntries, LogEntry, Marker, Record, RecordCursor};
 use oms_protocol::compression::{Codec, InflateError, Inflater};
 use oms_protocol::fetch::AbortedTransaction;
 
@@ -58,9 +58,15 @@ pub(super) struct Part {
 
 struct OpenBatch {
     header: BatchHeader,
-    /// In the reply's body, unless they were compressed.
-    records: Range<usize>,
+    records: Records,
     cursor: RecordCursor,
+}
+
+/// Where an open batch's records are.
+enum Records {
+    InReply(Range<usize>),
+    Inflated,
+    Converted,
 }
 
 pub(super) struct Decoder {
@@ -69,6 +75,8 @@ pub(super) struct Decoder {
     /// Belongs to the first part of the first reply.
     open: Option<OpenBatch>,
     inflater: Inflater,
+    /// The records of an open message of format 0 or 1.
+    converted: Vec<u8>,
 }
 
 impl Part {
@@ -87,10 +95,20 @@ impl Part {
         &mut self,
         body: &[u8],
         inflater: &mut Inflater,
+        converted: &mut Vec<u8>,
         reading: &mut Reading,
     ) -> Result<Option<OpenBatch>, BatchError> {
-        let batch = Batches::new(&body[self.batches.clone()]).next().expect("the fetcher found it whole")?;
-        let (header, start) = (batch.header, self.batches.start);
+        let entry = LogEntries::new(&body[self.batches.clone()]).next().expect("the fetcher found it whole")?;
+        let batch = match entry {
+            LogEntry::Batch(batch) => batch,
+            LogEntry::Legacy(message) => {
+                let header = message.convert(inflater, converted)?;
+                self.batches.start += entry.bytes().len();
+                return Ok(Some(OpenBatch { header, records: Records::Converted, cursor: RecordCursor::new(&header) }));
+            }
+        };
+        let header = batch.header;
+        let start = self.batches.start;
         batch.verify()?;
         self.batches.start += batch.bytes().len();
 
@@ -105,11 +123,11 @@ impl Part {
             }
         } else if !(header.transactional && self.aborting.contains(&header.producer.id)) {
             inflater.inflate(header.codec, batch.records())?;
-            return Ok(Some(OpenBatch {
-                header,
-                records: start + HEADER_LEN..self.batches.start,
-                cursor: RecordCursor::new(&header),
-            }));
+            let records = match header.codec {
+                Codec::None => Records::InReply(start + HEADER_LEN..self.batches.start),
+                _ => Records::Inflated,
+            };
+            return Ok(Some(OpenBatch { header, records, cursor: RecordCursor::new(&header) }));
         }
         pass(reading, header.next_offset());
         Ok(None)
@@ -128,7 +146,13 @@ fn pass(reading: &mut Reading, offset: i64) {
 
 impl Decoder {
     pub fn new(inflated_bytes_max: usize) -> Self {
-        Self { replies: VecDeque::new(), held_bytes: 0, open: None, inflater: Inflater::new(inflated_bytes_max) }
+        Self {
+            replies: VecDeque::new(),
+            held_bytes: 0,
+            open: None,
+            inflater: Inflater::new(inflated_bytes_max),
+            converted: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, reply: Received, parts: Vec<Part>) {
@@ -186,7 +210,7 @@ impl Decoder {
             }
             let Some(open) = &mut self.open else {
                 let unopened = part.batches.len();
-                let opened = part.open_next(reply.body(), &mut self.inflater, reading);
+                let opened = part.open_next(reply.body(), &mut self.inflater, &mut self.converted, reading);
                 self.open = opened.map_err(|flaw| unreadable(client, partition, reading.position, flaw))?;
                 if self.open.is_none() {
                     budget.bytes = budget.bytes.saturating_sub(unopened - part.batches.len());
@@ -194,10 +218,10 @@ impl Decoder {
                 continue;
             };
 
-            let records = if open.header.codec == Codec::None {
-                &reply.body()[open.records.clone()]
-            } else {
-                self.inflater.inflated()
+            let records = match &open.records {
+                Records::InReply(range) => &reply.body()[range.clone()],
+                Records::Inflated => self.inflater.inflated(),
+                Records::Converted => &self.converted,
             };
             while budget.records > 0 {
                 let mut cursor = open.cursor;
