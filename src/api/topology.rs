@@ -9,8 +9,8 @@ use super::check_id;
 use super::crew::{self, Crew};
 use super::pending::Completion;
 use crate::admin::Cluster;
-use crate::client::consumer::Ends;
-use crate::config::{Config, Isolation};
+use crate::client::consumer::{Ends, LATEST};
+use crate::config::{Config, Isolation, Reset};
 use crate::engine::{Layout, MetricsServer, Team, allowed_cores, routers};
 use crate::error::{Error, Result};
 use crate::pipeline::{Chain, Failure, Format, FormatCheck, Message, Processor, RouterPlan, Schemas, Step, Verdict};
@@ -35,6 +35,7 @@ pub(crate) struct Survey {
     clearance: Clearance,
     /// Where a bounded run ends.
     pub ends: Option<Ends>,
+    latest: Option<Vec<i64>>,
 }
 
 /// Reads a topic, takes each message through a row of steps, and writes it to the topic that they choose,
@@ -309,8 +310,11 @@ impl Topology {
         }
         let clearance = startup::check(cluster, config, &self.plan, &intent, shards)?;
         let input = std::slice::from_ref(&self.plan.input);
-        let ends = self.is_bounded.then(|| cluster.session().ends(input, Isolation::Committed)).transpose()?;
-        Ok(Survey { clearance, ends })
+        // Committed records behind an open transaction are part of what the topic holds, so the run waits for them.
+        let ends = self.is_bounded.then(|| cluster.session().ends(input, Isolation::Uncommitted)).transpose()?;
+        let find_latest = || cluster.session().list_offsets(&self.plan.input, Isolation::Committed, LATEST);
+        let latest = (config.reset == Reset::Latest).then(find_latest).transpose()?;
+        Ok(Survey { clearance, ends, latest })
     }
 
     /// The slots are to be kept until the team has finished.
@@ -322,7 +326,8 @@ impl Topology {
             let steps = Chain::of(self.steps.iter().map(|(_, make)| make()).collect());
             if has_every_part { steps } else { Box::new(FormatCheck { steps, warned: Arc::clone(&warned) }) }
         };
-        let team = routers(config.split(ids.len()), RouterPlan { placed, ..self.plan }, ids, chain);
+        let plan = RouterPlan { placed, latest: survey.latest, ..self.plan };
+        let team = routers(config.split(ids.len()), plan, ids, chain);
         team.order(|orders| orders.ends = survey.ends.map(Arc::new));
         (team, slots)
     }

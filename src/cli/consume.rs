@@ -1,21 +1,26 @@
 //! `oms-engine consume`
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use clap::Args;
+use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::Verdict;
 use super::args::{ClusterArgs, EngineArgs, FormatArgs, parse_duration, parse_id, parse_topic};
 use super::monitor::{Meter, Monitor};
 use super::report::{Report, ReportFiles};
 use super::signals::Interrupt;
-use crate::client::consumer::Membership;
-use crate::driver::{self, host_error};
+use crate::client::consumer::{Ends, Membership, check_none_skipped};
+use crate::config::Isolation;
+use crate::driver::host_error;
 use crate::engine::{Session, Team};
 use crate::error::{Error, ErrorKind, Result};
+use crate::stats::Count;
 use crate::workload::{Page, Printer, PrinterPlan};
 
 /// Print a topic's messages as JSON Lines
@@ -55,10 +60,11 @@ impl Consume {
         let (config, format, schemas) = (self.cluster.config()?, self.format.format(), self.format.schemas()?);
         // One shard counts exactly, with no counter shared between cores.
         let layout = self.engine.layout(if self.num_records.is_some() { 1 } else { usize::MAX })?;
-        let (files, ends) = ReportFiles::create(&self.engine.report)?.after("consume", || {
+        let (files, (output, ends)) = ReportFiles::create(&self.engine.report)?.after("consume", || {
+            let output = (!self.quiet).then(open_output).transpose().map_err(unwritable)?;
             let mut session = Session::connect(&config)?;
             session.partition_count(&self.topic)?;
-            self.until_end.then(|| session.ends(std::slice::from_ref(&self.topic), config.isolation)).transpose()
+            Ok((output, self.until_end.then(|| find_ends(&mut session, &self.topic, config.isolation)).transpose()?))
         })?;
 
         // Each shard has only a few pages, and that bounds the channel.
@@ -91,40 +97,66 @@ impl Consume {
         });
         team.order(|orders| orders.ends = ends.map(Arc::new));
 
-        let writer = std::thread::Builder::new().name("oms-output".into()).spawn(move || write_pages(&pages));
+        let (failures, write_failure) = mpsc::channel();
+        let writer =
+            std::thread::Builder::new().name("oms-output".into()).spawn(move || write_pages(&pages, output, &failures));
         let writer = writer.map_err(|error| host_error("start a thread", error))?;
         let mut monitor = Monitor::start(layout, &config, Interrupt::catch()?, vec![(team.clone(), Meter::CONSUMING)])?;
         if !quiet {
             monitor.yield_to_data();
         }
         monitor.see_through(|monitor| {
-            if writer.is_finished() {
-                // Nothing more can be written, so nothing more may be committed.
-                team.order(|orders| orders.stop_by = Some(driver::now()));
-            }
             writer.is_finished() || self.duration.is_some_and(|duration| monitor.elapsed() >= duration)
         });
 
-        let failure = match writer.is_finished().then(|| writer.join().ok()).flatten() {
-            // Whoever reads has had enough, as `head` does.
-            Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => None,
-            Some(Err(error)) => Some(Error::new(
-                ErrorKind::Host,
-                format_args!("cannot write the output: {error}"),
-                "Check where it goes",
-            )),
-            _ => team.failure().cloned(),
+        let skipped = if self.until_end { team.count(Count::SkippedOffsets) } else { 0 };
+        let failure = match write_failure.try_recv() {
+            // A broken pipe only means that whoever reads has had enough, as `head` does.
+            Ok(error) if error.kind() != io::ErrorKind::BrokenPipe => Some(unwritable(error)),
+            _ => team.failure().cloned().or(check_none_skipped(skipped).err()),
         };
         Report { consumed: Some((&team.totals()).into()), ..Report::new("consume", &monitor, &config) }
             .conclude(files, failure)
     }
 }
 
-fn write_pages(pages: &Receiver<Page>) -> io::Result<()> {
+/// Warns of what open transactions keep out of the run.
+fn find_ends(session: &mut Session, topic: &str, isolation: Isolation) -> Result<Ends> {
+    let topics = [topic.to_owned()];
+    let high_watermarks = session.ends(&topics, Isolation::Uncommitted)?;
+    if isolation == Isolation::Uncommitted {
+        return Ok(high_watermarks);
+    }
+    let ends = session.ends(&topics, isolation)?;
+    let held_back =
+        high_watermarks.iter().map(|(partition, high)| high.saturating_sub(*ends.get(partition).unwrap_or(&0)));
+    let held_back = held_back.filter(|offsets| *offsets > 0).fold(0, i64::saturating_add);
+    if held_back > 0 {
+        tracing::warn!("open transactions hold back {held_back} offsets of '{topic}', and this run ends before them");
+    }
+    Ok(ends)
+}
+
+/// Standard output as a file. [`io::Stdout`] reports success for a descriptor that cannot be written to.
+fn open_output() -> io::Result<File> {
+    let output = io::stdout().as_fd().try_clone_to_owned()?;
+    if fcntl_getfl(&output)? & OFlags::ACCMODE == OFlags::RDONLY {
+        return Err(io::Error::other("standard output is not open for writing"));
+    }
+    Ok(output.into())
+}
+
+fn unwritable(error: io::Error) -> Error {
+    Error::new(ErrorKind::Host, format_args!("cannot write the output: {error}"), "Check where it goes")
+}
+
+/// A failure is sent before its page is dropped, so it is there by the time that the shards have ended.
+fn write_pages(pages: &Receiver<Page>, output: Option<File>, failures: &Sender<io::Error>) {
     for page in pages {
-        let mut out = io::stdout().lock();
-        out.write_all(&page.text).and_then(|()| out.flush())?;
+        if let Some(Err(error)) = output.as_ref().map(|mut output| output.write_all(&page.text)) {
+            let _ = failures.send(error);
+            return;
+        }
         page.acknowledge();
     }
-    Ok(())
 }

@@ -76,13 +76,15 @@ macro_rules! settings {
             pub(crate) is_idempotence_chosen: bool,
             /// Until a user chooses, routers have a linger of their own.
             pub(crate) is_linger_chosen: bool,
+            /// Until a user chooses, routers prefer the cooperative assignor.
+            pub(crate) are_assignors_chosen: bool,
             /// Clones share it, so that keys are read and decrypted once, and not by every shard.
             pub(crate) tls: Arc<OnceLock<Result<Arc<rustls::ClientConfig>>>>,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($field: $default,)* is_idempotence_chosen: false, is_linger_chosen: false, tls: Arc::default() }
+                Self { $($field: $default,)* is_idempotence_chosen: false, is_linger_chosen: false, are_assignors_chosen: false, tls: Arc::default() }
             }
         }
 
@@ -204,7 +206,13 @@ impl Config {
     /// No one can read a router's output before the commit, so a batch gains nothing by leaving sooner.
     pub(crate) fn for_routing(&self) -> Self {
         let until_commit = self.commit_interval.min(self.delivery_timeout / 2);
-        Self { linger: if self.is_linger_chosen { self.linger } else { until_commit }, ..self.clone() }
+        let mut config =
+            Self { linger: if self.is_linger_chosen { self.linger } else { until_commit }, ..self.clone() };
+        if !self.are_assignors_chosen {
+            // A router then keeps its partitions and its prefetched records through a rebalance.
+            config.assignors = vec![Assignor::CooperativeSticky, Assignor::Range];
+        }
+        config
     }
 
     /// The settings of one of `parts` clients that share the pools.

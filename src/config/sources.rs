@@ -99,6 +99,7 @@ impl Config {
             }
             self.is_idempotence_chosen |= key == "enable.idempotence";
             self.is_linger_chosen |= key == "linger.ms";
+            self.are_assignors_chosen |= key == "partition.assignment.strategy";
         }
         if !self.is_idempotence_chosen {
             self.idempotence = self.acks == Acks::All;

@@ -16,5 +16,6 @@ pub(crate) fn routers(
 ) -> Arc<Team> {
     let seat = |ids| RouterSeat { ids, watch: Watch::default(), stopwatch: driver::coarse_elapsed };
     let seats = Vec::from_iter(ids.into_iter().map(seat));
+    let config = config.for_routing();
     Team::new(config, move |client, seat| Ok(Box::new(Router::new(client, &plan, &seats[seat.slot], processor())?)))
 }

@@ -26,6 +26,8 @@ pub(crate) struct RouterPlan {
     /// The partitions for which the group had an offset at the start. `None` lets a router that finds its offsets gone
     /// start over.
     pub placed: Option<BTreeSet<i32>>,
+    /// By partition: what `auto.offset.reset=latest` means, if that was settled before the shards started.
+    pub latest: Option<Vec<i64>>,
 }
 
 impl RouterPlan {
@@ -40,6 +42,7 @@ impl RouterPlan {
             schemas: Schemas::new(),
             attempts_max: DEFAULT_ATTEMPTS,
             placed: None,
+            latest: None,
         }
     }
 

@@ -76,8 +76,12 @@ impl Router {
         let membership = Membership::Group { group: plan.group.clone(), instance: Some(seat.ids.member.clone()) };
         let mut producer = Producer::transactional(&client.context.config.for_routing(), &seat.ids.transactional)?;
         producer.allow_records_up_to(2 * client.context.config.receive_bytes_max);
+        let mut consumer = Consumer::new(client, &[&plan.input], &membership)?;
+        if let Some(offsets) = &plan.latest {
+            consumer.set_latest(client.metadata.track(&plan.input)?, offsets);
+        }
         Ok(Self {
-            consumer: Consumer::new(client, &[&plan.input], &membership)?,
+            consumer,
             producer,
             transaction: Transaction::new(&seat.ids.transactional),
             stage: Stage::new(client, plan, seat.watch.take_over(), processor)?,
@@ -263,7 +267,10 @@ impl Job for Router {
         if is_done && !self.has_work() && !can_abort {
             self.is_leaving = true;
             self.report(client);
-            return Ok(if self.consumer.leave(client) { Status::Finished } else { Status::Running });
+            return self
+                .consumer
+                .finish(client)
+                .map(|has_left| if has_left { Status::Finished } else { Status::Running });
         }
         if self.transaction.is_dormant() && self.consumer.is_confirmed_since(self.dormant_since) {
             self.transaction.initialize();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 use oms_protocol::code::Code;
 
-use super::jobs::{INPUT, Reader, Receipts, Sightings, Writer, create_routed_topics, spawn_load, spawn_router};
+use super::jobs::{GROUP, INPUT, Reader, Receipts, Sightings, Writer, create_routed_topics, spawn_load, spawn_router};
 use super::{Pid, World};
 use crate::broker::Fault;
 use crate::client::Client;
@@ -156,4 +156,32 @@ fn lag_grows_while_nothing_is_fetched() {
         assert_eq!([Gauge::Lag, Gauge::HeldBack].map(|gauge| world.stats(blocked)[gauge]), [records, 0]);
         records += fill(&mut world);
     }
+}
+
+#[test]
+fn routers_that_prefer_range_are_replaced_one_at_a_time_and_then_outlive_a_member_without_a_pause() {
+    let mut world = routed_world(6);
+    let load = spawn_load(&mut world, "", 10..=10, 1_000, 100.0);
+    let ids = ["a", "b", "c"];
+    let mut routers = ids.map(|id| router(&mut world, "partition.assignment.strategy=range,cooperative-sticky", id));
+    for (index, id) in ids.into_iter().enumerate() {
+        world.run_for(3 * SECOND);
+        world.kill(routers[index]);
+        routers[index] = router(&mut world, "", id);
+    }
+    world.run_for(3 * SECOND);
+
+    let [survivor, _, doomed] = routers;
+    assert!(world.run_until(SECOND, |world| world.stats(doomed)[Gauge::Committing] > 0));
+    world.kill(doomed);
+    for second in 0..40 {
+        let routed = world.stats(survivor)[Count::Routed];
+        assert!(world.run_until(SECOND, |world| world.stats(survivor)[Count::Routed] > routed), "second {second}");
+        world.run_for(SECOND / 2);
+    }
+    let deadline = world.now() + 10 * SECOND;
+    world.order(load, |orders| orders.stop_by = Some(deadline));
+    world.run_for(20 * SECOND);
+    let committed: i64 = world.cluster.committed_offsets(GROUP).values().sum();
+    assert_eq!(committed as u64, world.stats(load)[Count::Acknowledged]);
 }

@@ -55,7 +55,7 @@ pub(super) fn spawn_router(world: &mut World, settings: &str, id: &str, processo
         RouterPlan { attempts_max: 3, ..RouterPlan::new(INPUT, PriorityRoutes::new(INPUT).topics(), GROUP, None) };
     let ids = crate::pipeline::RouterIds { member: id.into(), transactional: id.into() };
     let seat = RouterSeat { ids, watch: Watch::default(), stopwatch: Duration::default };
-    world.spawn(world.config(settings), |client| Router::new(client, &plan, &seat, Box::new(processor)))
+    world.spawn(world.config(settings).for_routing(), |client| Router::new(client, &plan, &seat, Box::new(processor)))
 }
 
 /// What a writer was told of one record.

@@ -21,15 +21,25 @@ const PAGE_BYTES: usize = 64 << 10;
 /// Whole lines on their way out.
 pub(crate) struct Page {
     pub text: Vec<u8>,
-    home: Sender<Vec<u8>>,
+    is_written: bool,
+    /// Takes the memory of a written page, and `None` for one that was not written.
+    home: Sender<Option<Vec<u8>>>,
     waker: Waker,
 }
 
 impl Page {
-    /// Tells the shard that the lines are written. A page that is dropped instead is never committed.
-    pub fn acknowledge(self) {
-        if self.home.send(self.text).is_ok() {
-            self.waker.wake();
+    /// Tells the shard that the lines are written. If a page is dropped instead, the shard commits what was written
+    /// before it, leaves its group and ends.
+    pub fn acknowledge(mut self) {
+        self.is_written = true;
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        let text = std::mem::take(&mut self.text);
+        if self.home.send(self.is_written.then_some(text)).is_ok() {
+            self.waker.wake_by_ref();
         }
     }
 }
@@ -61,14 +71,20 @@ struct Pages {
     blank: Vec<Vec<u8>>,
     sent: u64,
     written: u64,
-    home: Sender<Vec<u8>>,
-    returned: Receiver<Vec<u8>>,
+    /// Once a page has come back unwritten, no later one is written.
+    is_output_gone: bool,
+    home: Sender<Option<Vec<u8>>>,
+    returned: Receiver<Option<Vec<u8>>>,
     waker: Waker,
 }
 
 impl Pages {
     fn collect(&mut self) {
-        for mut text in self.returned.try_iter() {
+        for text in self.returned.try_iter() {
+            let Some(mut text) = text else {
+                self.is_output_gone = true;
+                continue;
+            };
             text.clear();
             text.shrink_to(2 * PAGE_BYTES);
             self.blank.push(text);
@@ -81,9 +97,10 @@ impl Pages {
         let Some(outlet) = outlet.filter(|_| !self.current.is_empty()) else { return true };
         let Some(blank) = self.blank.pop() else { return false };
         self.sent += 1;
-        // If the writer has gone, whoever ran it stops this job.
+        // If the writer has gone, the page is dropped here.
         let _ = outlet.send(Page {
             text: std::mem::replace(&mut self.current, blank),
+            is_written: false,
             home: self.home.clone(),
             waker: self.waker.clone(),
         });
@@ -108,6 +125,7 @@ impl Printer {
                 blank: vec![Vec::new(); PAGES],
                 sent: 0,
                 written: 0,
+                is_output_gone: false,
                 home,
                 returned,
                 waker,
@@ -137,11 +155,11 @@ impl Printer {
         })
     }
 
-    /// Returns whether all that was read is written and committed.
+    /// Returns whether all that was read is written and committed, or never will be.
     fn commit(&mut self, client: &mut Client, is_urgent: bool) -> bool {
         if self.consumer.credentials().is_none() {
             self.checkpoint = None;
-            return self.pages.written == self.pages.used();
+            return self.pages.written == self.pages.used() || self.pages.is_output_gone;
         }
         let is_idle = self.checkpoint.is_none() && !self.consumer.is_committing();
         if is_idle && (is_urgent || client.context.clock.reached(self.commit_due)) && self.consumer.has_uncommitted() {
@@ -150,6 +168,9 @@ impl Printer {
         }
         if let Some((_, offsets)) = self.checkpoint.take_if(|(pages, _)| *pages <= self.pages.written) {
             self.consumer.commit(client, offsets);
+        }
+        if self.pages.is_output_gone {
+            return !self.consumer.is_committing();
         }
         is_idle && !self.consumer.has_uncommitted()
     }
@@ -167,7 +188,8 @@ impl Job for Printer {
         self.consumer.receive(client)?;
         let has_enough =
             |client: &Client| self.plan.records_max.is_some_and(|max| client.context.stats[Count::Consumed] >= max);
-        let is_stopping = orders.stop_by.is_some() || self.is_leaving || has_enough(client);
+        let is_stopping =
+            orders.stop_by.is_some() || self.is_leaving || self.pages.is_output_gone || has_enough(client);
         let printed = if is_stopping { Ok(()) } else { self.print(client) };
         self.pages.send(self.plan.outlet.as_ref());
         printed?;

@@ -11,6 +11,7 @@ mod handles;
 mod limits;
 mod load;
 mod metrics;
+mod reading;
 mod refusals;
 mod routing;
 mod rules;

@@ -10,8 +10,8 @@ use std::time::Duration;
 use super::check_id;
 use super::crew::{self, Crew};
 use super::pending::{Completion, block_for};
-use crate::client::consumer::Membership;
-use crate::config::Config;
+use crate::client::consumer::{LATEST, Membership};
+use crate::config::{Config, Reset};
 use crate::engine::{Session, Team, lock};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::{Decoder, Format, Message, Schemas};
@@ -86,6 +86,9 @@ impl ConsumerBuilder {
 
     /// Blocks until a broker has described the topics. Joining the group goes on in the background.
     ///
+    /// With `auto.offset.reset=latest` it also waits to hear where each partition ends, so that whatever is sent after
+    /// it returns is read.
+    ///
     /// # Errors
     ///
     /// If a setting is wrong, no broker answers, or a topic does not exist.
@@ -101,6 +104,10 @@ impl ConsumerBuilder {
         };
         let mut session = Session::connect(config)?;
         self.topics.iter().try_for_each(|topic| session.partition_count(topic).map(drop))?;
+        let mut latest = Vec::new();
+        for topic in self.topics.iter().filter(|_| config.reset == Reset::Latest) {
+            latest.push((topic.clone(), session.list_offsets(topic, config.isolation, LATEST)?));
+        }
 
         let hatch = Arc::<Mutex<Hatch>>::default();
         let (hiring, winding_up, topics) = (hatch.clone(), hatch.clone(), self.topics.clone());
@@ -108,7 +115,7 @@ impl ConsumerBuilder {
             if seat.is_successor {
                 return Err(Error::new(ErrorKind::Stopped, "the consumer's shard died or stalled", "Connect again"));
             }
-            Ok(Box::new(Waiter::new(client, &topics, &membership, hiring.clone())?))
+            Ok(Box::new(Waiter::new(client, &topics, &membership, &latest, hiring.clone())?))
         });
         let crew = Crew::start(crew::layout(None)?, config, team, move |reason| Hatch::wind_up(&winding_up, reason))?;
         Ok(Consumer { hatch, settings: self, inflated_bytes_max: config.receive_bytes_max, crew })

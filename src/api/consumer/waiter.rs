@@ -135,9 +135,13 @@ impl Waiter {
         client: &mut Client,
         names: &[String],
         membership: &Membership,
+        latest: &[(String, Vec<i64>)],
         hatch: Arc<Mutex<Hatch>>,
     ) -> Result<Self> {
-        let consumer = Consumer::new(client, &names.iter().map(String::as_str).collect::<Vec<_>>(), membership)?;
+        let mut consumer = Consumer::new(client, &names.iter().map(String::as_str).collect::<Vec<_>>(), membership)?;
+        for (name, offsets) in latest {
+            consumer.set_latest(client.metadata.track(name)?, offsets);
+        }
         let topics =
             names.iter().map(|name| Ok((client.metadata.track(name)?, name.clone()))).collect::<Result<_>>()?;
         lock(&hatch).era = if matches!(membership, Membership::Group { .. }) { new_era() } else { 0 };

@@ -9,13 +9,11 @@ use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubsc
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use oms_protocol::frame;
 
-use crate::client::text;
 use crate::config::Assignor;
 use crate::error::{Error, Result};
 
 /// Later versions only add fields, so they are read as this one.
 const PROTOCOL_VERSION: i16 = 3;
-const COUNTS_PREFIX: &str = "oms.partitions:";
 
 /// Partitions by topic.
 pub(super) type Partitions = BTreeMap<StrBytes, Vec<i32>>;
@@ -32,7 +30,7 @@ pub(super) struct Subscription {
 
 impl Subscription {
     pub fn encode(&self, assignor: Assignor) -> Bytes {
-        let owned = self.owned.iter().map(|(topic, indexes)| {
+        let owned = self.owned.iter().filter(|_| assignor == Assignor::CooperativeSticky).map(|(topic, indexes)| {
             OwnedTopic::default().with_topic(TopicName(topic.clone())).with_partitions(indexes.clone())
         });
         // Java's cooperative assignor carried the generation here before the protocol had a field for it.
@@ -63,22 +61,15 @@ impl Subscription {
 #[derive(Debug, Default)]
 pub(crate) struct Share {
     pub partitions: Partitions,
-    /// In the leader's own share: how many of each topic's partitions were handed out. A static member that takes
-    /// over from the leader inherits the share without a rebalance, and can tell from this whether one is due.
-    pub counts: BTreeMap<StrBytes, usize>,
 }
 
 impl Share {
     pub fn encode(self) -> Bytes {
-        let counts = self.counts.iter().map(|(topic, count)| format!("{topic}={count},")).collect::<String>();
-        let user_data = (!counts.is_empty()).then(|| format!("{COUNTS_PREFIX}{counts}").into());
         let topics = self
             .partitions
             .into_iter()
             .map(|(topic, indexes)| AssignedTopic::default().with_topic(TopicName(topic)).with_partitions(indexes));
-        encode(
-            &ConsumerProtocolAssignment::default().with_assigned_partitions(topics.collect()).with_user_data(user_data),
-        )
+        encode(&ConsumerProtocolAssignment::default().with_assigned_partitions(topics.collect()))
     }
 
     pub fn decode(bytes: Bytes) -> Result<Self> {
@@ -90,14 +81,7 @@ impl Share {
         for assigned in decoded.assigned_partitions {
             partitions.entry(assigned.topic.0).or_default().extend(assigned.partitions);
         }
-        let counts = str::from_utf8(decoded.user_data.as_deref().unwrap_or_default())
-            .ok()
-            .and_then(|text| text.strip_prefix(COUNTS_PREFIX));
-        let counts = counts.into_iter().flat_map(|counts| counts.split(',')).filter_map(|entry| entry.split_once('='));
-        Ok(Self {
-            partitions,
-            counts: counts.filter_map(|(topic, count)| Some((text(topic), count.parse().ok()?))).collect(),
-        })
+        Ok(Self { partitions })
     }
 }
 
@@ -260,7 +244,7 @@ mod tests {
 
     #[test]
     fn a_subscription_in_a_newer_version_is_read_as_ours() {
-        let mut bytes = member(&[2], 9).encode(Assignor::Range).to_vec();
+        let mut bytes = member(&[2], 9).encode(Assignor::CooperativeSticky).to_vec();
         bytes[1] = 7;
         bytes.extend_from_slice(b"fields of the future");
         let read = Subscription::decode(bytes.into()).unwrap();

@@ -10,10 +10,10 @@ use kafka_protocol::messages::{ApiKey, FetchRequest};
 use oms_protocol::code::{self, Code, Handling, Recovery};
 
 use super::decoder::Decoder;
-use super::reading::Readings;
+use super::reading::{Readings, Validation};
 use super::replicas::Replicas;
 use super::reply;
-use super::session::{FetchPosition, Session};
+use super::session::{FIRST_LAST_EPOCH_VERSION, FetchPosition, Session};
 use super::setback::{Setback, no_answer, no_leader};
 use crate::client::metadata::PartitionRef;
 use crate::client::network::{Call, Link, Received, Reply, Terms};
@@ -53,6 +53,8 @@ struct Broker {
     /// When it last answered for its partitions, or was first wanted.
     answered_at: Time,
     setback: Setback,
+    /// Partitions that have another leader epoch than at their last fetch, and that epoch.
+    new_epochs: BTreeMap<PartitionRef, i32>,
 }
 
 /// How a whole request came to nothing.
@@ -121,6 +123,11 @@ impl Fetcher {
                 ..Broker::default()
             }
         });
+        if reading.last_epoch < 0 {
+            reading.validation = Validation::DoneAt(leader_epoch);
+        } else if reading.validation != Validation::DoneAt(leader_epoch) {
+            broker.new_epochs.insert(partition, leader_epoch);
+        }
         let position = FetchPosition {
             lease: reading.lease,
             topic_id: client.metadata.topic(partition.topic).id,
@@ -200,7 +207,10 @@ impl Fetcher {
         let Some(versions) = client.ready(link, 1) else { return false };
         // Without a common version, the connection reports the failure when it gets the request.
         let version_max = versions.choose(ApiKey::Fetch, i16::MAX).unwrap_or(0);
-        if !self.broker(link).backoff.elapsed(&mut client.context) {
+        let needs_validation =
+            version_max < FIRST_LAST_EPOCH_VERSION && versions.choose(ApiKey::OffsetForLeaderEpoch, i16::MAX).is_ok();
+        self.take_new_epochs(client, readings, link, needs_validation);
+        if self.broker(link).session.is_empty() || !self.broker(link).backoff.elapsed(&mut client.context) {
             return false;
         }
         // The busy brokers' replies fit in half of the pool together, so none waits for room while others take it.
@@ -218,6 +228,21 @@ impl Fetcher {
         let terms = Terms { timeout: config.request_timeout + config.fetch_wait_max, version_max: session.version() };
         self.in_flight.push((link, client.network.call(link, request, terms)));
         true
+    }
+
+    /// With `needs_validation`, a partition under a new leader epoch is not fetched until its position is checked.
+    fn take_new_epochs(&mut self, client: &mut Client, readings: &mut Readings, link: Link, needs_validation: bool) {
+        while let Some((partition, leader_epoch)) = self.broker(link).new_epochs.pop_first() {
+            let is_ours = self.sources.get(&partition) == Some(&link);
+            let Some(mut reading) = readings.get_mut(partition).filter(|_| is_ours) else { continue };
+            if needs_validation && reading.last_epoch >= 0 {
+                reading.validation = Validation::Due;
+                self.unassign(partition);
+                client.context.clock.again();
+            } else {
+                reading.validation = Validation::DoneAt(leader_epoch);
+            }
+        }
     }
 
     /// Ends the dealings with an idle broker. Its session is closed if that needs no wait. Otherwise the broker

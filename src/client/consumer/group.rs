@@ -11,6 +11,7 @@ use kafka_protocol::protocol::StrBytes;
 use oms_protocol::code::{Code, Handling};
 
 use super::assignor::{self, Partitions, Share, Subscription};
+use super::handout::Handout;
 use super::rebalance::{Phase, RebalanceWait};
 use crate::client::metadata::{Metadata, PartitionRef, TopicRef};
 use crate::client::network::Terms;
@@ -60,8 +61,7 @@ pub(super) struct Group {
     /// What a cooperative member keeps through a rebalance, and the generation that gave it those.
     owned: Vec<PartitionRef>,
     owned_since: i32,
-    /// As leader: how many of each topic's partitions were handed out.
-    watched: Vec<(TopicRef, usize)>,
+    handout: Handout,
     /// When the latest request that the group answered as a member's was sent, or a little before.
     confirmed_at: Time,
     pause: Backoff,
@@ -104,7 +104,7 @@ impl Group {
             state: State::Joining(Errand::default()),
             owned: Vec::new(),
             owned_since: -1,
-            watched: Vec::new(),
+            handout: Handout::default(),
             confirmed_at: Time::default(),
             pause: Backoff::default(),
             rebalance: RebalanceWait::default(),
@@ -143,8 +143,9 @@ impl Group {
     }
 
     pub fn rejoin(&mut self, client: &mut Client, held: Vec<PartitionRef>) {
-        // A member that also offers an eager assignor cannot know that the group will choose the cooperative one.
-        let is_cooperative = client.context.config.assignors == [Assignor::CooperativeSticky];
+        // Java stays eager while it offers any eager assignor. We need not: nothing is delivered during a join, so it
+        // is safe to claim partitions before it is known which assignor the group chooses.
+        let is_cooperative = client.context.config.assignors.first() == Some(&Assignor::CooperativeSticky);
         self.owned = if is_cooperative && self.summons() != Some(Summons::Evicted) { held } else { Vec::new() };
         self.state = State::Joining(Errand::default());
         client.context.clock.again();
@@ -171,7 +172,10 @@ impl Group {
             State::Joining(_) => self.join(client)?,
             State::Assigning { .. } => self.assign(client)?,
             State::Syncing { .. } => assignment = self.sync(client)?,
-            State::Stable { .. } => self.heartbeat(client)?,
+            State::Stable { .. } => {
+                self.handout.look_up(client, &mut self.coordinator, &self.member_id)?;
+                self.heartbeat(client)?;
+            }
             State::Leaving { .. } => self.say_goodbye(client)?,
             State::Left => {}
         }
@@ -188,7 +192,7 @@ impl Group {
             State::Assigning { .. } => Phase::Assigning,
             State::Syncing { .. } => Phase::Syncing,
             State::Stable { summons: Some(_), .. } => Phase::Settling,
-            State::Stable { .. } if self.needs_another_round(&client.metadata) => Phase::HandingOver,
+            State::Stable { .. } if self.handout.needs_another_round(&client.metadata) => Phase::HandingOver,
             State::Stable { .. } | State::Leaving { .. } | State::Left => return self.rebalance.end(),
         };
         self.rebalance.note(&mut client.context, self.coordinator.key(), phase);
@@ -226,8 +230,18 @@ impl Group {
         let Some(answer) = answer else { return Ok(()) };
         match answer.result {
             Ok(()) => {
-                (self.member_id, self.generation) = (answer.reply.member_id.clone(), answer.reply.generation_id);
-                if answer.reply.leader == self.member_id {
+                let is_successor = self.instance_id.is_some() && self.member_id.is_empty();
+                self.handout = if is_successor || answer.reply.skip_assignment {
+                    Handout::Inherited { leader: answer.reply.leader.clone(), errand: Box::default() }
+                } else {
+                    Handout::NotOurs
+                };
+                self.member_id = answer.reply.member_id.clone();
+                self.generation = answer.reply.generation_id;
+                if answer.reply.protocol_name.as_deref() != Some(Assignor::CooperativeSticky.name()) {
+                    self.owned.clear();
+                }
+                if answer.reply.leader == self.member_id && !answer.reply.skip_assignment {
                     self.state = State::Assigning { joined: Box::new(answer.reply), since: client.now() };
                 } else {
                     self.start_sync(client, answer.reply.protocol_name, Vec::new());
@@ -274,19 +288,14 @@ impl Group {
         let chosen = *chosen
             .ok_or_else(|| Error::corrupt_reply("a JoinGroup reply", "it names an assignor that we did not offer"))?;
         let assigned = assignor::assign(chosen, &members, &counts);
-        let handed_out = |topic| assigned.iter().filter_map(|partitions| partitions.get(topic)).map(Vec::len).sum();
-        let counts: BTreeMap<_, usize> = counts.keys().map(|topic| (topic.clone(), handed_out(topic))).collect();
+        self.handout = Handout::of(&mut client.metadata, &members, &assigned);
         let shares = joined.members.iter().zip(assigned).map(|(member, partitions)| {
-            let share = Share {
-                partitions,
-                counts: if member.member_id == self.member_id { counts.clone() } else { BTreeMap::new() },
-            };
             SyncGroupRequestAssignment::default()
                 .with_member_id(member.member_id.clone())
-                .with_assignment(share.encode())
+                .with_assignment(Share { partitions }.encode())
         });
-        let (protocol, shares) =
-            (joined.protocol_name.clone(), if joined.skip_assignment { Vec::new() } else { shares.collect() });
+        let shares = shares.collect();
+        let protocol = joined.protocol_name.clone();
         self.start_sync(client, protocol, shares);
         Ok(())
     }
@@ -316,8 +325,6 @@ impl Group {
         self.confirmed_at = *since;
         let mut partitions = BTreeSet::new();
         let share = Share::decode(answer.reply.assignment)?;
-        self.watched =
-            share.counts.iter().filter_map(|(name, count)| Some((client.metadata.track(name).ok()?, *count))).collect();
         for (name, indexes) in share.partitions {
             let Some(topic) = client.metadata.find(&name).filter(|topic| self.topics.contains(topic)) else {
                 // A static member inherits its predecessor's share, even of another topic. Leaving voids that.
@@ -343,16 +350,6 @@ impl Group {
         Ok(Some(Assignment { partitions, continuous }))
     }
 
-    /// Whether a topic has other partitions than were handed out. They may be new, or held back until a cooperative
-    /// member has given them up. That member asks for the next round itself, but its static successor would not.
-    fn needs_another_round(&self, metadata: &Metadata) -> bool {
-        // A topic not described yet, or described by a broker that lags, has not shrunk.
-        self.watched.iter().any(|&(topic, count)| {
-            let topic = metadata.topic(topic);
-            topic.leaders.len() > count || topic.leaders.len() < count && topic.incarnation > 0
-        })
-    }
-
     fn heartbeat(&mut self, client: &mut Client) -> Result<()> {
         let State::Stable { due, .. } = self.state else { return Ok(()) };
         let Some(member) = client.context.clock.reached(due).then(|| self.credentials()).flatten() else {
@@ -371,7 +368,7 @@ impl Group {
         let sent_after = std::mem::replace(due, client.now() + config.heartbeat_interval);
         match answer.result {
             // Not before a heartbeat, so that the other members have had time to fetch their shares.
-            Ok(()) if self.needs_another_round(&client.metadata) => self.summon(Summons::Rebalance),
+            Ok(()) if self.handout.needs_another_round(&client.metadata) => self.summon(Summons::Rebalance),
             Ok(()) => self.confirmed_at = sent_after,
             Err(Code::RebalanceInProgress) => self.summon(Summons::Rebalance),
             Err(code) => self.evicted(ApiKey::Heartbeat, code)?,

@@ -10,14 +10,17 @@ mod decoder;
 mod extent;
 mod fetcher;
 mod group;
+mod handout;
 mod lag;
 mod offsets;
+mod origins;
 mod reading;
 mod rebalance;
 mod replicas;
 mod reply;
 mod session;
 mod setback;
+mod truncation;
 
 pub(crate) use assignor::Share;
 pub(crate) use decoder::{Fetched, Flow};
@@ -31,6 +34,7 @@ use std::time::Duration;
 use super::metadata::{PartitionRef, TopicRef};
 use super::{Client, TURN_BYTES};
 use crate::error::{Error, ErrorKind, Result};
+use crate::stats::Count;
 use crate::time::Time;
 use decoder::{Budget, Decoder};
 use fetcher::Fetcher;
@@ -38,6 +42,7 @@ use group::{Assignment, Group};
 use lag::Surveys;
 use offsets::{GroupOffsets, Resets};
 use reading::{Place, Readings};
+use truncation::Validations;
 
 /// How often every partition is looked at, for its lag and its waits.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
@@ -47,6 +52,16 @@ pub(crate) type Offsets = Vec<(PartitionRef, i64)>;
 
 /// Where a bounded run stops, by topic and partition. A partition that is left out has nothing to read.
 pub(crate) type Ends = BTreeMap<(String, i32), i64>;
+
+/// A bounded run has promised to read all up to its end, so it fails if any offsets were `skipped`.
+pub(crate) fn check_none_skipped(skipped: u64) -> Result<()> {
+    if skipped == 0 {
+        return Ok(());
+    }
+    let cause = format_args!("{skipped} offsets were deleted before they were read, and were skipped");
+    let remedy = "Raise the topic's retention or read it sooner. With auto.offset.reset=none a run stops at such a gap";
+    Err(Error::new(ErrorKind::Interrupted, cause, remedy))
+}
 
 /// How a consumer comes by its partitions.
 #[derive(Debug, Clone)]
@@ -65,6 +80,7 @@ pub(crate) struct Consumer {
     source: Source,
     readings: Readings,
     resets: Resets,
+    validations: Validations,
     fetcher: Fetcher,
     decoder: Decoder,
     surveys: Surveys,
@@ -98,6 +114,7 @@ impl Consumer {
             source,
             readings: Readings::default(),
             resets: Resets::default(),
+            validations: Validations::default(),
             fetcher: Fetcher::default(),
             decoder: Decoder::new(client.context.config.receive_bytes_max),
             surveys: Surveys::default(),
@@ -124,6 +141,15 @@ impl Consumer {
         Ok(consumer)
     }
 
+    /// Has `auto.offset.reset=latest` mean these offsets, which are by partition, and not where `topic` ends once its
+    /// partitions are ours. Call it before the first turn.
+    pub fn set_latest(&mut self, topic: TopicRef, offsets: &[i64]) {
+        self.readings.origins.note_partition_count(topic, offsets.len());
+        for (index, offset) in (0..).zip(offsets) {
+            self.readings.origins.note_offset(PartitionRef { topic, index }, *offset);
+        }
+    }
+
     /// Makes the run a bounded one. Only the first call counts.
     pub fn bound(&mut self, client: &Client, ends: &Ends) {
         if self.readings.ends().is_none() {
@@ -138,7 +164,9 @@ impl Consumer {
     /// Takes in replies, and keeps membership and positions up to date.
     pub fn receive(&mut self, client: &mut Client) -> Result<()> {
         for &topic in &self.topics {
-            client.metadata.partition_count(topic, &mut client.context)?;
+            if let Some(count) = client.metadata.partition_count(topic, &mut client.context)? {
+                self.readings.origins.note_partition_count(topic, count);
+            }
             client.metadata.check_exists(topic, &mut client.context)?;
         }
         match &mut self.source {
@@ -168,6 +196,7 @@ impl Consumer {
         }
         self.readings.follow_topics(client);
         self.resets.turn(client, &mut self.readings)?;
+        self.validations.turn(client, &mut self.readings)?;
         let fetched = self.fetcher.receive(client, &mut self.readings, &mut self.decoder);
         fetched.inspect_err(|_| self.has_fetch_failed = true)?;
         self.surveys.receive(client, &mut self.readings);
@@ -343,6 +372,16 @@ impl Consumer {
         if let Source::Group(group, _) = &mut self.source {
             group.rejoin(client, self.readings.partitions().collect());
         }
+    }
+
+    /// Like [`leave`](Self::leave), and then fails if a bounded run has skipped offsets. A failure stops the other
+    /// shards, so this is for an owner that waits for the whole group to reach the end.
+    pub fn finish(&mut self, client: &mut Client) -> Result<bool> {
+        let has_left = self.leave(client);
+        if has_left && self.readings.ends().is_some() {
+            check_none_skipped(client.context.stats[Count::SkippedOffsets])?;
+        }
+        Ok(has_left)
     }
 
     /// Leaves the group, so that others take over at once. Returns whether that is done.

@@ -361,7 +361,9 @@ fn reset(client: &mut Client, partition: PartitionRef, reading: &mut Reading, of
     if let Some(wanted) = reading.out_of_range.take() {
         let partition = client.metadata.label(partition);
         let skipped = offset.saturating_sub(wanted).max(0);
-        client.context.stats[Count::SkippedOffsets] += skipped as u64;
+        let uncounted = offset.saturating_sub(wanted.max(reading.skipped_until)).max(0);
+        reading.skipped_until = offset;
+        client.context.stats[Count::SkippedOffsets] += uncounted as u64;
         tracing::warn!(
             "offset {wanted} is out of range in {partition}; reset to {offset}, which skips {skipped} offsets"
         );

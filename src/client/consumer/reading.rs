@@ -8,6 +8,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::Offsets;
 use super::extent::Extent;
+use super::origins::Origins;
 use super::setback::Setback;
 use crate::client::metadata::PartitionRef;
 use crate::client::{Backoff, Client};
@@ -26,6 +27,15 @@ pub(super) enum Place {
     Known,
 }
 
+/// Whether the leader's log is known to hold what was fetched.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Validation {
+    /// Under this leader epoch it is, or the fetch will tell.
+    DoneAt(i32),
+    Due,
+    Asked,
+}
+
 /// Ties a request or a reply to the position that it was made for. A seek voids all earlier leases.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Lease(u64);
@@ -39,11 +49,16 @@ pub(super) struct Reading {
     pub fetch_offset: i64,
     /// The leader epoch of the last batch fetched, by which a new leader can tell that its log diverges.
     pub last_epoch: i32,
+    pub validation: Validation,
     pub committed: Option<i64>,
     /// Where we began without a committed offset. A rewind goes back here: "latest" would have moved on.
     pub origin: Option<i64>,
+    /// Whether the partition came into being after the consumer did.
+    is_new: bool,
     /// The offset that was out of range, while its replacement is being looked up.
     pub out_of_range: Option<i64>,
+    /// Skipped offsets below this have been counted. After an abort they are skipped again.
+    pub skipped_until: i64,
     /// Where a bounded run stops.
     pub end: i64,
     /// Since when the log has ended short of `end`.
@@ -65,6 +80,7 @@ impl Reading {
         self.position = offset;
         self.fetch_offset = offset;
         self.last_epoch = -1;
+        self.validation = Validation::DoneAt(-1);
         self.backoff.succeed();
         self.setback.end();
     }
@@ -73,7 +89,7 @@ impl Reading {
     pub fn resets_to_start(&self, policy: Reset) -> Option<bool> {
         match (self.place, policy) {
             (Place::Start, _) | (_, Reset::Earliest) => Some(true),
-            (_, Reset::Latest) => Some(false),
+            (_, Reset::Latest) => Some(self.is_new && self.out_of_range.is_none()),
             (_, Reset::Never) => None,
         }
     }
@@ -85,7 +101,7 @@ impl Reading {
 
     /// Whether there is anything to fetch, now or after its backoff.
     pub fn is_fetchable(&self) -> bool {
-        self.place == Place::Known && self.fetch_offset < self.end
+        self.place == Place::Known && self.fetch_offset < self.end && matches!(self.validation, Validation::DoneAt(_))
     }
 
     #[inline]
@@ -109,6 +125,7 @@ impl Reading {
             held_back,
             is_held: lag == 0 && held_back > 0 && self.position < self.end,
             is_unplaced: false,
+            is_validation_due: self.validation == Validation::Due,
             is_unfinished: self.position < self.end,
             is_uncommitted: self.committed != Some(self.position),
             is_short: self.is_fetchable() && self.end != i64::MAX && (0..self.end).contains(&self.high_watermark),
@@ -125,6 +142,7 @@ struct Status {
     /// Whether all that is left to read is behind an open transaction.
     is_held: bool,
     is_unplaced: bool,
+    is_validation_due: bool,
     is_unfinished: bool,
     is_uncommitted: bool,
     is_short: bool,
@@ -139,6 +157,7 @@ struct Totals {
     held_back: u128,
     unfinished: usize,
     unplaced: BTreeSet<PartitionRef>,
+    validations_due: BTreeSet<PartitionRef>,
     uncommitted: BTreeSet<PartitionRef>,
     short: BTreeSet<PartitionRef>,
     /// Those whose next fetch has changed since the fetcher last looked.
@@ -158,6 +177,7 @@ impl Totals {
             }
         };
         update(&mut self.unplaced, before.is_unplaced, after.is_unplaced);
+        update(&mut self.validations_due, before.is_validation_due, after.is_validation_due);
         update(&mut self.uncommitted, before.is_uncommitted, after.is_uncommitted);
         update(&mut self.short, before.is_short, after.is_short);
         if before.next_fetch != after.next_fetch {
@@ -213,6 +233,7 @@ pub(super) struct Readings {
     by_partition: BTreeMap<PartitionRef, Reading>,
     totals: Totals,
     ends: Option<Offsets>,
+    pub origins: Origins,
     leases: u64,
     /// When metadata was last compared with the readings.
     as_of: Time,
@@ -235,15 +256,18 @@ impl Readings {
     pub fn add(&mut self, partition: PartitionRef, place: Place, client: &Client) -> ReadingMut<'_> {
         let reading = self.by_partition.entry(partition).or_insert_with(|| {
             self.leases += 1;
-            let reading = Reading {
+            let mut reading = Reading {
                 place,
                 lease: Lease(self.leases),
                 position: -1,
                 fetch_offset: -1,
                 last_epoch: -1,
+                validation: Validation::DoneAt(-1),
                 committed: None,
-                origin: None,
+                origin: self.origins.offset(client, partition),
+                is_new: self.origins.is_new(client, partition),
                 out_of_range: None,
+                skipped_until: 0,
                 end: self.ends.as_ref().map_or(i64::MAX, |ends| end_of(ends, partition)),
                 short_since: None,
                 extent: Extent::default(),
@@ -253,6 +277,9 @@ impl Readings {
                 setback: Setback::default(),
                 incarnation: client.metadata.topic(partition.topic).incarnation,
             };
+            if let (Place::Reset, Some(origin)) = (place, reading.origin) {
+                reading.settle_at(origin);
+            }
             self.totals.replace(partition, Status::default(), reading.status());
             reading
         });
@@ -263,6 +290,9 @@ impl Readings {
         self.by_partition.retain(|partition, reading| {
             let is_kept = keep(*partition);
             if !is_kept {
+                if let Some(origin) = reading.origin {
+                    self.origins.note_offset(*partition, origin);
+                }
                 self.totals.replace(*partition, reading.status(), Status::default());
             }
             is_kept
@@ -291,6 +321,10 @@ impl Readings {
     /// Those whose offset is being looked up.
     pub fn unplaced(&self) -> impl Iterator<Item = (PartitionRef, &Reading)> {
         self.totals.unplaced.iter().map(|partition| (*partition, &self.by_partition[partition]))
+    }
+
+    pub fn validations_due(&self) -> impl Iterator<Item = PartitionRef> {
+        self.totals.validations_due.iter().copied()
     }
 
     /// Those that have not reached the end of a bounded run.
@@ -357,6 +391,7 @@ impl Readings {
             reading.committed = None;
             reading.origin = None;
             reading.out_of_range = None;
+            reading.skipped_until = 0;
             reading.extent = Extent::default();
         }
     }

@@ -4,7 +4,7 @@
 //! other than records sends the partition back to the leader.
 
 use kafka_protocol::messages::ApiKey;
-use oms_protocol::batch::Batches;
+use oms_protocol::batch::LogEntries;
 use oms_protocol::code::{self, Code, Handling};
 use oms_protocol::fetch::{self, Answer, PartitionReply, SessionReply};
 
@@ -12,6 +12,7 @@ use super::decoder::{Part, corrupt_batch};
 use super::reading::{Place, Reading, Readings};
 use super::replicas::Replicas;
 use super::session::Session;
+use super::truncation;
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
 use crate::client::network::Received;
@@ -93,17 +94,8 @@ impl Reader<'_> {
         }
         reading.setback.end();
         match answer.diverges_at {
-            // What we hold is delivered first: it may be the only copy left.
-            Some(_) if reading.has_undelivered() => reading.backoff.fail(&mut self.client.context),
             Some(offset) => {
-                if offset < reading.position {
-                    let label = self.client.metadata.label(partition);
-                    let position = reading.position;
-                    tracing::warn!(
-                        "{label} was truncated: offsets {offset} to {position}, already read, are gone; reading on from {offset}"
-                    );
-                }
-                reading.settle_at(offset.min(reading.position));
+                truncation::follow(self.client, partition, reading, offset);
                 self.note_ends(partition, reading, &answer);
             }
             None => {
@@ -196,7 +188,7 @@ impl Reader<'_> {
     fn take_batches(&mut self, partition: PartitionRef, reading: &mut Reading, answer: Answer<'_>) -> Result<()> {
         let from = reading.fetch_offset;
         let mut whole_len = 0;
-        for batch in Batches::new(&self.body[answer.batches.clone()]) {
+        for batch in LogEntries::new(&self.body[answer.batches.clone()]) {
             let batch = match batch {
                 Ok(batch) => batch,
                 Err(flaw) if whole_len == 0 && !reading.has_undelivered() => {
@@ -206,9 +198,9 @@ impl Reader<'_> {
                 Err(_) => break,
             };
             whole_len += batch.bytes().len();
-            if batch.header.next_offset() > reading.fetch_offset {
-                reading.fetch_offset = batch.header.next_offset();
-                reading.last_epoch = batch.header.leader_epoch;
+            if batch.next_offset() > reading.fetch_offset {
+                reading.fetch_offset = batch.next_offset();
+                reading.last_epoch = batch.leader_epoch();
             }
         }
         if reading.fetch_offset > from {

@@ -25,7 +25,7 @@ const NO_SESSION: i32 = 0;
 const INITIAL_EPOCH: i32 = 0;
 /// Closes the session that the request names.
 const FINAL_EPOCH: i32 = -1;
-const FIRST_LAST_EPOCH_VERSION: i16 = 12;
+pub(super) const FIRST_LAST_EPOCH_VERSION: i16 = 12;
 
 /// Where a partition is fetched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

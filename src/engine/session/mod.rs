@@ -12,7 +12,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use oms_protocol::code::{self, Code, Recovery};
 
-use crate::client::consumer::{EARLIEST, Ends, LATEST, list_offsets, listed_offsets};
+use crate::client::consumer::{Ends, LATEST, list_offsets, listed_offsets};
 use crate::client::metadata::{PartitionRef, TopicRef};
 use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
 use crate::client::{Backoff, Client, text};
@@ -218,19 +218,18 @@ impl Session {
         })
     }
 
-    /// Where each partition of `names` that holds anything ends now.
+    /// Where each partition of `names` that was ever written to ends now.
     pub fn ends(&mut self, names: &[String], isolation: Isolation) -> Result<Ends> {
         let mut ends = Ends::new();
         for name in names {
-            let (starts, latest) =
-                (self.list_offsets(name, isolation, EARLIEST)?, self.list_offsets(name, isolation, LATEST)?);
-            let filled = latest.into_iter().zip(starts).enumerate().filter(|(_, (end, start))| end > start);
-            ends.extend(filled.map(|(index, (end, _))| ((name.clone(), index as i32), end)));
+            // One whose records are all deleted counts: its reader may have been behind, and must find that out.
+            let used = (0..).zip(self.list_offsets(name, isolation, LATEST)?).filter(|(_, end)| *end > 0);
+            ends.extend(used.map(|(index, end)| ((name.clone(), index), end)));
         }
         Ok(ends)
     }
 
-    /// The offset at `timestamp`, which may be [`EARLIEST`] or [`LATEST`], by partition.
+    /// The offset at `timestamp`, which may be `EARLIEST` or [`LATEST`], by partition.
     pub fn list_offsets(&mut self, name: &str, isolation: Isolation, timestamp: i64) -> Result<Vec<i64>> {
         let (mut offsets, topic) = (vec![None; self.partition_count(name)?], self.client.metadata.track(name)?);
         let (mut calls, mut backoff) = (Vec::<Option<Call<ListOffsetsRequest>>>::new(), Backoff::default());

@@ -18,7 +18,7 @@ use crate::support::proxy::{Proxy, Verdict};
 use crate::support::{Running, Topic, engine, limited_engine_command, one_core, unique, wait_until};
 
 /// Has brokers seem to end each API's versions at `newest`, and to know of no features.
-fn with_versions(newest: impl Fn(ApiKey) -> i16 + Send + 'static) -> Faults {
+pub(super) fn with_versions(newest: impl Fn(ApiKey) -> i16 + Send + 'static) -> Faults {
     Faults::default().reply(ApiKey::ApiVersions, move |frame| {
         frame
             .edit(|reply: &mut ApiVersionsResponse| {

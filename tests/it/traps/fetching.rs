@@ -10,6 +10,7 @@ use oms_protocol::code::Code::{FencedLeaderEpoch, NotLeaderOrFollower, UnknownLe
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use super::connections::with_versions;
 use super::{PRODUCE_LINES, assert_holds_numbers, numbered, printed_numbers, shared_topic, write_numbers};
 use crate::support::admin::{self, Coordinated, ask, patiently, text};
 use crate::support::faults::{Faults, Switch};
@@ -215,7 +216,7 @@ fn records_deleted_before_they_were_read_are_counted_and_said() {
         .unwrap();
 
     topic.run(&format!("{READ_ALL} --group {{t}} -X auto.offset.reset=none")).exits(1).says("no usable offset");
-    let run = topic.run(&format!("{READ_ALL} --group {{t}}")).finish();
+    let run = topic.run(&format!("{READ_ALL} --group {{t}}")).exits(1);
     run.says("offset 10 is out of range").reports([("skipped_offsets", 55)]);
     assert_eq!(printed_numbers(&run), Vec::from_iter(65..100));
 }
@@ -254,20 +255,26 @@ fn a_producer_carries_on_in_a_topic_that_is_made_again() {
 /// Needs three nodes of its own, and leaves the first one down.
 pub fn truncation_by_an_unclean_election_is_reported_and_skips_nothing(kafka: &Kafka) {
     let topic = Topic::placed(&kafka.bootstrap, &[1, 2], "min.insync.replicas=1 unclean.leader.election.enable=true");
-    let mut consumer = topic.run("consume --format raw");
+    // Before version 12 a fetch does not report truncation, and the consumer has to ask.
+    let old_fetch = with_versions(|api| if api == ApiKey::Fetch { 11 } else { i16::MAX }).before(&topic.brokers);
+    let mut consumers =
+        [&topic.brokers, &old_fetch.address].map(|brokers| topic.run_via(brokers, "consume --format raw"));
     write_numbers(&topic, 0..100);
     kafka.script("kill 2").exits(0);
     write_numbers(&topic, 100..150);
-    consumer.runs_until_it_prints(150);
+    consumers.iter_mut().for_each(|consumer| consumer.runs_until_it_prints(150));
 
     // The new log grows past the old position unseen, so that only leader epochs can tell them apart.
-    consumer.signal(Signal::STOP);
+    consumers.iter().for_each(|consumer| consumer.signal(Signal::STOP));
     kafka.script("kill 1").exits(0);
     kafka.script("start 2").exits(0);
     wait_until("the second node leads", || topic.size() == 100);
     write_numbers(&topic, 150..250);
-    consumer.signal(Signal::CONT);
 
-    consumer.runs_until_it_prints(250);
-    assert_eq!(printed_numbers(consumer.stop().says("truncated: offsets 100 to 150")), Vec::from_iter(0..250));
+    for mut consumer in consumers {
+        consumer.signal(Signal::CONT);
+        consumer.runs_until_it_prints(250);
+        assert_eq!(printed_numbers(consumer.stop().says("truncated: offsets 100 to 150")), Vec::from_iter(0..250));
+    }
+    assert!(old_fetch.count(ApiKey::OffsetForLeaderEpoch) > 0);
 }
