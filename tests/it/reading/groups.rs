@@ -50,7 +50,7 @@ fn a_routers_partitions_flow_while_a_dead_members_transaction_is_open() {
 
 #[test]
 #[ignore = "needs Apache Kafka"]
-fn java_members_under_the_consumer_protocol_join_a_group_that_we_lead() {
+fn java_members_under_the_consumer_protocol_join_our_group() {
     let topic = Topic::new(&Kafka::shared().bootstrap, 2);
     let mut ours = topic.run("consume --format raw --group {t}");
     write(&topic, 10);
