@@ -16,9 +16,7 @@ use crate::support::{Topic, wait_until};
 fn leave_offset_pending(topic: &Topic) {
     let id = &topic.name;
     let (_, coordinator) = admin::coordinator(&topic.brokers, Coordinated::Transaction, id);
-    let init =
-        InitProducerIdRequest::default().with_transactional_id(Some(text(id))).with_transaction_timeout_ms(600_000);
-    let producer = patiently("it has an id", || ask(&coordinator, 3, &init).filter(|reply| reply.error_code == 0));
+    let producer = take_over_transactional_id(topic);
     let add = AddOffsetsToTxnRequest::default()
         .with_transactional_id(text(id))
         .with_producer_id(producer.producer_id)
@@ -37,9 +35,13 @@ fn leave_offset_pending(topic: &Topic) {
     patiently("the offset is pending", || ask(&coordinator, 3, &commit).filter(is_taken));
 }
 
-/// Taking over the transactional id aborts what it has open.
-fn abort_open_transaction(topic: &Topic) {
-    topic.java_writes("", [json!({ "transaction": "begin", "id": topic.name })]);
+/// This aborts the transaction that the id has open.
+fn take_over_transactional_id(topic: &Topic) -> InitProducerIdResponse {
+    let (_, coordinator) = admin::coordinator(&topic.brokers, Coordinated::Transaction, &topic.name);
+    let init = InitProducerIdRequest::default()
+        .with_transactional_id(Some(text(&topic.name)))
+        .with_transaction_timeout_ms(600_000);
+    patiently("it has the id", || ask(&coordinator, 3, &init).filter(|reply| reply.error_code == 0))
 }
 
 /// Leaves 101 offsets of partition 0 behind an open transaction, of which 100 hold committed records.
@@ -67,7 +69,7 @@ fn a_pending_offset_commit_holds_up_one_partition_whose_lag_counts_from_the_comm
     wait_until("one partition is routed and the other lags", || {
         (router.progress().routed, router.progress().lag) == (10, 10)
     });
-    abort_open_transaction(&topic);
+    take_over_transactional_id(&topic);
     wait_until("both are routed", || (router.progress().routed, router.progress().lag) == (20, 0));
 }
 
@@ -82,7 +84,7 @@ fn what_an_open_transaction_holds_back_is_a_figure_of_its_own() {
     let router = copying(&topic).start(&config(&topic)).unwrap();
     let figures = || [router.progress().routed, router.progress().lag, router.progress().held_back];
     wait_until("101 offsets are held back", || figures() == [100, 0, 101]);
-    abort_open_transaction(&topic);
+    take_over_transactional_id(&topic);
     wait_until("all is routed", || figures() == [200, 0, 0]);
 }
 
@@ -115,8 +117,8 @@ fn a_bounded_router_says_what_it_waits_for_and_ends_once_that_is_gone() {
         wait_until("the other partition is routed", || topic.committed() == 100);
     }
 
-    abort_open_transaction(&held);
-    abort_open_transaction(&pending);
+    take_over_transactional_id(&held);
+    take_over_transactional_id(&pending);
     is_failing.turn(false);
     for router in routers {
         router.exits(0).reports([("routed", 200)]);
