@@ -4,6 +4,7 @@
 
 pub(crate) mod allocations;
 mod batching;
+mod bounded;
 mod checker;
 mod consuming;
 mod directed;

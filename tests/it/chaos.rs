@@ -1,11 +1,15 @@
 //! A producer and some routers carry on while nodes, routers and connections fail. `tests/chaos` runs it at full size.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
 
+use bytes::Bytes;
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::admin::{self, Coordinated};
-use crate::support::proxy::Proxy;
+use crate::support::proxy::{Hook, Proxy, Request, Verdict};
 use crate::support::{Kafka, Running, Topic, engine, setting, wait_until};
 
 /// Options for `tests/kafka up` that have a dead node noticed in seconds.
@@ -14,6 +18,12 @@ pub const QUICK_FAILOVER: &str = "--set broker.session.timeout.ms=5000 --set bro
 const PARTITIONS: usize = 6;
 /// The load is paced to be through its messages at about this many seconds a fault.
 const SECONDS_PER_FAULT: u64 = 12;
+/// The routes take any batch of the load, and refuse a record of [`REFUSED_BYTES`].
+const ROUTE_SETTINGS: &str = "max.message.bytes=100000";
+const REFUSED_BYTES: usize = 200_000;
+const REFUSED_RECORDS: u64 = 5;
+/// Below what the load of the shortest run needs of a node, in bytes a second.
+const QUOTA: f64 = 5_000.0;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -26,10 +36,13 @@ enum Fault {
     KillLeader,
     KillGroupCoordinator,
     RollingRestart,
+    LateRequests,
+    Quota,
+    RefusedRecords,
 }
 
 /// Taken in turn. The short run has the first six, in which the node that dies leads partitions too.
-const FAULTS: [Fault; 9] = [
+const FAULTS: [Fault; 12] = [
     Fault::KillRouter,
     Fault::CutConnections,
     Fault::KillTransactionCoordinator,
@@ -39,7 +52,38 @@ const FAULTS: [Fault; 9] = [
     Fault::KillLeader,
     Fault::KillGroupCoordinator,
     Fault::RollingRestart,
+    Fault::LateRequests,
+    Fault::Quota,
+    Fault::RefusedRecords,
 ];
+
+/// Holds the routers' batches back on demand, and counts the replies that throttle.
+#[derive(Default)]
+struct Interference {
+    is_holding: AtomicBool,
+    held: AtomicUsize,
+    throttles: AtomicUsize,
+}
+
+impl Hook for Arc<Interference> {
+    fn request(&mut self, request: &Request) -> Verdict {
+        if request.header.api == ApiKey::Produce
+            && self.is_holding.load(SeqCst)
+            && request.decode::<ProduceRequest>(&request.body).transactional_id.is_some()
+        {
+            self.held.fetch_add(1, SeqCst);
+            return Verdict::Hold;
+        }
+        Verdict::Forward
+    }
+
+    fn reply(&mut self, request: &Request, body: &Bytes) -> Verdict {
+        if request.header.api == ApiKey::Produce && request.decode::<ProduceResponse>(body).throttle_time_ms > 0 {
+            self.throttles.fetch_add(1, SeqCst);
+        }
+        Verdict::Forward
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -56,17 +100,26 @@ impl Size {
 fn nothing_is_lost_duplicated_or_reordered_on_three_nodes() {
     let Size { messages, faults } = Size::SHORT;
     let size = Size { messages: setting("CHAOS_MESSAGES", messages), faults: setting("CHAOS_FAULTS", faults) };
-    let version = setting("CHAOS_TRANSACTION_VERSION", 2);
-    run(&Kafka::own(&format!("--nodes 3 --transaction-version {version} {QUICK_FAILOVER}")), size);
+    let version = std::env::var("CHAOS_TRANSACTION_VERSION");
+    let protocol = version.map_or(String::new(), |version| format!("--transaction-version {version}"));
+    run(&Kafka::own(&format!("--nodes 3 {protocol} {QUICK_FAILOVER}")), size);
 }
 
 pub fn run(kafka: &Kafka, Size { messages, faults }: Size) {
-    let (topic, proxy) = (Topic::routed(&kafka.bootstrap, PARTITIONS), Proxy::start(&kafka.bootstrap, ()));
+    let mut topic = Topic::new(&kafka.bootstrap, PARTITIONS);
+    for (route, settings) in
+        [("high", ROUTE_SETTINGS), ("normal", ROUTE_SETTINGS), ("low", ROUTE_SETTINGS), ("errors", "")]
+    {
+        topic.outputs.push(Topic::named(&format!("{topic}.{route}"), &kafka.bootstrap, PARTITIONS, settings));
+    }
+    let interference = Arc::<Interference>::default();
+    let proxy = Proxy::start(&kafka.bootstrap, interference.clone());
     let rate = (messages / faults.max(1) / SECONDS_PER_FAULT).max(200);
     let load = format!("produce --duration 24h --throughput {rate} --record-size 10..50 --keys 1000");
     let patience = "-X delivery.timeout.ms=600000 -X drain.timeout.ms=120000";
     let producer = topic.run_via(&proxy.bootstrap(), &format!("{load} {patience}"));
-    let mut scene = Scene { kafka, topic: &topic, proxy: &proxy, producer, routers: Vec::new() };
+    let mut scene =
+        Scene { kafka, topic: &topic, proxy: &proxy, interference, producer, routers: Vec::new(), refused: 0 };
     scene.add_router();
     scene.add_router();
 
@@ -80,9 +133,11 @@ pub fn run(kafka: &Kafka, Size { messages, faults }: Size) {
         println!("fault {:>2} of {faults}: {what}. In {seconds} s, {produced} produced and {routed} routed", index + 1);
     }
     scene.await_that("all messages are sent", |topic| topic.size() >= messages);
-    let acknowledged = scene.finish();
+    let refused = scene.refused;
+    let acknowledged = scene.finish() + refused;
 
     topic.assert_routed_once(acknowledged);
+    assert_eq!(topic.outputs[3].java_reads().len() as u64, refused, "the error topic holds other records");
     println!("Java: {acknowledged} messages through {faults} faults, 0 lost, 0 duplicated, 0 reordered");
     let audit =
         engine(&format!("audit -b {} --from {topic} --group {topic} --report {{report}}", kafka.bootstrap)).exits(0);
@@ -100,7 +155,10 @@ struct Scene<'a> {
     kafka: &'a Kafka,
     topic: &'a Topic,
     proxy: &'a Proxy,
+    interference: Arc<Interference>,
     producer: Running,
+    /// Records that were sent beside the load, for the routes to refuse.
+    refused: u64,
     /// A router's instance name is its index.
     routers: Vec<Running>,
 }
@@ -156,7 +214,38 @@ impl Scene<'_> {
                 (1..=self.nodes()).for_each(|node| self.restart(node, Signal::TERM));
                 "a rolling restart".into()
             }
+            Fault::LateRequests => self.deliver_late(),
+            Fault::Quota => {
+                let client_id = format!("{name}-routers");
+                let (interference, quota) = (self.interference.clone(), ["producer_byte_rate"]);
+                let throttles = interference.throttles.load(SeqCst);
+                admin::set_quota(brokers, &client_id, &quota, Some(QUOTA));
+                self.await_that("the routers are throttled", |_| interference.throttles.load(SeqCst) > throttles + 10);
+                admin::set_quota(brokers, &client_id, &quota, None);
+                "a quota on the routers".into()
+            }
+            Fault::RefusedRecords => {
+                let load = format!("produce --num-records {REFUSED_RECORDS} --record-size {REFUSED_BYTES}");
+                self.refused += self.topic.run(&load).exits(0).count("acknowledged");
+                format!("{REFUSED_RECORDS} records too large for their routes")
+            }
         }
+    }
+
+    /// Holds batches back until every router has given a transaction up and begun the next, and then delivers them.
+    fn deliver_late(&mut self) -> String {
+        let aborts = |router: &Running| router.stderr().matches("did not commit").count();
+        let interference = self.interference.clone();
+        let aborts_before = Vec::from_iter(self.routers.iter().map(aborts));
+        interference.is_holding.store(true, SeqCst);
+        for (router, before) in self.routers.iter_mut().zip(aborts_before) {
+            router.runs_until("it has aborted", |router| aborts(router) > before);
+        }
+        let held = interference.held.load(SeqCst) + 3 * self.routers.len();
+        self.await_that("the next transactions have begun", |_| interference.held.load(SeqCst) > held);
+        let released = self.proxy.release_held().len();
+        interference.is_holding.store(false, SeqCst);
+        format!("{} Produce requests delivered late", released + self.proxy.release_held().len())
     }
 
     fn nodes(&self) -> i32 {
@@ -181,7 +270,7 @@ impl Scene<'_> {
     }
 
     fn start_router(&self, index: usize) -> Running {
-        let options = "-X session.timeout.ms=6000 -X drain.timeout.ms=120000";
+        let options = "-X session.timeout.ms=6000 -X drain.timeout.ms=120000 -X client.id={t}-routers";
         self.topic.run_via(&self.proxy.bootstrap(), &format!("route --instance {index} {options}"))
     }
 

@@ -81,7 +81,7 @@ fn keyless_records_for_a_compacted_output_go_to_the_error_topic_at_the_cost_of_f
 #[ignore = "needs Apache Kafka"]
 fn a_timestamp_that_even_the_error_topic_refuses_is_kept_in_a_header_and_restored_by_replay() {
     // The setting was split in two in Kafka 3.6, and the old one removed in 4.0.
-    let is_split = std::env::var("KAFKA_VERSION").map_or(true, |version| version.as_str() >= "3.6");
+    let is_split = Kafka::shared().release() >= (3, 6);
     let limit = |hours: i64| match is_split {
         true => format!("message.timestamp.after.max.ms={}", hours * HOUR_MS),
         false => format!("message.timestamp.difference.max.ms={}", hours * HOUR_MS),
