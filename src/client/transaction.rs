@@ -15,14 +15,14 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 use kafka_protocol::messages::*;
 use oms_protocol::batch::ProducerIdentity;
-use oms_protocol::code::{Code, Handling};
+use oms_protocol::code::{self, Code, Handling};
 use oms_protocol::version::TransactionProtocol;
 
 use super::consumer::{Credentials, Offsets};
 use super::metadata::{Metadata, PartitionRef, by_topic};
 use super::network::Terms;
 use super::producer::Producer;
-use super::{Client, Coordinator, Errand};
+use super::{Client, Coordinated, Coordinator, Errand};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
 use crate::time::{Time, wire_millis};
@@ -309,6 +309,10 @@ impl Transaction {
             let Some(answer) = self.coordinator.run(client, errand, terms, |_| request)? else { return Ok(Ok(())) };
             *registration = None;
             self.has_strays |= answer.lost_a_reply;
+            if answer.result.is_err() {
+                // No offsets will be sent, so none can be astray.
+                self.state = State::Committing(None);
+            }
             return Ok(answer.result);
         }
 
@@ -348,13 +352,22 @@ impl Transaction {
         let (id, identity, terms) = (self.id(), self.identity, self.terms(client, ApiKey::AddPartitionsToTxn));
         let State::Confirming(reason, errand) = &mut self.state else { return Ok(None) };
         let reason = reason.clone();
-        let mut result = Ok(());
+        let mut codes = Vec::new();
         if let Some(partition) = producer.any_enlisted(client) {
+            // The partition may be gone for good, and then asking again would never end.
+            errand.leave_to_caller(Code::UnknownTopicOrPartition);
             let request = |metadata: &Metadata| add_partitions(metadata, id, identity, [partition]);
             let Some(answer) = self.coordinator.run(client, errand, terms, request)? else { return Ok(None) };
-            result = answer.result;
+            codes.extend(AddPartitionsToTxnRequest::codes(&answer.reply).map(code::check));
         }
-        let fence = result.err().filter(|code| is_fence(*code));
+        let fence = codes.iter().find_map(|result| result.err().filter(|code| is_fence(*code)));
+        // Any other error comes before the coordinator has looked at the epoch. An owner that commits offsets has its
+        // group to ask instead. For the others, only an EndTxn can tell.
+        if fence.is_none() && codes != [Ok(())] && self.group_coordinator.is_none() {
+            self.state = State::Ending(Some(reason), Errand::default());
+            client.context.clock.again();
+            return Ok(None);
+        }
         let ending = Ending::Aborted(fence.map_or(reason, |code| self.explain_refused_end(client, code)));
         self.is_left_open = fence.is_none();
         self.state = State::Dormant;

@@ -5,7 +5,7 @@
 //! - A record that a broker refuses costs an abort. Read again, it goes to the error topic.
 //! - No transaction is open across a rebalance.
 //! - The transactional id is claimed only while the group confirms our static membership. So a router that
-//!   has been replaced finds that out, and never fences its successor.
+//!   has been replaced finds that out. It fences its successor only if it is held up just before the claim.
 
 use std::time::Duration;
 

@@ -233,6 +233,11 @@ impl Stage {
             Some(objection) if objection.is_about_timestamp => {
                 original_timestamp_ms = Some(std::mem::replace(&mut letter.timestamp_ms, client.now().millis()));
             }
+            // The records before it may yet be refused too. Only once they are committed is this the first that is left.
+            Some(_) if tally.records > 0 || !producer.is_idle() => {
+                self.refusals.has_met_one = true;
+                return Ok(Flow::Later);
+            }
             Some(objection) => return Err(refused_by_error_topic(client, fetched, reason, &objection.reason)),
         }
         letter.headers[1] =

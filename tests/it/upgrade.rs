@@ -15,10 +15,10 @@ use support::proxy::Verdict;
 use support::{Finished, Kafka, Running, Topic, engine, engine_command, wait_until};
 
 const ROUTERS: usize = 3;
-/// The router that is killed. The others are stopped.
-const KILLED: usize = 1;
-/// Both outlast the test's patience, so a process must take over from its predecessor by name, not by waiting.
-const TIMEOUTS: &str = "-X session.timeout.ms=900000 -X transaction.timeout.ms=900000";
+/// Instance names. The first router is stopped, and the others are killed. A hyphen changes the transactional id.
+const INSTANCES: [&str; ROUTERS] = ["router-0", "router1", "router-2"];
+/// This outlasts the test's patience, so a process must take over from its predecessor by name, not by waiting.
+const LONG_TIMEOUT_MS: u32 = 900_000;
 const DRAIN: &str = "-X drain.timeout.ms=120000";
 
 fn earlier_release() -> Command {
@@ -26,7 +26,12 @@ fn earlier_release() -> Command {
 }
 
 fn start_router(program: Command, topic: &Topic, brokers: &str, index: usize) -> Running {
-    Running::start(program, &topic.arguments(brokers, &format!("route --instance router-{index} {TIMEOUTS} {DRAIN}")))
+    let instance = INSTANCES[index];
+    // A transaction that was left open under another id can only time out.
+    let transaction_timeout_ms = if index == 2 { 20_000 } else { LONG_TIMEOUT_MS };
+    let timeouts =
+        format!("-X session.timeout.ms={LONG_TIMEOUT_MS} -X transaction.timeout.ms={transaction_timeout_ms}");
+    Running::start(program, &topic.arguments(brokers, &format!("route --instance {instance} {timeouts} {DRAIN}")))
 }
 
 /// Waits until the group is whole, and has routed more than had been produced by then.
@@ -55,19 +60,23 @@ fn routers_that_are_replaced_one_at_a_time_route_each_message_once() {
     let kafka = Kafka::own("");
     let brokers = &kafka.bootstrap;
     let topic = Topic::routed(brokers, 2 * ROUTERS);
-    let no_commits = Switch::default();
-    let proxy = Faults::default().request(ApiKey::EndTxn, no_commits.guard(|_| Some(Verdict::Hold))).before(brokers);
+    let proxies = [(); 2].map(|()| {
+        let no_commits = Switch::default();
+        let faults = Faults::default().request(ApiKey::EndTxn, no_commits.guard(|_| Some(Verdict::Hold)));
+        (faults.before(brokers), no_commits)
+    });
+    let proxy_of = |index: usize| Some(&proxies[index.checked_sub(1)?]);
 
     let load = format!("produce --duration 24h --throughput 500 --record-size 10..50 --keys 1000 {DRAIN}");
     let mut producer = Running::start(earlier_release(), &topic.arguments(brokers, &load));
-    let address = |index| if index == KILLED { &proxy.address } else { brokers };
+    let address = |index| proxy_of(index).map_or(brokers, |(proxy, _)| &proxy.address);
     let mut routers =
         Vec::from_iter((0..ROUTERS).map(|index| start_router(earlier_release(), &topic, address(index), index)));
     await_traffic(&topic, &mut producer, &mut routers);
 
     for index in 0..ROUTERS {
         let mut earlier = routers.remove(index);
-        let how = if index == KILLED {
+        let how = if let Some((proxy, no_commits)) = proxy_of(index) {
             no_commits.turn(true);
             earlier.runs_until("it has a transaction open", |_| proxy.strikes() > 0);
             earlier.signal(Signal::KILL);

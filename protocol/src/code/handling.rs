@@ -82,11 +82,10 @@ const fn differs(apis: &'static [ApiKey], codes: &'static [Code], ours: Handling
     Row { apis, codes, ours }
 }
 
-const GROUP: &[ApiKey] = &[JoinGroup, SyncGroup, Heartbeat, LeaveGroup, OffsetCommit, OffsetFetch];
+const GROUP: &[ApiKey] = &[JoinGroup, SyncGroup, Heartbeat, OffsetCommit, OffsetFetch];
 const TRANSACTION: &[ApiKey] = &[InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn, TxnOffsetCommit, EndTxn];
 const LEADER_MOVED: &[Code] = &[
     UnknownTopicOrPartition,
-    LeaderNotAvailable,
     NotLeaderOrFollower,
     ReplicaNotAvailable,
     KafkaStorageError,
@@ -105,7 +104,7 @@ const TABLE: &[Row] = {
         // Java fails the whole batch, and leaves it to the caller to send the sound records again.
         differs(&[Produce], &[InvalidRecord, InvalidTimestamp, RecordListTooLarge], FailRecord, Abort),
         same(&[Produce], LEADER_MOVED, FindLeader),
-        same(&[Produce], &[NetworkException], FindLeader),
+        same(&[Produce], &[LeaderNotAvailable, NetworkException], FindLeader),
         same(&[Produce], &[CorruptMessage, RequestTimedOut, NotEnoughReplicas, NotEnoughReplicasAfterAppend], Retry),
         // These come from the leader's own call to the transaction coordinator.
         same(&[Produce], &[ConcurrentTransactions, CoordinatorLoadInProgress, NotCoordinator, CoordinatorNotAvailable], Retry),
@@ -122,6 +121,9 @@ const TABLE: &[Row] = {
         same(&[Fetch], &[FetchSessionIdNotFound, InvalidFetchSessionEpoch, FetchSessionTopicIdError], ResetSession),
         same(&[Fetch, ListOffsets, OffsetForLeaderEpoch], LEADER_MOVED, FindLeader),
         same(&[Fetch, ListOffsets, OffsetForLeaderEpoch], &[OffsetNotAvailable], FindLeader),
+        same(&[ListOffsets, OffsetForLeaderEpoch], &[LeaderNotAvailable], FindLeader),
+        // It means here what it means anywhere.
+        differs(&[Fetch], &[LeaderNotAvailable], FindLeader, Stop),
         // Tiered storage answers UNKNOWN_SERVER_ERROR for a read that failed.
         same(&[Fetch, ListOffsets, OffsetForLeaderEpoch], &[UnknownLeaderEpoch, UnknownServerError], Retry),
         same(&[ListOffsets], &[RequestTimedOut], Retry),
@@ -136,11 +138,17 @@ const TABLE: &[Row] = {
         same(&[ApiKey::FindCoordinator], &[GroupAuthorizationFailed, TransactionalIdAuthorizationFailed], Stop),
 
         same(GROUP, COORDINATOR_MOVED, FindCoordinator),
-        same(GROUP, &[CoordinatorLoadInProgress], Retry),
-        same(GROUP, &[GroupAuthorizationFailed, InvalidGroupId], Stop),
+        same(&[JoinGroup, Heartbeat, OffsetCommit, OffsetFetch], &[CoordinatorLoadInProgress], Retry),
+        // The load ends by itself.
+        differs(&[SyncGroup, LeaveGroup], &[CoordinatorLoadInProgress], Retry, Stop),
+        // Otherwise the member's partitions would lie idle until its session ends.
+        differs(&[LeaveGroup], COORDINATOR_MOVED, FindCoordinator, Stop),
+        same(GROUP, &[GroupAuthorizationFailed], Stop),
+        same(&[JoinGroup], &[InvalidGroupId], Stop),
         same(&[LeaveGroup, OffsetFetch], &[UnknownServerError], Stop),
         // A coordinator that fails to store the group answers so. Joining again is safe whatever happened.
-        differs(&[JoinGroup, SyncGroup, Heartbeat, OffsetCommit], &[UnknownServerError], Rejoin, Stop),
+        differs(&[JoinGroup, SyncGroup, OffsetCommit], &[UnknownServerError], Rejoin, Stop),
+        differs(&[Heartbeat], &[UnknownServerError], Rejoin, Retry),
         same(&[JoinGroup], &[MemberIdRequired], Rejoin),
         same(&[JoinGroup], &[InconsistentGroupProtocol, InvalidSessionTimeout, GroupMaxSizeReached], Stop),
         same(&[JoinGroup, SyncGroup, Heartbeat, OffsetCommit], &[UnknownMemberId, IllegalGeneration, RebalanceInProgress], Rejoin),
@@ -158,15 +166,23 @@ const TABLE: &[Row] = {
         same(TRANSACTION, &[ProducerFenced, InvalidProducerEpoch], Fenced),
         // The coordinator's own timeout, and the expiry of an idle transactional id, give these.
         differs(TRANSACTION, &[InvalidTxnState, InvalidProducerIdMapping], Fenced, Stop),
-        same(TRANSACTION, &[TransactionAbortable, UnknownProducerId], Abort),
-        // It rules nothing out, and reading the input again is safe whatever happened.
-        differs(TRANSACTION, &[UnknownServerError], Abort, Stop),
+        same(TRANSACTION, &[TransactionAbortable], Abort),
+        same(&[InitProducerId], &[UnknownProducerId, UnknownServerError], Stop),
+        same(&[AddPartitionsToTxn], &[UnknownProducerId, UnknownServerError], Abort),
+        same(&[AddOffsetsToTxn, EndTxn], &[UnknownProducerId], Abort),
+        // They rule nothing out, and reading the input again is safe whatever happened.
+        differs(&[TxnOffsetCommit], &[UnknownProducerId], Abort, Stop),
+        differs(&[AddOffsetsToTxn, TxnOffsetCommit, EndTxn], &[UnknownServerError], Abort, Stop),
         same(&[TxnOffsetCommit], &[UnknownMemberId, IllegalGeneration, FencedInstanceId, GroupIdNotFound, StaleMemberEpoch], Abort),
         // The member has only to join again.
         differs(&[TxnOffsetCommit], &[RebalanceInProgress], Abort, Stop),
-        same(TRANSACTION, &[TransactionalIdAuthorizationFailed, InvalidTransactionTimeout, UnsupportedForMessageFormat], Stop),
+        same(&[AddPartitionsToTxn, AddOffsetsToTxn, TxnOffsetCommit, EndTxn], &[TransactionalIdAuthorizationFailed], Stop),
+        same(&[InitProducerId], &[InvalidTransactionTimeout], Stop),
+        same(&[TxnOffsetCommit], &[TopicAuthorizationFailed, UnsupportedForMessageFormat], Stop),
         // Every later transaction would fail too.
-        differs(TRANSACTION, &[TopicAuthorizationFailed, GroupAuthorizationFailed, ClusterAuthorizationFailed], Stop, Abort),
+        differs(&[InitProducerId], &[TransactionalIdAuthorizationFailed, ClusterAuthorizationFailed], Stop, Abort),
+        differs(&[AddPartitionsToTxn], &[TopicAuthorizationFailed], Stop, Abort),
+        differs(&[AddOffsetsToTxn, TxnOffsetCommit], &[GroupAuthorizationFailed], Stop, Abort),
     ]
 };
 

@@ -119,10 +119,13 @@ impl Producer {
         self.cohorts.has_strays
     }
 
-    /// A partition of the transaction whose topic still exists, under protocol 1.
+    /// A partition of the transaction that still exists, under protocol 1.
     pub(in crate::client) fn any_enlisted(&self, client: &Client) -> Option<PartitionRef> {
         let mut enlisted = self.queues.iter().filter(|queue| queue.enlisted).map(|queue| queue.partition);
-        enlisted.find(|partition| !client.metadata.is_denied(partition.topic))
+        enlisted.find(|partition| {
+            let partitions = client.metadata.topic(partition.topic).leaders.len();
+            !client.metadata.is_denied(partition.topic) && (partition.index as usize) < partitions
+        })
     }
 
     /// Notes how long the last batches of a transaction took, from the decision to commit it.

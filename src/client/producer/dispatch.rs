@@ -110,11 +110,7 @@ impl Producer {
                 if is_sound(client, link) {
                     return false;
                 }
-                let trouble = client.network.trouble(link).map_or("no answer", |(reason, _)| reason);
-                Obstacle::new(
-                    format_args!("{}: {trouble}", client.network.address(link)),
-                    "Check that the broker is up",
-                )
+                client.network.obstacle(link)
             }
         };
         queue.note_obstacle(client, obstacle);

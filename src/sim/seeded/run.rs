@@ -152,9 +152,16 @@ impl Run {
             }
             // Without an assignment, any partition may be its work.
             let assigned = cluster.assigned_partitions(GROUP, &router_id(slot));
-            for index in assigned.unwrap_or_else(|| (0..self.scenario.input_partitions).collect()) {
-                let position = committed.get(&(INPUT.into(), index)).copied().unwrap_or(0);
-                if position < visible_end(INPUT, index) {
+            let assigned = assigned.unwrap_or_else(|| (0..self.scenario.input_partitions).collect());
+            let position_in = |index: &i32| committed.get(&(INPUT.into(), *index)).copied().unwrap_or(0);
+            for &index in &assigned {
+                if position_in(&index) < visible_end(INPUT, index) {
+                    // Partitions take turns, a fetch reply at a time. Under a quota one turn may outlast a stall, so
+                    // there it is enough that the router gets on in any of them.
+                    let position = match self.scenario.has_quotas {
+                        true => assigned.iter().map(position_in).sum(),
+                        false => position_in(&index),
+                    };
                     pending.push(Pending { pid, work: Work::Route(index), position });
                 }
             }
