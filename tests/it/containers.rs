@@ -104,11 +104,11 @@ fn a_low_soft_limit_on_descriptors_is_raised() {
 }
 
 #[test]
-fn running_out_of_descriptors_is_said_with_the_limit_to_raise() {
+fn running_out_of_descriptors_is_said_with_the_limit_to_raise_and_fails_no_record() {
     let broker = oms_engine::EmbeddedBroker::builder().nodes(60).partitions(60).discard(true).start().unwrap();
     let load = "produce --topic wide --create-topics --partitions 60 --keys 1000 --num-records 1000 --throughput -1";
-    let arguments = format!("{load} -b {} -X delivery.timeout.ms=500 -X default.api.timeout.ms=5000", broker.address());
-    Running::start(limited_engine_command("-n 48"), &arguments).exits(1).says("ulimit -n");
+    let arguments = format!("{load} -b {} {}", broker.address(), crate::support::one_core());
+    Running::start(limited_engine_command("-n 48"), &arguments).exits(0).says("ulimit -n");
 }
 
 #[test]
