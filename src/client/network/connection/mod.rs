@@ -284,7 +284,13 @@ impl Connection {
                     obstacle.answer +=
                         " after the handshake, as a listener that wants SASL does; see security.protocol";
                 }
-                tracing::debug!("a connection to {} failed: {}", self.address, obstacle.answer);
+                // A restart closes every connection at once, and is told of only if it becomes a stall. A timeout has
+                // been a wait already.
+                if has_timed_out && was_ready {
+                    tracing::warn!("closed a connection to {}: {}", self.address, obstacle.answer);
+                } else {
+                    tracing::debug!("a connection to {} failed: {}", self.address, obstacle.answer);
+                }
                 context.stats[Count::Disconnects] += 1;
                 self.backoff.fail(context);
                 self.note_failure(is_irreplaceable, &obstacle, context);
