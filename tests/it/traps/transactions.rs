@@ -116,9 +116,9 @@ fn requests_follow_the_clusters_protocol(topic: &Topic, protocol: TransactionPro
         V1 => assert_eq!((newest, epochs.len()), (newest_of_v1, 1)),
         V2 => assert_eq!((newest, epochs.len() >= 10), ([Some(12), Some(5), Some(5), None, None], true)),
     }
-    // The check at the start only asks whether there are offsets. Those that are read from must be stable.
-    let mut lookups = group_side.requests::<OffsetFetchRequest>().into_iter().skip(1).peekable();
-    assert!(lookups.peek().is_some() && lookups.all(|request| request.require_stable));
+    // The checks for lost offsets take any answer, and are repeated while a new coordinator loads. That reading waits
+    // for stable offsets is shown by `a_successor_waits_for_offsets_that_are_not_yet_stable`.
+    assert!(group_side.requests::<OffsetFetchRequest>().iter().any(|request| request.require_stable));
     assert!(
         group_side
             .requests::<TxnOffsetCommitRequest>()
