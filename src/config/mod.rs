@@ -15,6 +15,7 @@ mod value;
 pub(crate) use address::Address;
 pub(crate) use properties::decode as decode_text;
 pub(crate) use security::{Credentials, Mechanism};
+pub(crate) use tls::{NAME_A_CERTIFICATE, take_unmet_certificate_request};
 
 use std::collections::BTreeMap;
 use std::fmt;

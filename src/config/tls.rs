@@ -1,10 +1,11 @@
 //! Turns the `ssl.*` settings into rustls's: whom we trust, who we are, and what may be negotiated.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{ResolvesClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -15,6 +16,9 @@ use x509_parser::extensions::GeneralName;
 use super::stores::{self, Purpose, Store};
 use super::{Config, NameCheck, Secret, properties};
 use crate::error::{Error, Result};
+
+pub(crate) const NAME_A_CERTIFICATE: &str =
+    "Name one in ssl.keystore.location, or in ssl.certificate.location and ssl.key.location";
 
 #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds with a C compiler alone")]
 fn provider() -> CryptoProvider {
@@ -40,8 +44,32 @@ pub(super) fn load(config: &Config) -> Result<Arc<ClientConfig>> {
         .with_custom_certificate_verifier(Arc::new(verifier));
     Ok(Arc::new(match identity {
         Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
-        None => builder.with_no_client_auth(),
+        None => builder.with_client_cert_resolver(Arc::new(NoCertificate)),
     }))
+}
+
+thread_local! {
+    static CERTIFICATE_WAS_REQUESTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a broker has asked for a certificate that this client lacks, in the packets that this thread has processed
+/// since the last call. rustls tells only the resolver, which all connections share.
+pub(crate) fn take_unmet_certificate_request() -> bool {
+    CERTIFICATE_WAS_REQUESTED.take()
+}
+
+#[derive(Debug)]
+struct NoCertificate;
+
+impl ResolvesClientCert for NoCertificate {
+    fn resolve(&self, _issuers: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        CERTIFICATE_WAS_REQUESTED.set(true);
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        false
+    }
 }
 
 /// Where a store may be.

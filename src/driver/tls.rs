@@ -13,7 +13,7 @@ use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection}
 use super::pump::peer_closed;
 use super::sockets::Sockets;
 use crate::client::network::{Incoming, Link, Network, Outgoing};
-use crate::config::Address;
+use crate::config::{Address, NAME_A_CERTIFICATE, take_unmet_certificate_request};
 use crate::error::Error;
 use crate::pool::Buffer;
 
@@ -98,6 +98,9 @@ impl Session {
             // Without room for plaintext nothing is received either, so the broker is held back as without TLS.
             let Some(mut plaintext) = network.take_input(link) else { return Ok(()) };
             let result = self.fill(plaintext.space());
+            if take_unmet_certificate_request() {
+                network.lacks_certificate(link);
+            }
             network.received(link, plaintext, *result.as_ref().unwrap_or(&0));
             if result? == 0 {
                 break;
@@ -178,10 +181,7 @@ impl Session {
                 | Alert::CertificateExpired
                 | Alert::UnsupportedCertificate
                 | Alert::UnknownCA),
-            ) => (
-                format!("wants a client certificate that it trusts ({alert:?})"),
-                "Name one in ssl.keystore.location, or in ssl.certificate.location and ssl.key.location",
-            ),
+            ) => (format!("wants a client certificate that it trusts ({alert:?})"), NAME_A_CERTIFICATE),
             AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion) | PeerIncompatible(_) => (
                 format!("and this client could not agree on TLS ({error})"),
                 "Check ssl.enabled.protocols, ssl.cipher.suites, and whether it wants a client certificate",

@@ -393,6 +393,11 @@ impl Network {
         self.stir(link);
     }
 
+    /// The broker has asked for a client certificate, and there is none. It may still do without.
+    pub fn lacks_certificate(&mut self, link: Link) {
+        self.connections[link.index()].lacks_certificate = true;
+    }
+
     /// There was no descriptor for the socket. The next turn gives it up, and frees those that it can.
     pub fn found_no_descriptor(&mut self, link: Link, obstacle: Obstacle) {
         self.connections[link.index()].broke(Fault::Passing(obstacle));

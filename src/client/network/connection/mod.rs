@@ -39,6 +39,8 @@ pub(super) struct Connection {
     login: Option<Box<Login>>,
     /// Whether the broker has answered anything beyond the handshakes.
     has_served: bool,
+    /// Whether the broker has asked this socket for a client certificate in vain.
+    pub lacks_certificate: bool,
     deferred: VecDeque<Deferred>,
     /// Requests without a reply, oldest first. The first `written` have left; of the next, `written_bytes`.
     exchanges: VecDeque<Exchange>,
@@ -116,6 +118,7 @@ impl Connection {
             socket: Socket::Closed,
             login,
             has_served: false,
+            lacks_certificate: false,
             deferred: VecDeque::new(),
             exchanges: VecDeque::new(),
             written: 0,
@@ -266,7 +269,11 @@ impl Connection {
         if self.has_idled_too_long(context) {
             self.fault = Some(Fault::Idle);
         }
-        let Some(fault) = self.fault.take() else { return Ok(()) };
+        let fault = match self.fault.take() {
+            None => return Ok(()),
+            Some(Fault::Passing(obstacle)) => Fault::Passing(self.with_likely_cause(obstacle)),
+            Some(fault) => fault,
+        };
         let was_ready = self.versions().is_some();
         let may_want_sasl =
             was_ready && !has_timed_out && !self.has_served && self.login.is_none() && self.lane == Lane::Control;
@@ -388,6 +395,7 @@ impl Connection {
         self.state = State::Unused;
         self.socket = Socket::Closing;
         self.has_served = false;
+        self.lacks_certificate = false;
         if let Some(login) = &mut self.login {
             login.reset();
         }

@@ -10,6 +10,7 @@ use super::{CHECK_BROKER, Connection, State};
 use crate::client::Context;
 use crate::client::network::{Lane, awaits_other_members};
 use crate::client::waits::{Obstacle, Reason};
+use crate::config::NAME_A_CERTIFICATE;
 use crate::time::Time;
 
 /// A healthy broker is never this slow, so in ordinary operation no wait is noted.
@@ -72,7 +73,16 @@ impl Connection {
     #[cold]
     fn note_lateness(&mut self, due: Time, context: &mut Context) {
         let obstacle = Obstacle::new(format_args!("no reply to {:?}", self.exchanges[0].header.api), CHECK_BROKER);
-        self.note(due, Reason::Broker, obstacle, context);
+        self.note(due, Reason::Broker, self.with_likely_cause(obstacle), context);
+    }
+
+    /// Older brokers send no readable alert when they miss a client certificate. They hang up, or fall silent.
+    pub(super) fn with_likely_cause(&self, obstacle: Obstacle) -> Obstacle {
+        if !self.lacks_certificate || self.versions().is_some() {
+            return obstacle;
+        }
+        let answer = format_args!("it wants a client certificate, and none is set: {}", obstacle.answer);
+        Obstacle::new(answer, NAME_A_CERTIFICATE)
     }
 
     fn note_throttle(&mut self, context: &mut Context) {
