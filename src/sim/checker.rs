@@ -77,8 +77,8 @@ pub(super) fn check_receipts(cluster: &Cluster, partitions: i32, writers: &[Rece
     check_writers(cluster, partitions, writers, None);
 }
 
-/// Of a `forgotten` writer, whose producer state may have expired, records may be repeated or out of order. What it
-/// was told must still be true.
+/// Of a `forgotten` writer, whose producer state may have expired, records may be repeated. The first copies of
+/// those that were acknowledged must still be in order, and what it was told must still be true.
 pub(super) fn check_writers(cluster: &Cluster, partitions: i32, writers: &[Receipts], forgotten: Option<usize>) {
     let mut places = BTreeMap::<_, Vec<_>>::new();
     for partition in 0..partitions {
@@ -89,8 +89,10 @@ pub(super) fn check_writers(cluster: &Cluster, partitions: i32, writers: &[Recei
             let serial = number as u32 as usize;
             let places = places.entry((writer, serial)).or_default();
             places.push((partition, record.offset));
-            if forgotten != Some(writer) {
-                assert!(places.len() == 1, "record {serial} of writer {writer} is duplicated");
+            let is_forgotten = forgotten == Some(writer);
+            assert!(places.len() == 1 || is_forgotten, "record {serial} of writer {writer} is duplicated");
+            let is_acknowledged = matches!(writers[writer].borrow()[serial], Told::Written(_));
+            if !is_forgotten || places.len() == 1 && is_acknowledged {
                 let previous = latest.insert(writer, serial);
                 assert!(previous < Some(serial), "record {serial} of writer {writer} is reordered");
             }

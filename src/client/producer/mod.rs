@@ -120,6 +120,8 @@ struct TopicState {
     prospects: Prospects,
     /// Lowered when a broker refuses a batch as too large.
     batch_bytes_max: Option<usize>,
+    /// The topic's limit may have been raised by then, so larger batches are tried again.
+    limit_expires_at: Time,
 }
 
 impl Producer {

@@ -2,8 +2,8 @@
 //!
 //! - A batch is stamped with id, epoch and sequence when first sent, and resent with the same stamp.
 //! - At most five batches past the oldest unsettled one are out, since brokers remember five.
-//! - Only one is out until the leader has acknowledged one, and again after any failure: a broker
-//!   without state for us takes any sequence, and so would let a later batch overtake an earlier one.
+//! - Only one is out until the leader has acknowledged one, and again after any failure, or when the leader may have
+//!   forgotten us. A broker without state for us takes any sequence, and so would let a later batch overtake.
 //! - All that are out are on one connection. A new leader gets nothing until the old one has answered.
 //! - When a stamped batch fails, its sequence numbers are never used again: the partition moves to a
 //!   new epoch. Brokers keep epochs per partition, so no other partition is disturbed.
@@ -62,6 +62,14 @@ struct Sequence {
 impl Sequence {
     fn start(producer: ProducerIdentity) -> Self {
         Self { producer, next: 0, proven: false, broken: false, last_acknowledged: None }
+    }
+
+    /// Whether the leader may have forgotten this producer by now, or may do so once it has `next`.
+    fn may_be_forgotten(&self, next: &Batch, client: &Client) -> bool {
+        self.last_acknowledged.is_none_or(|(acknowledged_at, timestamp_ms)| {
+            client.now() - acknowledged_at >= PRODUCER_MEMORY_MIN
+                || is_forgettable(timestamp_ms.min(next.header.max_timestamp_ms), client)
+        })
     }
 
     /// Whether a sequence error is explained by a leader that has forgotten this producer, and not by records that it lacks.
@@ -214,6 +222,10 @@ impl Queue {
     pub fn dispatch(&mut self, link: Link, client: &mut Client) -> (&Batch, Buffer) {
         let index = self.next_index();
         let batch = &mut self.batches[index];
+        // A leader does not forget a producer whose transaction is open.
+        if self.guarantee == Guarantee::Idempotent && self.sequence.may_be_forgotten(batch, client) {
+            self.sequence.proven = false;
+        }
         if batch.stamp.is_some() {
             client.context.stats[Count::BatchRetries] += 1;
         } else if self.guarantee == Guarantee::Plain {

@@ -34,6 +34,9 @@ impl Producer {
         if self.leaders_learned_at != client.metadata.answered_at() {
             self.leaders_learned_at = client.metadata.answered_at();
             self.follow_leaders(client);
+            for state in self.topics.iter_mut().filter(|state| client.now() >= state.limit_expires_at) {
+                state.batch_bytes_max = None;
+            }
         }
         self.window.iter_mut().for_each(|window| window.fade(client.now()));
         let mut result = Ok(());
@@ -161,8 +164,9 @@ impl Producer {
         if matches!(answer.result, Err(Code::MessageTooLarge | Code::RecordListTooLarge))
             && let Some(plain_len) = queue.splittable_len_in_flight()
         {
-            let learned = &mut self.topics[queue.partition.topic.index()].batch_bytes_max;
-            *learned = Some(learned.unwrap_or(usize::MAX).min(plain_len / 2));
+            let state = &mut self.topics[queue.partition.topic.index()];
+            state.batch_bytes_max = Some(state.batch_bytes_max.unwrap_or(usize::MAX).min(plain_len / 2));
+            state.limit_expires_at = client.now() + client.context.config.metadata_age_max;
         }
         let compress = &mut |part: &mut _| self.compressor.compress(part, &mut Prospects::default());
         queue.answered(records, answer, record_errors, client, compress);
