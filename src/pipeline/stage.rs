@@ -260,7 +260,7 @@ impl Stage {
 fn refused_by_error_topic(client: &Client, fetched: &Fetched<'_>, reason: &dyn Display, objection: &str) -> Error {
     let reason = format_args!("{reason}. Nor can it go to the error topic: {objection}");
     let cure = format_args!(
-        "Let one of the topics take it: its key and value have {} bytes, to be held against max.message.bytes",
+        "Change one of the topics so that it takes this record, whose key and value have {} bytes",
         fetched.record.payload_len()
     );
     impasse(client, fetched, &reason, cure)

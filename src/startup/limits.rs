@@ -3,15 +3,20 @@
 //! A routed record keeps its timestamp and grows by some headers. Brokers judge retention and timestamp bounds by that
 //! timestamp, so an output with tighter limits drops or refuses records that are new to it.
 
+use oms_protocol::batch::HEADER_LEN;
+
 use super::settings::{self, *};
-use super::{Intent, warn_of};
+use super::{Intent, listed, warn_of};
 use crate::admin::{Cluster, Settings};
 use crate::engine::NewTopic;
-use crate::error::{ErrorKind, Printable, Result};
+use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::pipeline::RouterPlan;
+use crate::pipeline::provenance::SOURCE;
 
 /// More than the headers of a dead letter can take, with the longest names and message.
 const HEADER_ROOM_BYTES: i64 = 4 << 10;
+/// A record's own fields, and the numbers and lengths of its source header, all at their shortest.
+const EMPTY_RECORD_BYTES: usize = 13;
 const UNLIMITED: i64 = i64::MAX;
 
 /// A limit that a broker does not report counts as none.
@@ -102,6 +107,19 @@ fn inherited(input: &Settings, replicas: i16) -> Vec<(String, String)> {
     // What is known to be the cluster's default stays so, and a key that the brokers lack is not sent.
     wanted.retain(|(key, value)| input.get(key).is_some_and(|it| !it.is_default || it.value.as_ref() != Some(value)));
     wanted.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+/// Such an output would send every one of its records to the error topic.
+pub(super) fn refuse_outputs_that_take_nothing(plan: &RouterPlan, settings: &ByTopic) -> Result<()> {
+    let smallest_batch_bytes = (HEADER_LEN + SOURCE.len() + plan.input.len() + EMPTY_RECORD_BYTES) as i64;
+    let too_tight =
+        |topic: &&String| settings.get(*topic).is_some_and(|it| Limits::of(it).message_bytes < smallest_batch_bytes);
+    let topics = Vec::from_iter(plan.outputs.iter().filter(too_tight).map(String::as_str));
+    if topics.is_empty() {
+        return Ok(());
+    }
+    let cause = format_args!("{}: {MESSAGE_BYTES} is too low for even an empty record", listed(&topics));
+    Err(Error::new(ErrorKind::Refused, cause, format_args!("Raise it above that of '{}'", plan.input)))
 }
 
 pub(super) fn warn_of_outputs(plan: &RouterPlan, intent: &Intent, settings: &ByTopic) {

@@ -67,6 +67,7 @@ pub(crate) fn check(
     let cluster_id = cluster.id()?;
     let settings = settings::read(cluster, &topics)?;
 
+    limits::refuse_outputs_that_take_nothing(plan, &settings)?;
     limits::warn_of_outputs(plan, intent, &settings);
     let internal = durability::InternalTopics::describe(cluster)?;
     // Whoever runs the embedded broker knows that it is in memory.

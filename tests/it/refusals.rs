@@ -148,6 +148,15 @@ fn a_named_output_that_is_deleted_stops_the_router_and_sends_nothing_to_the_erro
 
 #[test]
 #[ignore = "needs Apache Kafka"]
+fn an_output_that_can_take_no_record_stops_the_router_and_sends_nothing_to_the_error_topic() {
+    let topic = routed("", "max.message.bytes=80", "");
+    write(&topic, 0..10, |_, _| ());
+    topic.run(TO_OUT).exits(1).says(&format!("'{topic}.out': max.message.bytes is too low"));
+    assert_eq!(topic.outputs[1].size(), 0);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
 fn a_record_that_fits_only_in_the_inputs_codec_is_routed_in_that() {
     let topic = routed("", "", "");
     // Its repeats lie further apart than LZ4 looks.
