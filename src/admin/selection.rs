@@ -1,16 +1,22 @@
 //! A part of a topic, chosen by time and by offsets.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use super::{ByPartition, Cluster};
 use crate::client::consumer::{EARLIEST, LATEST};
 use crate::config::Isolation;
+use crate::engine::Session;
 use crate::error::{Error, Result};
+
+/// Each round of the search for a time reads this many times more of a partition than the last.
+const DEPTH_FACTOR: i64 = 16;
+/// One round has to end within `default.api.timeout.ms`.
+const ROUND_OFFSETS_MAX: i64 = 1 << 18;
 
 /// By default, all of it.
 ///
-/// A time stands for the first offset whose record is no older, as in Kafka's tools. So the same time as an end and as
+/// A time stands for the first committed record that is no older. So the same time as an end and as
 /// a start cuts a partition in two without a gap, even where its timestamps are out of order.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Selection {
@@ -54,10 +60,12 @@ impl Cluster {
             let remedy = format_args!("Name partitions below {}", partitions.len());
             return Err(Error::config(format_args!("the topic has no partition {index}"), remedy));
         }
-        let mut look_up = |timestamp| self.all_offsets(partitions, Isolation::Uncommitted, timestamp);
-        let ends = look_up(LATEST)?;
-        let starts = look_up(selection.since_ms.unwrap_or(EARLIEST))?;
-        let limits = selection.until_ms.map(look_up).transpose()?;
+        let ends = self.all_offsets(partitions, Isolation::Uncommitted, LATEST)?;
+        let starts = match selection.since_ms {
+            Some(time_ms) => self.first_records_since(partitions, time_ms)?,
+            None => self.all_offsets(partitions, Isolation::Uncommitted, EARLIEST)?,
+        };
+        let limits = selection.until_ms.map(|time_ms| self.first_records_since(partitions, time_ms)).transpose()?;
         let ranges = partitions.iter().map(|at| {
             // Where every record is older than a time, the answer is -1.
             let within_log = |offset: i64| if offset < 0 { ends[at] } else { offset.min(ends[at]) };
@@ -67,5 +75,35 @@ impl Cluster {
             (at.clone(), start..end.max(start))
         });
         Ok(ranges.collect())
+    }
+
+    /// The offset of the first committed record that is no older than `time_ms`, or -1 if a partition has none.
+    ///
+    /// A broker's answer may be a transaction's marker, which bears the time of the commit. So the log is read on
+    /// from there, as far as it is stable.
+    fn first_records_since(&mut self, partitions: &BTreeSet<(String, i32)>, time_ms: i64) -> Result<ByPartition<i64>> {
+        let mut offsets = self.all_offsets(partitions, Isolation::Uncommitted, time_ms)?;
+        let stable = self.all_offsets(partitions, Isolation::Committed, LATEST)?;
+        let mut reader = Session::connect_to_read(&self.config)?;
+        let mut undecided = partitions.clone();
+        let mut depth = 1;
+        loop {
+            undecided.retain(|at| (0..stable[at]).contains(&offsets[at]));
+            if undecided.is_empty() {
+                return Ok(offsets);
+            }
+            let next = |at: &(String, i32)| offsets[at]..stable[at].min(offsets[at] + depth);
+            let ranges = ByPartition::from_iter(undecided.iter().map(|at| (at.clone(), next(at))));
+            offsets.extend(ranges.iter().map(|(at, range)| (at.clone(), range.end)));
+            reader.read(&ranges, |topic, fetched| {
+                if fetched.record.timestamp_ms >= time_ms
+                    && let Some(at) = undecided.take(&(topic.to_owned(), fetched.partition.index))
+                {
+                    offsets.insert(at, fetched.record.offset);
+                }
+                ControlFlow::Continue(())
+            })?;
+            depth = (depth * DEPTH_FACTOR).min(ROUND_OFFSETS_MAX / undecided.len().max(1) as i64).max(1);
+        }
     }
 }

@@ -83,7 +83,9 @@ impl Topology {
         let controller = brokers.get_key_value(&reply.controller_id.0).or(brokers.first_key_value());
         let controller = *controller.ok_or_else(|| not_yet(ATTEMPT, "the broker knows of no live broker"))?.0;
         let mut topology = Self { brokers, controller, topics: Vec::new() };
-        for topic in reply.topics.into_iter().filter(|topic| topic.error_code != Code::UnknownTopicOrPartition.code()) {
+        // Before Kafka 2.8, the second is the answer for an internal topic that has too few brokers to be created.
+        let absent = [Code::UnknownTopicOrPartition, Code::InvalidReplicationFactor].map(|code| code.code());
+        for topic in reply.topics.into_iter().filter(|topic| !absent.contains(&topic.error_code)) {
             topology.topics.push(topology.read_topic(topic)?);
         }
         topology.topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));

@@ -65,7 +65,9 @@ fn sample(
     let ranges = (0..).zip(starts).zip(ends).map(|((index, start), end)| ((plan.input.clone(), index), start..end));
     let mut decoder = Decoder::new(plan.format, &plan.schemas, config.receive_bytes_max);
     let mut fates = Vec::new();
-    session.read(&ranges.collect(), |_, partition, record| {
+    session.read(&ranges.collect(), |_, fetched| {
+        let partition = fetched.partition.index;
+        let record = &fetched.record;
         fates.push(judge(plan, &mut rules, &mut decoder, partition, *record));
         if fates.len() < max { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;

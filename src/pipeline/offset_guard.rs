@@ -82,6 +82,9 @@ enum State {
     Asking {
         member_id: StrBytes,
         lookup: Box<OffsetLookup>,
+        suspects: BTreeSet<i32>,
+        /// A busy group's offsets are never all stable at once, so only those that seem gone are asked for that way.
+        stability: Stability,
     },
     /// Deleting a topic deletes its offsets too, so only newer metadata can tell what has happened.
     Missing {
@@ -126,15 +129,18 @@ impl OffsetGuard {
         }
         match &mut self.state {
             State::Cleared { member_id } if *member_id == member.member_id => return Ok(true),
-            State::Asking { member_id, lookup } if *member_id == member.member_id => {
+            State::Asking { member_id, lookup, suspects, stability } if *member_id == member.member_id => {
                 let input = client.metadata.name(self.input).to_owned();
-                let Some(without) = lookup.poll(client, &input, &self.placed, Stability::Any)? else {
-                    return Ok(false);
-                };
-                self.state = match without.first() {
-                    Some(partition) => State::Missing { partition: *partition, since: client.now() },
-                    None => State::Cleared { member_id: member.member_id },
-                };
+                let Some(without) = lookup.poll(client, &input, suspects, *stability)? else { return Ok(false) };
+                match without.first() {
+                    None => self.state = State::Cleared { member_id: member.member_id },
+                    // A first commit shows only once its marker is written.
+                    Some(_) if *stability == Stability::Any => {
+                        *suspects = without;
+                        *stability = Stability::Stable;
+                    }
+                    Some(partition) => self.state = State::Missing { partition: *partition, since: client.now() },
+                }
             }
             State::Missing { partition, since } => {
                 if !client.metadata.is_fresher_than(*since) {
@@ -149,8 +155,12 @@ impl OffsetGuard {
                 return Err(Error::new(ErrorKind::Refused, cause, LOST_OFFSETS_REMEDY));
             }
             _ => {
-                let lookup = Box::new(OffsetLookup::new(&self.group));
-                self.state = State::Asking { member_id: member.member_id, lookup };
+                self.state = State::Asking {
+                    member_id: member.member_id,
+                    lookup: Box::new(OffsetLookup::new(&self.group)),
+                    suspects: self.placed.clone(),
+                    stability: Stability::Any,
+                };
             }
         }
         client.context.clock.again();

@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use super::offset_guard::OffsetGuard;
+use super::offset_guard::{LOST_OFFSETS_REMEDY, OffsetGuard};
 use super::stage::{Stage, Tally};
 use super::{Processor, RouterPlan, RouterSeat};
 use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
@@ -77,6 +77,9 @@ impl Router {
         let mut producer = Producer::transactional(&client.context.config.for_routing(), &seat.ids.transactional)?;
         producer.allow_records_up_to(2 * client.context.config.receive_bytes_max);
         let mut consumer = Consumer::new(client, &[&plan.input], &membership)?;
+        if plan.placed.is_some() {
+            consumer.refuse_to_reread(LOST_OFFSETS_REMEDY);
+        }
         if let Some(offsets) = &plan.latest {
             consumer.set_latest(client.metadata.track(&plan.input)?, offsets);
         }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 use oms_protocol::code::Code;
 
-use super::jobs::{INPUT, create_routed_topics, spawn_load, spawn_router};
+use super::jobs::{INPUT, PROCESSING_TIME, create_routed_topics, spawn_load, spawn_router};
 use super::{Pid, World, checker};
 use crate::client::waits::Reason;
-use crate::pipeline::PriorityRoutes;
+use crate::pipeline::{Failure, Message, PriorityRoutes, Processor, Verdict};
 use crate::stats::{Count, Span};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -101,4 +101,28 @@ fn a_router_without_enough_replicas_says_so_through_all_its_aborts_and_then_reco
     world.run_for(25 * SECOND);
     assert!(world.stats(router)[Count::RoutedBytes] as f64 >= MIB);
     assert_eq!(world.longest_wait(router), None);
+}
+
+struct Slow;
+
+impl Processor for Slow {
+    fn process<'a>(&'a mut self, _message: &mut Message<'_>) -> Result<Verdict<'a>, Failure> {
+        PROCESSING_TIME.set(PROCESSING_TIME.get() + Duration::from_millis(4));
+        Ok(Verdict::Drop)
+    }
+}
+
+#[test]
+fn a_turn_ends_once_a_slow_processor_has_had_its_time() {
+    let mut world = with_backlog(MIB);
+    let router = spawn_router(&mut world, "", "a", Slow);
+    let mut last_seen = PROCESSING_TIME.get();
+    let mut longest_turn = Duration::ZERO;
+    world.run_until(10 * SECOND, |_| {
+        longest_turn = longest_turn.max(PROCESSING_TIME.get() - last_seen);
+        last_seen = PROCESSING_TIME.get();
+        false
+    });
+    assert!(world.stats(router)[Count::Dropped] > 100);
+    assert_eq!(longest_turn, Duration::from_millis(12));
 }

@@ -91,8 +91,7 @@ pub(super) fn check_writers(cluster: &Cluster, partitions: i32, writers: &[Recei
             places.push((partition, record.offset));
             let is_forgotten = forgotten == Some(writer);
             assert!(places.len() == 1 || is_forgotten, "record {serial} of writer {writer} is duplicated");
-            let is_acknowledged = matches!(writers[writer].borrow()[serial], Told::Written(_));
-            if !is_forgotten || places.len() == 1 && is_acknowledged {
+            if !is_forgotten || places.len() == 1 && matches!(writers[writer].borrow()[serial], Told::Written(_)) {
                 let previous = latest.insert(writer, serial);
                 assert!(previous < Some(serial), "record {serial} of writer {writer} is reordered");
             }

@@ -185,3 +185,27 @@ fn routers_that_prefer_range_are_replaced_one_at_a_time_and_then_outlive_a_membe
     let committed: i64 = world.cluster.committed_offsets(GROUP).values().sum();
     assert_eq!(committed as u64, world.stats(load)[Count::Acknowledged]);
 }
+
+#[test]
+fn a_member_that_has_not_seen_its_topic_made_again_goes_on_from_the_groups_offset() {
+    let mut world = routed_world(2);
+    let routers = ["a", "b", "c"].map(|id| {
+        let pid = router(&mut world, "", id);
+        world.run_for(10 * SECOND);
+        pid
+    });
+    let routed = |world: &World| routers.map(|pid| world.stats(pid)[Count::Routed]);
+    world.cluster.delete_topic(INPUT);
+    world.cluster.create_topic(INPUT, 2);
+    let written = fill(&mut world);
+    world.run_for(10 * SECOND);
+    assert_eq!(routed(&world)[2], 0, "the last member has a partition, and so has noticed");
+
+    let deadline = world.now() + 10 * SECOND;
+    world.order(routers[1], |orders| orders.stop_by = Some(deadline));
+    world.run_for(20 * SECOND);
+    let written = written + fill(&mut world);
+    world.run_for(10 * SECOND);
+    assert!(routed(&world)[2] > 0);
+    assert_eq!(routed(&world).iter().sum::<u64>(), written);
+}

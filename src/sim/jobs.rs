@@ -1,6 +1,6 @@
 //! The jobs that simulations run beside the product's own: writers and readers that keep notes.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
@@ -28,6 +28,11 @@ pub(super) const GROUP: &str = "routers";
 /// The header in which a [`Writer`] numbers its records: its own number, then the record's.
 pub(super) const SERIAL: &str = "serial";
 
+thread_local! {
+    /// What routers read from their stopwatch. It moves only if a processor adds to it.
+    pub(super) static PROCESSING_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
 pub(super) fn create_routed_topics(world: &mut World, partitions: i32) {
     [INPUT].iter().chain(&OUTPUTS).for_each(|topic| world.cluster.create_topic(topic, partitions));
 }
@@ -54,7 +59,7 @@ pub(super) fn spawn_router(world: &mut World, settings: &str, id: &str, processo
     let plan =
         RouterPlan { attempts_max: 3, ..RouterPlan::new(INPUT, PriorityRoutes::new(INPUT).topics(), GROUP, None) };
     let ids = crate::pipeline::RouterIds { member: id.into(), transactional: id.into() };
-    let seat = RouterSeat { ids, watch: Watch::default(), stopwatch: Duration::default };
+    let seat = RouterSeat { ids, watch: Watch::default(), stopwatch: || PROCESSING_TIME.get() };
     world.spawn(world.config(settings).for_routing(), |client| Router::new(client, &plan, &seat, Box::new(processor)))
 }
 

@@ -25,6 +25,7 @@ pub(super) fn check(
     plan: &RouterPlan,
     intent: &Intent,
     input_partitions: usize,
+    may_be_compacted: bool,
 ) -> Result<Option<BTreeSet<i32>>> {
     // Without a reset policy, the router itself stops at a partition that has no offset.
     if intent.starts_over || config.reset == Reset::Never {
@@ -33,7 +34,8 @@ pub(super) fn check(
     let all = BTreeSet::from_iter(0..input_partitions as i32);
     let unplaced = cluster.session().without_offset(&plan.group, &plan.input, &all, Stability::Any)?;
     if !unplaced.is_empty() {
-        judge(cluster, config, plan, intent, &unplaced)?;
+        let search = Search::new(cluster, config, plan, &unplaced, may_be_compacted);
+        judge(cluster, config, plan, intent, search.map_err(|error| unchecked(plan, &error))?)?;
     }
     Ok(Some(&all - &unplaced))
 }
@@ -43,20 +45,12 @@ fn judge(
     config: &Config,
     plan: &RouterPlan,
     intent: &Intent,
-    unplaced: &BTreeSet<i32>,
+    mut search: Search<'_>,
 ) -> Result<()> {
-    let mut search = Search::new(cluster, config, plan, unplaced)?;
     let finding = match search.run(cluster, intent) {
         Ok(finding) => finding,
         Err(error) if error.kind() == ErrorKind::Refused => Finding::Unsure(error.cause().to_owned()),
-        Err(error) => {
-            let cause = format_args!("cannot tell whether group '{}' has routed before: {}", plan.group, error.cause());
-            return Err(Error::new(
-                error.kind(),
-                cause,
-                format_args!("{}. --start-over skips this check", error.remedy()),
-            ));
-        }
+        Err(error) => return Err(unchecked(plan, &error)),
     };
     let suspects = match &finding {
         Finding::Nothing => return Ok(()),
@@ -90,6 +84,11 @@ fn judge(
         Finding::Unsure(_) | Finding::Nothing => {}
     }
     Ok(())
+}
+
+fn unchecked(plan: &RouterPlan, error: &Error) -> Error {
+    let cause = format_args!("cannot tell whether group '{}' has routed before: {}", plan.group, error.cause());
+    Error::new(error.kind(), cause, format_args!("{}. --start-over skips this check", error.remedy()))
 }
 
 /// Another process of the group may have committed its first transaction since the offsets were read.

@@ -43,7 +43,7 @@ impl Limits {
             message_bytes: limit(MESSAGE_BYTES),
             before_ms: bound(TIMESTAMP_BEFORE),
             after_ms: bound(TIMESTAMP_AFTER),
-            is_compacted: policy.contains("compact"),
+            is_compacted: is_compacted(settings),
             stamps_on_append: settings.value(TIMESTAMP_TYPE) == Some("LogAppendTime"),
         }
     }
@@ -52,6 +52,10 @@ impl Limits {
     fn age_ms_max(&self) -> i64 {
         self.retention_ms.saturating_add(if self.stamps_on_append { 0 } else { self.before_ms })
     }
+}
+
+pub(super) fn is_compacted(settings: &Settings) -> bool {
+    settings.value(CLEANUP_POLICY).is_some_and(|policy| policy.contains("compact"))
 }
 
 /// Creates `names` so that they take and keep all that `input` does.

@@ -84,7 +84,8 @@ pub(crate) fn check(
     let placed = if internal.rules_out_offsets(&shape) {
         Some(BTreeSet::new())
     } else {
-        history::check(cluster, config, plan, intent, input_partitions)?
+        let may_be_compacted = settings.get(&plan.input).is_none_or(limits::is_compacted);
+        history::check(cluster, config, plan, intent, input_partitions, may_be_compacted)?
     };
 
     let slots = Slots::claim(cluster_id.as_deref(), plan, shards);

@@ -12,7 +12,7 @@ use oms_protocol::batch::Record;
 
 use super::{ComputedOutputs, Intent};
 use crate::admin::{ByPartition, Cluster};
-use crate::client::consumer::{EARLIEST, LATEST};
+use crate::client::consumer::{EARLIEST, Fetched, LATEST};
 use crate::client::metadata::check_topic_name;
 use crate::config::{Config, Isolation};
 use crate::engine::Session;
@@ -47,6 +47,8 @@ pub(super) struct RoutedCopy {
     /// Its source's.
     pub offset: i64,
     timestamp_ms: i64,
+    /// Whether its topic has replaced the source's timestamp by the broker's clock.
+    has_append_time: bool,
     digest: u64,
     /// A dead letter that names no group. All groups on one input share an error topic.
     may_be_foreign: bool,
@@ -62,13 +64,14 @@ enum Likeness {
 }
 
 impl RoutedCopy {
-    /// Steps can change all but the timestamp. A topic with `LogAppendTime` changes only that, to a later one.
+    /// Steps can change all but the timestamp. A topic with `LogAppendTime` changes only that: to a later one, unless
+    /// the producer's clock is ahead.
     fn likeness(&self, record: &Record<'_>) -> Likeness {
         match self.timestamp_ms.cmp(&first_timestamp_ms(record)) {
             Ordering::Equal => Likeness::Same,
-            Ordering::Less => Likeness::Outdated,
-            Ordering::Greater if self.digest == digest(record) => Likeness::Same,
-            Ordering::Greater => Likeness::Unclear,
+            Ordering::Less if !self.has_append_time => Likeness::Outdated,
+            _ if self.digest == digest(record) => Likeness::Same,
+            _ => Likeness::Unclear,
         }
     }
 }
@@ -92,6 +95,8 @@ pub(super) struct Search<'a> {
     plan: &'a RouterPlan,
     /// What would be routed from the start, by partition. None is empty.
     input: BTreeMap<i32, Range<i64>>,
+    /// Whether the input may have lost a record from the middle of its log.
+    may_be_compacted: bool,
     /// Connected on first use. Most first starts find empty outputs, and read nothing.
     reader: Option<Session>,
     /// The first reason why copies may be out of sight.
@@ -104,11 +109,15 @@ impl<'a> Search<'a> {
         config: &'a Config,
         plan: &'a RouterPlan,
         partitions: &BTreeSet<i32>,
+        may_be_compacted: bool,
     ) -> Result<Self> {
         let partitions = partitions.iter().map(|index| (plan.input.clone(), *index)).collect();
-        let extents = extents(cluster, &partitions)?.into_iter().filter(|(_, extent)| !extent.is_empty());
-        let input = extents.map(|((_, index), extent)| (index, extent)).collect();
-        Ok(Self { config, plan, input, reader: None, doubt: None })
+        // A partition without a leader is waited for. Left out, it would be routed again unchecked.
+        let starts = cluster.all_offsets(&partitions, Isolation::Committed, EARLIEST)?;
+        let ends = cluster.all_offsets(&partitions, Isolation::Committed, LATEST)?;
+        let extents = partitions.iter().map(|at| (at.1, starts[at]..ends[at]));
+        let input = extents.filter(|(_, extent)| !extent.is_empty()).collect();
+        Ok(Self { config, plan, input, may_be_compacted, reader: None, doubt: None })
     }
 
     pub fn partitions(&self) -> BTreeSet<i32> {
@@ -187,9 +196,16 @@ impl<'a> Search<'a> {
             let mut found = BTreeMap::new();
             for (partition, copies) in self.compare(candidates)? {
                 let has_outdated = copies.iter().any(|(_, likeness)| *likeness == Some(Likeness::Outdated));
-                for (copy, likeness) in copies {
+                let without_source = if has_outdated {
+                    Likeness::Outdated
+                } else if self.may_be_compacted {
                     // Compaction removes a source, and may leave records before it that would be routed again.
-                    match likeness.unwrap_or(if has_outdated { Likeness::Outdated } else { Likeness::Same }) {
+                    Likeness::Same
+                } else {
+                    Likeness::Unclear
+                };
+                for (copy, likeness) in copies {
+                    match likeness.unwrap_or(without_source) {
                         // All that lies before it is older still.
                         Likeness::Outdated => _ = unread.remove(&(copy.topic, copy.partition)),
                         Likeness::Same if !copy.may_be_foreign => _ = found.entry(partition).or_insert(copy),
@@ -218,7 +234,8 @@ impl<'a> Search<'a> {
     ) -> Result<BTreeMap<i32, Vec<RoutedCopy>>> {
         let plan = self.plan;
         let mut last = BTreeMap::new();
-        self.read(tails, bytes_left, |topic, index, record| {
+        self.read(tails, bytes_left, |topic, fetched| {
+            let record = &fetched.record;
             let Some(source) = Source::read(record.headers).filter(|source| source.topic == plan.input) else { return };
             let is_dead_letter = plan.errors.as_deref() == Some(topic);
             let group = DeadLetter::read(record.headers).and_then(|letter| letter.group);
@@ -227,13 +244,14 @@ impl<'a> Search<'a> {
             }
             let copy = RoutedCopy {
                 topic: topic.to_owned(),
-                partition: index,
+                partition: fetched.partition.index,
                 offset: source.offset,
                 timestamp_ms: first_timestamp_ms(record),
+                has_append_time: fetched.has_append_time && original_timestamp(record.headers).is_none(),
                 digest: digest(record),
                 may_be_foreign: is_dead_letter && group.is_none(),
             };
-            last.insert((source.partition, topic.to_owned(), index), copy);
+            last.insert((source.partition, topic.to_owned(), copy.partition), copy);
         })?;
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for ((partition, ..), copy) in last {
@@ -262,9 +280,9 @@ impl<'a> Search<'a> {
             let sources = asked.iter().map(|(at, (copy, _))| ((self.plan.input.clone(), *at), source(copy))).collect();
             // One record of each partition is bound enough.
             let mut bytes_left = usize::MAX;
-            self.read(&sources, &mut bytes_left, |_, partition, record| {
-                if let Some((copy, likeness)) = asked.get_mut(&partition) {
-                    *likeness = Some(copy.likeness(record));
+            self.read(&sources, &mut bytes_left, |_, fetched| {
+                if let Some((copy, likeness)) = asked.get_mut(&fetched.partition.index) {
+                    *likeness = Some(copy.likeness(&fetched.record));
                 }
             })?;
             for (partition, (copy, likeness)) in asked {
@@ -301,14 +319,14 @@ impl<'a> Search<'a> {
             ((self.plan.input.clone(), *index), extent.start..extent.end.min(extent.start + SAMPLE_OFFSETS))
         });
         let mut bytes_left = READ_BYTES_MAX;
-        self.read(&heads.collect(), &mut bytes_left, |_, index, record| visit(index, record))
+        self.read(&heads.collect(), &mut bytes_left, |_, fetched| visit(fetched.partition.index, &fetched.record))
     }
 
     fn read(
         &mut self,
         ranges: &ByPartition<Range<i64>>,
         bytes_left: &mut usize,
-        mut visit: impl FnMut(&str, i32, &Record<'_>),
+        mut visit: impl FnMut(&str, &Fetched<'_>),
     ) -> Result<()> {
         if ranges.is_empty() {
             return Ok(());
@@ -317,9 +335,9 @@ impl<'a> Search<'a> {
             Some(reader) => reader,
             empty => empty.insert(Session::connect_to_read(self.config)?),
         };
-        reader.read(ranges, |topic, index, record| {
-            visit(topic, index, record);
-            *bytes_left = bytes_left.saturating_sub(record.payload_len());
+        reader.read(ranges, |topic, fetched| {
+            visit(topic, fetched);
+            *bytes_left = bytes_left.saturating_sub(fetched.record.payload_len());
             if *bytes_left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })
     }

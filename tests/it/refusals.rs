@@ -130,7 +130,9 @@ fn computed_outputs_that_are_kafkas_own_or_deleted_cost_only_their_records() {
     assert!(!router.stop().stderr.contains("transaction.timeout.ms"));
     assert_eq!(sources(&topic.outputs[0]), Vec::from_iter((0..40).filter(|number| ![3, 6].contains(&(number % 10)))));
     assert_eq!(sources(&topic.outputs[1]), [3, 13, 23, 26, 33, 36]);
-    assert_eq!(topic.outputs[1].java_reads()[3].header("oms.error.cause").unwrap(), "unroutable");
+    assert!(
+        topic.outputs[1].java_reads().iter().all(|letter| letter.header("oms.error.cause").unwrap() == "unroutable")
+    );
 }
 
 #[test]

@@ -59,6 +59,7 @@ fn one_broker_with_kafkas_defaults_is_told_which_setting_to_lower() {
     let kafka = Kafka::own("--defaults");
     let topic = Topic::routed(&kafka.bootstrap, 1);
     let router = topic.run("route --duration 14s -X default.api.timeout.ms=14000");
+    let mut watched = topic.run("route --instance watched --metrics-listen 0");
     let consumer = topic.run("consume --group {t} --duration 14s");
     let flow = engine(&format!("-b {} {} -X default.api.timeout.ms=14000", kafka.bootstrap, one_core()));
 
@@ -67,6 +68,12 @@ fn one_broker_with_kafkas_defaults_is_told_which_setting_to_lower() {
         Producer::builder().transactional_id("t").connect(&config).and_then(|producer| producer.commit().wait());
     let error = error.unwrap_err().to_string();
     assert!(error.contains("set the brokers' transaction.state.log.replication.factor"), "{error}");
+
+    let address = announced(&mut watched, "metrics are at");
+    watched.runs_until("its probe and its metric tell", |_| {
+        let (status, words) = get(&address, "/readyz");
+        status == 503 && words.contains("replication.factor") && waiting_seconds(&address, "coordinator") >= 10.0
+    });
 
     for run in [router, consumer, flow].map(|run| run.exits(1)) {
         for label in ["warning: ", "error: "] {

@@ -70,7 +70,8 @@ pub(super) struct Group {
 
 enum State {
     Joining(Errand<JoinGroupRequest>),
-    /// As leader, waits for metadata that is newer than the join.
+    /// Waits for metadata that is newer than the join. The leader hands out partitions by it. Any member needs it to
+    /// know which incarnation of a topic the group's offsets belong to.
     Assigning {
         joined: Box<JoinGroupResponse>,
         since: Time,
@@ -241,11 +242,8 @@ impl Group {
                 if answer.reply.protocol_name.as_deref() != Some(Assignor::CooperativeSticky.name()) {
                     self.owned.clear();
                 }
-                if answer.reply.leader == self.member_id && !answer.reply.skip_assignment {
-                    self.state = State::Assigning { joined: Box::new(answer.reply), since: client.now() };
-                } else {
-                    self.start_sync(client, answer.reply.protocol_name, Vec::new());
-                }
+                self.state = State::Assigning { joined: Box::new(answer.reply), since: client.now() };
+                client.context.clock.again();
             }
             Err(Code::MemberIdRequired) => self.member_id = answer.reply.member_id,
             // A copy of our own first join, given up for lost, has arrived after all.
@@ -259,6 +257,13 @@ impl Group {
 
     fn assign(&mut self, client: &mut Client) -> Result<()> {
         let State::Assigning { joined, since } = &mut self.state else { return Ok(()) };
+        if joined.leader != self.member_id || joined.skip_assignment {
+            if client.metadata.is_fresher_than(*since) {
+                let protocol = joined.protocol_name.clone();
+                self.start_sync(client, protocol, Vec::new());
+            }
+            return Ok(());
+        }
         // Static members keep their order, and so their ranges, across restarts.
         joined.members.sort_by_key(|member| {
             (member.group_instance_id.is_none(), member.group_instance_id.clone(), member.member_id.clone())

@@ -150,6 +150,11 @@ impl Consumer {
         }
     }
 
+    /// Makes an offset past the end of its log an error with this remedy, where a reset would read the log again.
+    pub fn refuse_to_reread(&mut self, remedy: &'static str) {
+        self.resets.rereading_remedy = Some(remedy);
+    }
+
     /// Makes the run a bounded one. Only the first call counts.
     pub fn bound(&mut self, client: &Client, ends: &Ends) {
         if self.readings.ends().is_none() {

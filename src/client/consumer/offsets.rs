@@ -17,7 +17,7 @@ use crate::client::metadata::{Metadata, PartitionRef, by_topic};
 use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
 use crate::client::waits::{Obstacle, Reason};
 use crate::client::{Backoff, Client, Coordinator, Errand};
-use crate::config::Isolation;
+use crate::config::{Isolation, Reset};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
 
@@ -211,6 +211,8 @@ fn fetch_offsets<T>(
 #[derive(Default)]
 pub(super) struct Resets {
     calls: Vec<Lookup>,
+    /// If set, going back to the start of a log is an error, with this remedy.
+    pub rereading_remedy: Option<&'static str>,
 }
 
 struct Lookup {
@@ -280,8 +282,8 @@ impl Resets {
         for lookup in std::mem::take(&mut self.calls) {
             match lookup.call.poll()? {
                 Reply::Waiting => self.calls.push(lookup),
-                Reply::Lost => lookup.finish(client, readings, &ListOffsetsResponse::default())?,
-                Reply::Got(reply) => lookup.finish(client, readings, &reply)?,
+                Reply::Lost => self.finish(client, readings, lookup, &ListOffsetsResponse::default())?,
+                Reply::Got(reply) => self.finish(client, readings, lookup, &reply)?,
             }
         }
         self.ask(client, readings)
@@ -295,6 +297,10 @@ impl Resets {
                 || reading.is_busy
                 || !reading.backoff.elapsed(&mut client.context)
             {
+                continue;
+            }
+            // The topic may have been made again, and then nothing is skipped or read twice.
+            if reading.out_of_range.is_some_and(|answer| !client.metadata.is_fresher_than(answer.answered_at)) {
                 continue;
             }
             let Some(to_start) = reading.resets_to_start(client.context.config.reset) else {
@@ -328,17 +334,21 @@ impl Resets {
         }
         Ok(())
     }
-}
 
-impl Lookup {
-    fn finish(self, client: &mut Client, readings: &mut Readings, reply: &ListOffsetsResponse) -> Result<()> {
+    fn finish(
+        &self,
+        client: &mut Client,
+        readings: &mut Readings,
+        lookup: Lookup,
+        reply: &ListOffsetsResponse,
+    ) -> Result<()> {
         let answers = answers_by_partition(&client.metadata, reply);
-        for (partition, lease) in self.asked {
+        for (partition, lease) in lookup.asked {
             let Some(mut reading) = readings.leased(partition, lease) else { continue };
             reading.is_busy = false;
             let answer = answers.get(&partition).copied();
             match offset_in(&client.metadata, partition, answer)? {
-                Some(offset) => reset(client, partition, &mut reading, offset),
+                Some(offset) => self.reset(client, partition, &mut reading, offset)?,
                 None => {
                     client.metadata.refresh();
                     reading.backoff.fail(&mut client.context);
@@ -355,19 +365,35 @@ impl Lookup {
         }
         Ok(())
     }
-}
 
-fn reset(client: &mut Client, partition: PartitionRef, reading: &mut Reading, offset: i64) {
-    if let Some(wanted) = reading.out_of_range.take() {
-        let partition = client.metadata.label(partition);
-        let skipped = offset.saturating_sub(wanted).max(0);
-        let uncounted = offset.saturating_sub(wanted.max(reading.skipped_until)).max(0);
-        reading.skipped_until = offset;
-        client.context.stats[Count::SkippedOffsets] += uncounted as u64;
-        tracing::warn!(
-            "offset {wanted} is out of range in {partition}; reset to {offset}, which skips {skipped} offsets"
-        );
+    fn reset(&self, client: &mut Client, partition: PartitionRef, reading: &mut Reading, offset: i64) -> Result<()> {
+        let label = client.metadata.label(partition);
+        match reading.out_of_range.map(|answer| answer.offset) {
+            None => {}
+            Some(wanted) if offset < wanted => {
+                let cause = format!(
+                    "offset {wanted} is out of range in {label}: the log was cut short, or the topic was created again"
+                );
+                if let Some(remedy) = self.rereading_remedy.filter(|_| client.context.config.reset == Reset::Earliest) {
+                    // The owner still settles its work, which the same error would cut short if it came again.
+                    reading.is_busy = true;
+                    return Err(Error::new(ErrorKind::Refused, cause, remedy));
+                }
+                tracing::warn!("{cause}. Reading goes back to offset {offset}");
+            }
+            Some(wanted) => {
+                let uncounted = offset.saturating_sub(wanted.max(reading.skipped_until)).max(0);
+                reading.skipped_until = offset;
+                client.context.stats[Count::SkippedOffsets] += uncounted as u64;
+                let skipped = offset - wanted;
+                tracing::warn!(
+                    "offset {wanted} is out of range in {label}; reset to {offset}, which skips {skipped} offsets"
+                );
+            }
+        }
+        reading.out_of_range = None;
+        reading.origin = Some(offset);
+        reading.settle_at(offset);
+        Ok(())
     }
-    reading.origin = Some(offset);
-    reading.settle_at(offset);
 }

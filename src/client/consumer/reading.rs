@@ -36,6 +36,13 @@ pub(super) enum Validation {
     Asked,
 }
 
+/// A leader's answer that its log does not hold an offset.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct OutOfRange {
+    pub offset: i64,
+    pub answered_at: Time,
+}
+
 /// Ties a request or a reply to the position that it was made for. A seek voids all earlier leases.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Lease(u64);
@@ -55,8 +62,8 @@ pub(super) struct Reading {
     pub origin: Option<i64>,
     /// Whether the partition came into being after the consumer did.
     is_new: bool,
-    /// The offset that was out of range, while its replacement is being looked up.
-    pub out_of_range: Option<i64>,
+    /// Set while a replacement for the offset is being looked up.
+    pub out_of_range: Option<OutOfRange>,
     /// Skipped offsets below this have been counted. After an abort they are skipped again.
     pub skipped_until: i64,
     /// Where a bounded run stops.

@@ -9,7 +9,7 @@ use oms_protocol::code::{self, Code, Handling};
 use oms_protocol::fetch::{self, Answer, PartitionReply, SessionReply};
 
 use super::decoder::{Part, corrupt_batch};
-use super::reading::{Place, Reading, Readings};
+use super::reading::{OutOfRange, Place, Reading, Readings};
 use super::replicas::Replicas;
 use super::session::Session;
 use super::truncation;
@@ -128,7 +128,8 @@ impl Reader<'_> {
             // What we hold is delivered first: it may be the only copy left.
             _ if reading.has_undelivered() => reading.backoff.fail(&mut self.client.context),
             Handling::ResetOffset => {
-                reading.out_of_range = Some(reading.fetch_offset);
+                reading.out_of_range =
+                    Some(OutOfRange { offset: reading.fetch_offset, answered_at: self.client.now() });
                 self.contents.out_of_range.push(partition);
             }
             _ if code == Code::CorruptMessage => {

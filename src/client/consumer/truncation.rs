@@ -10,7 +10,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::EpochEndOffset;
 use kafka_protocol::messages::{ApiKey, BrokerId, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use oms_protocol::code::{self, Handling, Recovery};
 
-use super::reading::{Lease, Place, Reading, Readings, Validation};
+use super::reading::{Lease, OutOfRange, Place, Reading, Readings, Validation};
 use super::setback::{no_answer, no_leader};
 use crate::client::Client;
 use crate::client::metadata::{PartitionRef, by_topic};
@@ -117,7 +117,7 @@ impl Request {
                 follow(client, partition, &mut reading, end);
             } else {
                 // The leader has never had that epoch. A fetch of version 12 is answered as out of range for this.
-                reading.out_of_range = Some(reading.fetch_offset);
+                reading.out_of_range = Some(OutOfRange { offset: reading.fetch_offset, answered_at: client.now() });
                 drop(reading);
                 readings.relocate(partition, Place::Reset);
                 client.context.clock.again();

@@ -1,6 +1,6 @@
 //! What is known of one topic, and the wait for it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use kafka_protocol::messages::TopicName;
@@ -16,6 +16,8 @@ use crate::client::{Backoff, Context, text};
 use crate::error::{Error, Result};
 use crate::time::Time;
 
+const REPLACED_IDS_MAX: usize = 8;
+
 /// How a reply compares with what was known. Of several, the greatest counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum News {
@@ -29,6 +31,8 @@ pub(crate) struct Topic {
     pub name: TopicName,
     /// Nil on clusters without topic ids.
     pub id: Uuid,
+    /// The ids that it had before. A broker that lags may still name one.
+    replaced_ids: VecDeque<Uuid>,
     /// Counts the times that the topic was deleted and made again.
     pub incarnation: u32,
     /// By partition. Empty until a broker has described the topic.
@@ -52,6 +56,7 @@ impl Topic {
         Self {
             name: TopicName(text(name)),
             id: Uuid::nil(),
+            replaced_ids: VecDeque::new(),
             incarnation: 0,
             leaders: Vec::new(),
             replicas: Vec::new(),
@@ -179,10 +184,15 @@ impl Topic {
     }
 
     fn describe(&mut self, described: &MetadataResponseTopic, brokers: &BTreeMap<i32, Endpoint>) -> Result<News> {
+        if self.replaced_ids.contains(&described.topic_id) {
+            return Ok(News::Outdated);
+        }
         self.absence = None;
         let earlier_id = std::mem::replace(&mut self.id, described.topic_id);
         if earlier_id != self.id && !earlier_id.is_nil() && !self.id.is_nil() {
             tracing::warn!("topic '{}' was deleted and created again", &*self.name);
+            self.replaced_ids.push_front(earlier_id);
+            self.replaced_ids.truncate(REPLACED_IDS_MAX);
             self.incarnation += 1;
             self.leaders.clear();
             self.replicas.clear();
@@ -213,5 +223,20 @@ impl Topic {
             }
         }
         Ok(news)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lagging_broker_that_names_a_replaced_id_changes_nothing() {
+        let mut topic = Topic::new("t");
+        for id in [1, 2, 1, 2, 1] {
+            let described = MetadataResponseTopic::default().with_topic_id(Uuid::from_u128(id));
+            topic.describe(&described, &BTreeMap::new()).unwrap();
+        }
+        assert_eq!((topic.id, topic.incarnation), (Uuid::from_u128(2), 1));
     }
 }

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
-use oms_protocol::batch::Record;
-
 use super::Session;
-use crate::client::consumer::{Consumer, Flow};
+use crate::client::consumer::{Consumer, Fetched, Flow};
 use crate::config::{Config, Isolation, Reset};
 use crate::error::Result;
 
@@ -25,11 +23,11 @@ impl Session {
         })
     }
 
-    /// Hands `visit` each record of `ranges` with its topic and partition, until it breaks.
+    /// Hands `visit` each record of `ranges` with the name of its topic, until it breaks.
     pub fn read(
         &mut self,
         ranges: &BTreeMap<(String, i32), Range<i64>>,
-        mut visit: impl FnMut(&str, i32, &Record<'_>) -> ControlFlow<()>,
+        mut visit: impl FnMut(&str, &Fetched<'_>) -> ControlFlow<()>,
     ) -> Result<()> {
         const ATTEMPT: &str = "read records";
         let mut consumer = self.drive(ATTEMPT, |client| Consumer::over(client, ranges).map(Some))?;
@@ -38,7 +36,7 @@ impl Session {
             consumer.receive(client)?;
             consumer.deliver(client, |client, fetched| {
                 let topic = client.metadata.name(fetched.partition.topic);
-                has_enough = visit(topic, fetched.partition.index, &fetched.record).is_break();
+                has_enough = visit(topic, fetched).is_break();
                 Ok(if has_enough { Flow::TakenLast } else { Flow::Taken })
             })?;
             if has_enough || consumer.is_at_end() {

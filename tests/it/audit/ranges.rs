@@ -50,6 +50,24 @@ fn ranges_separate_old_rules_from_new_on_apache_kafka() {
 }
 
 #[test]
+#[ignore = "needs Apache Kafka"]
+fn a_time_cuts_at_a_record_and_not_at_a_marker_that_is_newer() {
+    let topic = Topic::routed(&Kafka::shared().bootstrap, 1);
+    let steer = |step| json!({ "transaction": step, "id": topic.name });
+    let transactions = [300, 240, 180, 60].into_iter().flat_map(|minutes| {
+        let record =
+            json!({ "transaction_id": topic.name, "timestamp": minutes_ago(minutes), "key": "63", "value": "" });
+        [steer("begin"), record, steer("commit")]
+    });
+    topic.java_writes("", transactions);
+    topic.await_markers();
+    route(&topic, "{t}", OLD_RULES);
+    for (range, records) in [("--until 2h", 3), ("--since 2h", 1), ("--until 30m", 4)] {
+        audit(&topic, &format!("--group {{t}} {OLD_RULES} {range}")).exits(0).reports([("verified", records)]);
+    }
+}
+
+#[test]
 fn ranges_separate_old_rules_from_new_on_the_embedded_broker() {
     let (_broker, b) = embedded();
     each_range_passes_under_the_rules_that_routed_it(&b);

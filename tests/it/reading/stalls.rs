@@ -92,7 +92,10 @@ fn what_an_open_transaction_holds_back_is_a_figure_of_its_own() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_bounded_router_says_what_it_waits_for_and_ends_once_that_is_gone() {
-    let [held, pending, failing] = [(); 3].map(|()| routed_topic(2));
+    let [held, pending, failing, hopeless] = [(); 4].map(|()| routed_topic(2));
+    write(&hopeless, 1);
+    leave_offset_pending(&hopeless);
+    let impatient = hopeless.run(&format!("{ROUTE} --until-end -X default.api.timeout.ms=12000"));
     hold_back(&held);
     write(&pending, 100);
     leave_offset_pending(&pending);
@@ -123,4 +126,7 @@ fn a_bounded_router_says_what_it_waits_for_and_ends_once_that_is_gone() {
     for router in routers {
         router.exits(0).reports([("routed", 200)]);
     }
+    let error = impatient.exits(1).report["error"].to_string();
+    assert!(error.contains(&format!("{hopeless}-0: the last answer was UNSTABLE_OFFSET_COMMIT")), "{error}");
+    take_over_transactional_id(&hopeless);
 }

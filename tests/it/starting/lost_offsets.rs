@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
 use kafka_protocol::messages::{
-    ApiKey, DeleteGroupsRequest, LeaveGroupRequest, OffsetDeleteRequest, OffsetFetchResponse,
+    ApiKey, DeleteGroupsRequest, LeaveGroupRequest, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchResponse,
 };
 use oms_engine::ErrorKind;
 use rustix::process::Signal;
@@ -60,6 +61,59 @@ fn a_group_that_has_lost_its_offsets_routes_nothing_again_unless_told_to() {
     delete_group(&topic, &topic.name);
     write(&topic, &["d"]);
     topic.run(&format!("{TO_HIGH} -X auto.offset.reset=latest")).exits(0).says("is skipped").reports([("routed", 0)]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn an_offset_past_the_end_of_its_log_stops_the_router_unless_it_is_told_to_start_over() {
+    let topic = routed(1);
+    topic.outputs[0].await_markers();
+    let partitions = vec![OffsetCommitRequestPartition::default().with_committed_offset(10)];
+    let topics = vec![OffsetCommitRequestTopic::default().with_name(text(&topic.name)).with_partitions(partitions)];
+    let request = OffsetCommitRequest::default().with_group_id(text(&topic.name)).with_topics(topics);
+    wait_until("the offset is set", || ask(&topic.brokers, 7, &request).is_some() && topic.committed() == 10);
+
+    let command = "route --format raw --route default:{t}.high";
+    topic.run(command).exits(1).says(&format!("offset 10 is out of range in {topic}-0")).says("--start-over");
+    assert_eq!(topic.outputs[0].java_reads().len(), 3);
+    let mut router = topic.run(&format!("{command} --start-over"));
+    router.runs_until("it has routed again", |_| topic.committed() == 3);
+    router.stop().says("goes back to offset 0").reports([("routed", 3)]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn copies_are_found_under_append_times_that_are_before_their_own() {
+    let brokers = &Kafka::shared().bootstrap;
+    let mut topic = Topic::new(brokers, 1);
+    for route in ["high", "errors"] {
+        topic.outputs.push(Topic::named(
+            &format!("{topic}.{route}"),
+            brokers,
+            1,
+            "message.timestamp.type=LogAppendTime",
+        ));
+    }
+    let in_half_an_hour = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 + DAY_MS / 48;
+    topic.java_writes("", [json!({ "value": "00", "timestamp": in_half_an_hour })]);
+    topic.run(TO_HIGH).exits(0).reports([("routed", 1)]);
+    delete_group(&topic, &topic.name);
+    topic.run(TO_HIGH).exits(1).says("already holds");
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_copy_whose_source_offset_is_now_a_marker_stops_no_one() {
+    let mut topic = routed(1);
+    let outputs = std::mem::take(&mut topic.outputs);
+    let mut topic = topic.recreate();
+    topic.outputs = outputs;
+    wait_until("the old offsets are gone", || topic.committed() == 0);
+    let steer = |step| json!({ "transaction": step, "id": topic.name });
+    let record = json!({ "transaction_id": topic.name, "value": "00" });
+    topic.java_writes("", [steer("begin"), record.clone(), record, steer("commit")]);
+    topic.await_markers();
+    topic.run(TO_HIGH).exits(0).reports([("routed", 2)]);
 }
 
 #[test]

@@ -29,6 +29,7 @@ fn a_router_starts_with_the_least_acls_and_says_what_it_could_not_check() {
         let acls = [
             (TRANSACTIONAL_ID, pattern, id, WRITE),
             (TOPIC, PREFIXED, ".", WRITE),
+            (TOPIC, LITERAL, "-forbidden", READ),
             (GROUP, LITERAL, "", READ),
             (TOPIC, LITERAL, "", READ),
         ];
@@ -55,5 +56,12 @@ fn a_router_starts_with_the_least_acls_and_says_what_it_could_not_check() {
         let run =
             as_bob(&format!("{TO_HIGH} --from {{t}} --group {{t}} --instance host-1 --report {{report}}")).exits(0);
         run.says("are not checked").says("may be new or have lost its offsets").reports([("routed", 1)]);
+
+        // An output that it may see and may not write to is no fault of a record.
+        write(&topic, &["b"]);
+        let forbidden = Topic::named(&format!("{topic}-forbidden"), &topic.brokers, 1, "");
+        let route = format!("route --until-end --format raw --route default:{forbidden} --from {{t}} --group {{t}}");
+        as_bob(&format!("{route} --instance host-1")).exits(1).says("TOPIC_AUTHORIZATION_FAILED");
+        assert_eq!(topic.outputs[3].size(), 0);
     }
 }
