@@ -56,6 +56,8 @@ pub(crate) struct Transaction {
     draining_since: Option<Time>,
     /// Whether a transaction has been given up that the next [`initialize`](Self::initialize) is to abort.
     is_left_open: bool,
+    /// The group's answer to offsets from a member that it has dropped, until the owner takes it.
+    pub eviction: Option<Code>,
 }
 
 enum State {
@@ -96,6 +98,7 @@ impl Transaction {
             has_stray_offsets: false,
             draining_since: None,
             is_left_open: false,
+            eviction: None,
         }
     }
 
@@ -344,6 +347,8 @@ impl Transaction {
         }
         self.state = State::Committing(None);
         self.has_stray_offsets = answer.lost_a_reply;
+        self.eviction =
+            answer.result.err().filter(|code| matches!(code, Code::UnknownMemberId | Code::IllegalGeneration));
         Ok(answer.result)
     }
 

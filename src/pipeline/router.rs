@@ -16,7 +16,7 @@ use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
 use crate::client::producer::Producer;
 use crate::client::transaction::{Ending, Transaction};
 use crate::client::waits::{Obstacle, Reason, Wait};
-use crate::client::{BACKLOG_BYTES_MAX, Client};
+use crate::client::{BACKLOG_BYTES_MAX, Backoff, Client};
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::shard::{Job, Orders, Status};
 use crate::stats::{Count, Gauge, Span};
@@ -63,6 +63,8 @@ pub(crate) struct Router {
     wait: Wait,
     /// Whether the transaction has failed for a record or a computed topic, which the next will avoid.
     has_learned: bool,
+    /// After any other failure, the next transaction may fail just as fast.
+    backoff: Backoff,
     is_leaving: bool,
 }
 
@@ -98,6 +100,7 @@ impl Router {
             first_record_at: None,
             wait: Wait::default(),
             has_learned: false,
+            backoff: Backoff::default(),
             is_leaving: false,
         })
     }
@@ -132,6 +135,9 @@ impl Router {
         let obstacle = Obstacle::new(reason.cause(), reason.remedy());
         self.wait.note_since(begun_at, &mut client.context, Reason::Commit, &self.place, obstacle);
         let failing_for = self.wait.current().map_or(Duration::ZERO, |waiting| client.now() - waiting.since);
+        if !self.has_learned {
+            self.backoff.fail(&mut client.context);
+        }
         let is_passing =
             std::mem::take(&mut self.has_learned) && reason.kind() != ErrorKind::Fenced || reason.is_passing();
         if !is_passing || is_bounded && failing_for > client.context.config.api_timeout {
@@ -178,6 +184,7 @@ impl Router {
         }
         self.stage.refusals.forget(offsets, now);
         self.committing.clear();
+        self.backoff.succeed();
         self.wait.end();
     }
 
@@ -262,6 +269,9 @@ impl Job for Router {
             self.learn_from_deliveries(client);
             self.conclude(client, ending, orders.ends.is_some())?;
         }
+        if let Some(code) = self.transaction.eviction.take() {
+            self.consumer.note_evicted(code)?;
+        }
 
         let is_done =
             is_stopping || self.is_leaving || self.consumer.is_at_end() && self.consumer.is_group_at_end(client)?;
@@ -283,6 +293,7 @@ impl Job for Router {
             Some(guard) => guard.clears(client, self.consumer.credentials())?,
             None => true,
         };
+        let is_cleared = is_cleared && self.backoff.elapsed(&mut client.context);
         let was_backlogged = self.is_backlogged();
         if self.transaction.accepts_records() && is_cleared && !is_stopping && !was_backlogged {
             self.process(client)?;

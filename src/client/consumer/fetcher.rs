@@ -17,7 +17,7 @@ use super::session::{FIRST_LAST_EPOCH_VERSION, FetchPosition, Session};
 use super::setback::{Setback, no_answer, no_leader};
 use crate::client::metadata::PartitionRef;
 use crate::client::network::{Call, Link, Received, Reply, Terms};
-use crate::client::waits::{Obstacle, Reason};
+use crate::client::waits::{Obstacle, RAISE_QUOTA, Reason};
 use crate::client::{Backoff, Client, text};
 use crate::config::Isolation;
 use crate::error::{Error, ErrorKind, Result};
@@ -320,12 +320,20 @@ impl Fetcher {
         let broker = self.brokers.get_mut(&link).expect("it had a request in flight");
         let (reply, contents) = reply::read(client, readings, &mut self.replicas, &mut broker.session, &received)?;
         client.network.throttle(link, reply.summary.throttle_time_ms, &mut client.context);
+        let is_withheld = reply.summary.throttle_time_ms > 0 && contents.parts.is_empty();
         if let Some(last) = contents.parts.last() {
             broker.session.note_served(last.partition);
             decoder.push(received, contents.parts);
         }
         match reply.summary.result {
             Err(code) => self.recover(client, readings, link, code)?,
+            // A throttled reply is empty on purpose. Short pauses in a row can add up to a stall.
+            Ok(()) if is_withheld => {
+                broker.session.confirm(reply.session_id);
+                let place = format_args!("broker {}", client.network.address(link));
+                let obstacle = Obstacle::new("it sends no records while the fetch quota is used up", RAISE_QUOTA);
+                broker.setback.note(&mut client.context, Reason::Quota, place, obstacle);
+            }
             Ok(()) if broker.session.confirm(reply.session_id) => {
                 broker.backoff.succeed();
                 broker.setback.end();
@@ -333,8 +341,6 @@ impl Fetcher {
                 self.check_reaches_ends(client, readings, link)?;
                 self.expire_followers(client, readings, link);
             }
-            // A throttled reply is empty on purpose.
-            Ok(()) if reply.summary.throttle_time_ms > 0 => {}
             Ok(()) => self.fail(client, readings, link, Failure::Incomplete),
         }
         for partition in contents.redirected {

@@ -31,6 +31,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use oms_protocol::code::Code;
+
 use super::metadata::{PartitionRef, TopicRef};
 use super::{Client, TURN_BYTES};
 use crate::error::{Error, ErrorKind, Result};
@@ -328,6 +330,11 @@ impl Consumer {
     /// Notes offsets that a transaction has committed.
     pub fn note_committed(&mut self, offsets: &Offsets) {
         self.readings.note_committed(offsets);
+    }
+
+    /// Notes that the group has refused a transaction's offsets, because it has dropped this member.
+    pub fn note_evicted(&mut self, code: Code) -> Result<()> {
+        self.group_mut().map_or(Ok(()), |group| group.commit_refused(code))
     }
 
     /// Forgets what was read since the last commit, so that it is read again.

@@ -16,7 +16,7 @@ use super::truncation;
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
 use crate::client::network::Received;
-use crate::client::waits::Reason;
+use crate::client::waits::{Obstacle, Reason};
 use crate::config::Isolation;
 use crate::error::{Error, Result};
 
@@ -92,7 +92,10 @@ impl Reader<'_> {
         if let Err(code) = answer.result {
             return self.recover(partition, reading, code);
         }
-        reading.setback.end();
+        // Being sent to a follower is no progress yet.
+        if reply.preferred_read_replica.is_none() {
+            reading.setback.end();
+        }
         match answer.diverges_at {
             Some(offset) => {
                 truncation::follow(self.client, partition, reading, offset);
@@ -157,7 +160,16 @@ impl Reader<'_> {
             Err(code) => self.replicas.fall_back(self.client, partition, &format!("answered {}", code::Name(code))),
             Ok(()) => {
                 self.note_ends(partition, reading, &reply.answer);
-                reading.setback.end();
+                if reply.answer.batches.is_empty() && reading.extent.lag(reading.fetch_offset) > 0 {
+                    let obstacle = Obstacle::new(
+                        "the follower in this rack lags behind the leader",
+                        "Check that replica, or unset client.rack to read from leaders",
+                    );
+                    let label = self.client.metadata.label(partition);
+                    reading.setback.note(&mut self.client.context, Reason::Fetch, label, obstacle);
+                } else {
+                    reading.setback.end();
+                }
                 reading.backoff.succeed();
                 return self.take_batches(partition, reading, reply.answer);
             }

@@ -19,6 +19,7 @@ use super::Context;
 use crate::error::{Error, ErrorKind};
 use crate::time::{Clock, Time};
 
+pub(crate) const RAISE_QUOTA: &str = "Raise the quota of this client id or user, or lower the rate";
 /// A wait of this length is a stall. Elections, rebalances and restarts of a connection take less.
 pub(crate) const STALL_AFTER: Duration = Duration::from_secs(10);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);

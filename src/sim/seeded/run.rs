@@ -135,12 +135,18 @@ impl Run {
         }
         // Whoever reads from a follower cannot know of what that lacks.
         let visible_end = |topic, index| cluster.extent(topic, index).unwrap().end_offset - cluster.follower_lag();
-        for topic in &self.read_topics {
-            for index in 0..self.scenario.output_partitions {
-                let position = cluster.extent(topic, index).unwrap().fetched_offset;
-                if position < visible_end(topic, index) {
-                    pending.push(Pending { pid: self.reader, work: Work::Read(topic, index), position });
-                }
+        // Partitions take turns, a fetch reply at a time. Under a quota a round may outlast a stall, so there it is
+        // enough that a job gets on in any of them.
+        let progress = |in_partition: i64, in_all: i64| if self.scenario.has_quotas { in_all } else { in_partition };
+        let indexes = 0..self.scenario.output_partitions;
+        let read =
+            Vec::from_iter(self.read_topics.iter().flat_map(|topic| indexes.clone().map(|index| (*topic, index))));
+        let fetched = |&(topic, index): &(&str, i32)| cluster.extent(topic, index).unwrap().fetched_offset;
+        let fetched_in_all = read.iter().map(fetched).sum();
+        for at @ &(topic, index) in &read {
+            if fetched(at) < visible_end(topic, index) {
+                let position = progress(fetched(at), fetched_in_all);
+                pending.push(Pending { pid: self.reader, work: Work::Read(topic, index), position });
             }
         }
         let committed = cluster.committed_offsets(GROUP);
@@ -156,12 +162,7 @@ impl Run {
             let position_in = |index: &i32| committed.get(&(INPUT.into(), *index)).copied().unwrap_or(0);
             for &index in &assigned {
                 if position_in(&index) < visible_end(INPUT, index) {
-                    // Partitions take turns, a fetch reply at a time. Under a quota one turn may outlast a stall, so
-                    // there it is enough that the router gets on in any of them.
-                    let position = match self.scenario.has_quotas {
-                        true => assigned.iter().map(position_in).sum(),
-                        false => position_in(&index),
-                    };
+                    let position = progress(position_in(&index), assigned.iter().map(position_in).sum());
                     pending.push(Pending { pid, work: Work::Route(index), position });
                 }
             }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::ApiKey;
 use super::{CHECK_BROKER, Connection, State};
 use crate::client::Context;
 use crate::client::network::{Lane, awaits_other_members};
-use crate::client::waits::{Obstacle, Reason};
+use crate::client::waits::{Obstacle, RAISE_QUOTA, Reason};
 use crate::config::NAME_A_CERTIFICATE;
 use crate::time::Time;
 
@@ -91,7 +91,7 @@ impl Connection {
             return;
         }
         let answer = format_args!("it asked for a pause of {}s", pause.as_secs());
-        let obstacle = Obstacle::new(answer, "Raise the quota of this client id or user, or lower the rate");
+        let obstacle = Obstacle::new(answer, RAISE_QUOTA);
         self.note(self.throttled_at, Reason::Quota, obstacle, context);
     }
 
