@@ -38,6 +38,13 @@ impl Selection {
         self.since_ms.is_none() && self.until_ms.is_none() && self.offsets.is_empty()
     }
 
+    /// The first offset that is asked for by its number in a partition, if any is.
+    pub fn first_named(&self, index: i32) -> Option<i64> {
+        Some(self.offsets_of(index))
+            .filter(|range| !self.offsets.is_empty() && !range.is_empty())
+            .map(|range| range.start)
+    }
+
     fn offsets_of(&self, index: i32) -> Range<i64> {
         let find = |partition| self.offsets.iter().find(|range| range.partition == partition);
         match find(Some(index)).or_else(|| find(None)) {

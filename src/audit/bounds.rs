@@ -41,6 +41,18 @@ impl Bounds {
         let stable = cluster.all_offsets(&input_partitions, Isolation::Committed, LATEST)?;
         let held_back = cut_at(&mut input, &stable);
         let committed = committed_offsets(cluster, plan.group.as_deref(), &input_partitions)?;
+        let starts = cluster.all_offsets(&input_partitions, Isolation::Uncommitted, EARLIEST)?;
+        for (((topic, index), start), committed) in starts.iter().zip(&committed) {
+            let unrouted = (1..*start).contains(committed).then_some(*committed);
+            let named = plan.selection.first_named(*index).filter(|first| first < start);
+            if let Some(first) = unrouted.or(named) {
+                let when = if unrouted.is_some() { " before the group had routed them" } else { "" };
+                tracing::warn!(
+                    "offsets {first} to {} of {topic}-{index} were deleted{when}, and are not checked",
+                    start - 1
+                );
+            }
+        }
 
         let early = Outputs::look(cluster, &plan.outputs, config.api_timeout)?;
         let early_ends = early.ranges.clone();

@@ -72,6 +72,24 @@ fn list(admin: &Admin, as_json: bool) -> Result<()> {
 }
 
 fn describe(admin: &Admin, names: &[String]) -> Result<Vec<GroupDescription>> {
+    let groups = describe_each(admin, names)?;
+    for group in &groups {
+        let mut past_end =
+            group.partitions.iter().filter(|it| it.end_offset.is_some() && it.committed_offset > it.end_offset);
+        if let Some(it) = past_end.next() {
+            tracing::warn!(
+                "the offset of group '{}' is past the end of {}-{}, so it shows no lag there. The log was cut short, or \
+                 the offset was set by mistake",
+                Printable(&group.id),
+                Printable(&it.topic),
+                it.partition
+            );
+        }
+    }
+    Ok(groups)
+}
+
+fn describe_each(admin: &Admin, names: &[String]) -> Result<Vec<GroupDescription>> {
     if !names.is_empty() {
         return names.iter().map(|name| admin.describe_group(name)).collect();
     }

@@ -150,6 +150,9 @@ impl Monitor {
         self.wait(|monitor| team.is_finished() || monitor.is_disturbed() || should_stop(monitor));
         if self.interrupt.is_raised() {
             terminal::say("finishing what is in hand; a second signal exits at once");
+            if team.is_bounded() && !team.is_finished() {
+                tracing::warn!("the run was stopped before it had reached its end");
+            }
         } else if !team.is_finished() && !self.is_disturbed() {
             for (team, _) in &self.teams {
                 team.shortfall().into_iter().for_each(|error| team.fail(error));

@@ -161,6 +161,11 @@ impl Team {
         self.wake();
     }
 
+    /// Whether it reads up to offsets that were fixed at its start.
+    pub fn is_bounded(&self) -> bool {
+        lock(&self.orders).ends.is_some()
+    }
+
     /// Passes on what a governor has decided.
     pub fn set_pace(&self, pace: Pace) {
         if lock(&self.pace).replace(pace).is_none_or(|last| last.share != pace.share) {

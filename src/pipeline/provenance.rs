@@ -63,7 +63,7 @@ impl<'a> Source<'a> {
 
 /// The timestamp that a dead letter had in the input, if it has been given another.
 pub(crate) fn original_timestamp(headers: Headers<'_>) -> Option<i64> {
-    str::from_utf8(headers.last(ERROR_TIMESTAMP)?).ok()?.parse().ok()
+    DeadLetter::read(headers)?.timestamp_ms
 }
 
 pub(super) fn describes_failure(name: &[u8]) -> bool {
@@ -84,15 +84,17 @@ pub(crate) struct DeadLetter<'a> {
 }
 
 impl<'a> DeadLetter<'a> {
-    /// Gives nothing if that router did not fail on it. Only the headers just before the last source are that router's.
+    /// Gives nothing if that router did not fail on it. That router's headers run from the last cause to the last
+    /// source. Any before them are the record's own, whatever their names.
     pub fn read(headers: Headers<'a>) -> Option<Self> {
         let mut last = None;
         let mut current: Option<Self> = None;
         for (name, value) in headers.iter() {
             if name == SOURCE.as_bytes() {
                 last = current.take();
-            } else if describes_failure(name) {
-                let letter = current.get_or_insert_default();
+            } else if name == ERROR_CAUSE.as_bytes() {
+                current = Some(Self::default());
+            } else if let Some(letter) = current.as_mut().filter(|_| describes_failure(name)) {
                 let text = value.and_then(|value| str::from_utf8(value).ok());
                 if name == ERROR_GROUP.as_bytes() {
                     letter.group = text;
@@ -134,9 +136,6 @@ impl Stamper {
         original_timestamp_ms: Option<i64>,
     ) -> Headers<'_> {
         self.headers.clear();
-        if let Some(timestamp_ms) = original_timestamp_ms {
-            self.headers.push(ERROR_TIMESTAMP.as_bytes(), Some(itoa::Buffer::new().format(timestamp_ms).as_bytes()));
-        }
         self.headers.push(ERROR_CAUSE.as_bytes(), Some(cause.name().as_bytes()));
         self.text.clear();
         // Only a `Display` of the user's can fail here, and then what it wrote so far will do.
@@ -145,6 +144,9 @@ impl Stamper {
             self.text[..self.text.len().min(MESSAGE_BYTES_MAX)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
         self.headers.push(ERROR_MESSAGE.as_bytes(), Some(message.as_bytes()));
         self.headers.push(ERROR_ATTEMPTS.as_bytes(), Some(itoa::Buffer::new().format(attempts).as_bytes()));
+        if let Some(timestamp_ms) = original_timestamp_ms {
+            self.headers.push(ERROR_TIMESTAMP.as_bytes(), Some(itoa::Buffer::new().format(timestamp_ms).as_bytes()));
+        }
         self.headers.push(ERROR_GROUP.as_bytes(), Some(self.group.as_bytes()));
         self.finish(source)
     }
@@ -159,5 +161,23 @@ impl Stamper {
         }
         self.headers.push(SOURCE.as_bytes(), Some(&self.text));
         self.headers.headers()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_records_own_header_is_not_taken_for_its_original_timestamp() {
+        for original in [None, Some(7)] {
+            let mut stamper = Stamper::new("g");
+            let added =
+                stamper.failed(Source { topic: "t", partition: 0, offset: 0 }, Cause::Refused, &"", 1, original);
+            let mut headers = HeaderBuffer::default();
+            headers.push(ERROR_TIMESTAMP.as_bytes(), Some(b"5"));
+            added.iter().for_each(|(name, value)| headers.push(name, value));
+            assert_eq!(original_timestamp(headers.headers()), original);
+        }
     }
 }

@@ -247,7 +247,8 @@ impl Router {
         stats[Gauge::Committing] = self.committing.tally.records;
         stats[Gauge::BreakerOpen] = (!self.stage.breaker.is_closed()).into();
         stats[Gauge::SendPoolBytes] = self.producer.pool().lent_bytes() as u64;
-        stats[Gauge::Lag] = self.consumer.lag();
+        stats[Gauge::Lag] =
+            self.consumer.lag().saturating_add(self.filling.tally.records + self.committing.tally.records);
         stats[Gauge::HeldBack] = self.consumer.held_back();
     }
 }

@@ -9,7 +9,7 @@ use super::jobs::{INPUT, PROCESSING_TIME, create_routed_topics, spawn_load, spaw
 use super::{Pid, World, checker};
 use crate::client::waits::Reason;
 use crate::pipeline::{Failure, Message, PriorityRoutes, Processor, Verdict};
-use crate::stats::{Count, Span};
+use crate::stats::{Count, Gauge, Span};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MIB: f64 = (1 << 20) as f64;
@@ -95,6 +95,7 @@ fn a_router_without_enough_replicas_says_so_through_all_its_aborts_and_then_reco
         assert!(waiting.is_stall(world.now()) && matches!(waiting.reason, Reason::Produce | Reason::Commit));
         assert!(waiting.obstacle.answer.contains("NOT_ENOUGH_REPLICAS"), "{waiting:?}");
         assert!(waiting.obstacle.remedy.contains("min.insync.replicas"), "{waiting:?}");
+        assert!(world.stats(router)[Gauge::Lag] as f64 >= MIB / (RECORD_BYTES + 100) as f64);
         world.run_for(SECOND);
     }
     world.cluster.fail_always(None);

@@ -1,5 +1,6 @@
 //! What a consumer says that it waits for, and what it counts as lag meanwhile.
 
+use std::task::Waker;
 use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
@@ -12,9 +13,10 @@ use crate::client::Client;
 use crate::client::consumer::{Consumer, Ends, Membership};
 use crate::client::waits::{Reason, Waiting};
 use crate::error::{Error, Result};
-use crate::pipeline::PriorityRoutes;
+use crate::pipeline::{Format, PriorityRoutes, Schemas};
 use crate::shard::{Job, Orders, Status};
 use crate::stats::{Count, Gauge};
+use crate::workload::{Page, Printer, PrinterPlan};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -208,4 +210,27 @@ fn a_member_that_has_not_seen_its_topic_made_again_goes_on_from_the_groups_offse
     world.run_for(10 * SECOND);
     assert!(routed(&world)[2] > 0);
     assert_eq!(routed(&world).iter().sum::<u64>(), written);
+}
+
+#[test]
+fn a_printer_whose_lines_nobody_takes_says_so_until_they_are_taken() {
+    let mut world = routed_world(1);
+    fill(&mut world);
+    let (outlet, pages) = std::sync::mpsc::channel();
+    let plan = PrinterPlan {
+        topic: INPUT.into(),
+        membership: Membership::Share { part: 0, parts: 1 },
+        format: Format::Oms,
+        schemas: Schemas::new(),
+        outlet: Some(outlet),
+        records_max: None,
+    };
+    let printer = world.spawn(world.config(""), |client| Printer::new(client, plan, Waker::noop().clone()));
+    world.run_for(15 * SECOND);
+    assert_eq!(stall(&world, printer).map(|waiting| waiting.reason), Some(Reason::Output));
+    for _ in 0..5 {
+        pages.try_iter().for_each(Page::acknowledge);
+        world.run_for(SECOND);
+    }
+    assert_eq!(world.longest_wait(printer), None);
 }

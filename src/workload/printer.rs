@@ -5,16 +5,19 @@
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
+use std::time::Duration;
 
 use super::jsonl::LineWriter;
 use crate::client::Client;
 use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
+use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::error::{Error, Result};
 use crate::pipeline::{Format, Schemas};
 use crate::shard::{Job, Orders, Status};
 use crate::stats::{Count, Gauge};
 use crate::time::Time;
 
+const OUTPUT_LATE_AFTER: Duration = Duration::from_secs(2);
 const PAGES: usize = 3;
 const PAGE_BYTES: usize = 64 << 10;
 
@@ -64,6 +67,9 @@ pub(crate) struct Printer {
     checkpoint: Option<(u64, Offsets)>,
     commit_due: Time,
     is_leaving: bool,
+    /// When a page last came back, or none was away.
+    output_moved_at: Time,
+    output_wait: Wait,
 }
 
 struct Pages {
@@ -133,7 +139,31 @@ impl Printer {
             checkpoint: None,
             commit_due: Time::default(),
             is_leaving: false,
+            output_moved_at: Time::default(),
+            output_wait: Wait::default(),
         })
+    }
+
+    /// Takes back the pages that are written, and waits with a reason if none has been for a while.
+    fn watch_output(&mut self, client: &mut Client) {
+        let was_idle = self.pages.written == self.pages.sent;
+        let written_before = self.pages.written;
+        self.pages.collect();
+        if was_idle || self.pages.written > written_before {
+            self.output_moved_at = client.now();
+            self.output_wait.end();
+        } else if !self.output_wait.is_waiting()
+            && client.context.clock.reached(self.output_moved_at + OUTPUT_LATE_AFTER)
+        {
+            let obstacle = Obstacle::new("it takes no more lines", "Check the program or the disk behind it");
+            self.output_wait.note_since(
+                self.output_moved_at,
+                &mut client.context,
+                Reason::Output,
+                "standard output",
+                obstacle,
+            );
+        }
     }
 
     fn print(&mut self, client: &mut Client) -> Result<()> {
@@ -181,7 +211,7 @@ impl Job for Printer {
         if let Some(ends) = &orders.ends {
             self.consumer.bound(client, ends);
         }
-        self.pages.collect();
+        self.watch_output(client);
         if self.pages.written < self.pages.used() {
             self.consumer.note_progress(client);
         }

@@ -1,7 +1,7 @@
 //! Records that Apache Kafka refuses. Each fails alone, and its neighbours arrive once.
 
 use std::ops::Range;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use oms_engine::{Config, Producer, Record as NewRecord};
 use serde_json::{Value, json};
@@ -127,6 +127,13 @@ fn computed_outputs_that_are_kafkas_own_or_deleted_cost_only_their_records() {
     doomed.delete();
     write(&topic, 20..40, destination);
     router.runs_until("the rest are routed", |_| topic.committed() == 40);
+
+    let revived = Topic::named(&doomed_name, &topic.brokers, 1, "");
+    // A denial is believed for a second.
+    std::thread::sleep(Duration::from_secs(1));
+    write(&topic, 46..47, destination);
+    router.runs_until("the last is routed", |_| topic.committed() == 41);
+    assert_eq!(sources(&revived), [40]);
     assert!(!router.stop().stderr.contains("transaction.timeout.ms"));
     assert_eq!(sources(&topic.outputs[0]), Vec::from_iter((0..40).filter(|number| ![3, 6].contains(&(number % 10)))));
     assert_eq!(sources(&topic.outputs[1]), [3, 13, 23, 26, 33, 36]);

@@ -64,6 +64,8 @@ pub(super) struct Reading {
     is_new: bool,
     /// Set while a replacement for the offset is being looked up.
     pub out_of_range: Option<OutOfRange>,
+    /// Whether a broker has accepted a fetch since the position was set.
+    pub is_in_range: bool,
     /// Skipped offsets below this have been counted. After an abort they are skipped again.
     pub skipped_until: i64,
     /// Where a bounded run stops.
@@ -87,6 +89,7 @@ impl Reading {
         self.position = offset;
         self.fetch_offset = offset;
         self.last_epoch = -1;
+        self.is_in_range = false;
         self.validation = Validation::DoneAt(-1);
         self.backoff.succeed();
         self.setback.end();
@@ -106,9 +109,16 @@ impl Reading {
         self.position < self.fetch_offset
     }
 
+    /// A position past the end of a bounded run may be another member's progress, or past the end of the log too.
+    /// One fetch tells which.
+    fn needs_range_check(&self) -> bool {
+        self.position > self.end && !self.is_in_range
+    }
+
     /// Whether there is anything to fetch, now or after its backoff.
     pub fn is_fetchable(&self) -> bool {
-        self.place == Place::Known && self.fetch_offset < self.end && matches!(self.validation, Validation::DoneAt(_))
+        let is_wanted = self.fetch_offset < self.end || self.needs_range_check();
+        self.place == Place::Known && is_wanted && matches!(self.validation, Validation::DoneAt(_))
     }
 
     #[inline]
@@ -133,7 +143,7 @@ impl Reading {
             is_held: lag == 0 && held_back > 0 && self.position < self.end,
             is_unplaced: false,
             is_validation_due: self.validation == Validation::Due,
-            is_unfinished: self.position < self.end,
+            is_unfinished: self.position < self.end || self.needs_range_check(),
             is_uncommitted: self.committed != Some(self.position),
             is_short: self.is_fetchable() && self.end != i64::MAX && (0..self.end).contains(&self.high_watermark),
             next_fetch: self.is_fetchable().then_some(next_fetch),
@@ -274,6 +284,7 @@ impl Readings {
                 origin: self.origins.offset(client, partition),
                 is_new: self.origins.is_new(client, partition),
                 out_of_range: None,
+                is_in_range: false,
                 skipped_until: 0,
                 end: self.ends.as_ref().map_or(i64::MAX, |ends| end_of(ends, partition)),
                 short_since: None,

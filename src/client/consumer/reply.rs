@@ -109,7 +109,10 @@ impl Reader<'_> {
                         self.contents.redirected.push(partition)
                     }
                     Some(_) => self.retry(reading),
-                    None => reading.backoff.succeed(),
+                    None => {
+                        reading.is_in_range = true;
+                        reading.backoff.succeed();
+                    }
                 }
                 self.take_batches(partition, reading, answer)?;
             }
@@ -170,6 +173,7 @@ impl Reader<'_> {
                 } else {
                     reading.setback.end();
                 }
+                reading.is_in_range = true;
                 reading.backoff.succeed();
                 return self.take_batches(partition, reading, reply.answer);
             }

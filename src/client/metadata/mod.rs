@@ -248,6 +248,15 @@ impl Metadata {
         self.topic(topic).verdict()
     }
 
+    /// Like [`check_exists`](Self::check_exists), for one who would give a record up. An old denial is not enough for
+    /// that, so this returns false while brokers are asked again.
+    pub fn confirm_exists(&mut self, topic: TopicRef, context: &mut Context) -> Result<bool> {
+        if self.topic(topic).has_outdated_verdict(context.clock.now()) {
+            return self.await_description(topic, context).map(|()| false);
+        }
+        self.check_exists(topic, context).map(|()| true)
+    }
+
     /// Whether the last word of a broker on `topic` was an error.
     pub fn is_denied(&self, topic: TopicRef) -> bool {
         self.topic(topic).is_denied()

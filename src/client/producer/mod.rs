@@ -232,8 +232,8 @@ impl Producer {
             return Err(Error::new(ErrorKind::RecordTooLarge, cause, remedy).into());
         }
         client.metadata.partition_count(topic, &mut client.context)?.ok_or(Refusal::Later)?;
-        if self.guarantee == Guarantee::Transactional {
-            client.metadata.check_exists(topic, &mut client.context)?;
+        if self.guarantee == Guarantee::Transactional && !client.metadata.confirm_exists(topic, &mut client.context)? {
+            return Err(Refusal::Later);
         }
         self.learn_partitions(client, topic);
         // Later in a batch, a record's two deltas and its length may each take more bytes.

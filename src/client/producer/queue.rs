@@ -318,7 +318,14 @@ impl Queue {
                 client.metadata.refresh();
                 self.retry_later(index, client, code.into());
             }
-            Handling::Retry | Handling::FindCoordinator => self.retry_later(index, client, code.into()),
+            Handling::Retry | Handling::FindCoordinator => {
+                let mut obstacle = Obstacle::from(code);
+                // A leader that cannot ask the transaction's coordinator answers NOT_ENOUGH_REPLICAS, and says so here.
+                if let Some(message) = answer.message.filter(|message| !message.is_empty()) {
+                    obstacle.answer += &format!(" ({:.300})", message.trim_end_matches('.'));
+                }
+                self.retry_later(index, client, obstacle);
+            }
             _ => self.fail(index, refusal(self.partition, code, Some(answer), client)),
         }
     }

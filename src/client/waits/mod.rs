@@ -37,6 +37,8 @@ pub(crate) enum Reason {
     Topic,
     /// The coordinator of a group or a transactional id, or a final answer from it.
     Coordinator,
+    /// Whoever reads the lines that `consume` prints.
+    Output,
     Rebalance,
     /// The offset at which to start reading.
     Offsets,
@@ -51,11 +53,12 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Broker,
         Self::Quota,
         Self::Topic,
         Self::Coordinator,
+        Self::Output,
         Self::Rebalance,
         Self::Offsets,
         Self::Fetch,
@@ -72,6 +75,7 @@ impl Reason {
             Self::Quota => "quota",
             Self::Topic => "topic",
             Self::Coordinator => "coordinator",
+            Self::Output => "output",
             Self::Rebalance => "rebalance",
             Self::Offsets => "offsets",
             Self::Fetch => "fetch",
@@ -88,6 +92,7 @@ impl Reason {
             Self::Quota => "the quota of",
             Self::Topic => "a description of",
             Self::Coordinator => "the coordinator of",
+            Self::Output => "room in",
             Self::Rebalance => "a rebalance of",
             Self::Offsets => "the offset to read from in",
             Self::Fetch => "records from",

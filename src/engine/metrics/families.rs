@@ -68,7 +68,7 @@ const LABELLED_COUNTERS: &[Labelled] = &[
 
 const GAUGES: &[(&str, Gauge, &str)] = &[
     ("records_overdue", Gauge::Overdue, "Records that are due and not yet in a batch."),
-    ("consumer_lag_records", Gauge::Lag, "Offsets that this process has yet to read."),
+    ("consumer_lag_records", Gauge::Lag, "Offsets that this process has yet to read, or a router to commit."),
     ("consumer_held_back_records", Gauge::HeldBack, "Offsets that open transactions keep this process from reading."),
     ("breakers_open", Gauge::BreakerOpen, "Shards whose circuit breaker is open or half-open."),
 ];

@@ -1,8 +1,11 @@
 //! `--since`, `--until` and `--offsets`.
 
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use serde_json::json;
 
 use super::{assert_prints, audit, minutes_ago, route, write};
+use crate::support::admin::{ask, text};
 use crate::support::{Kafka, Topic, embedded};
 
 const OLD_RULES: &str = "--format raw --route key==a:drop --route default:{t}.low";
@@ -65,6 +68,21 @@ fn a_time_cuts_at_a_record_and_not_at_a_marker_that_is_newer() {
     for (range, records) in [("--until 2h", 3), ("--since 2h", 1), ("--until 30m", 4)] {
         audit(&topic, &format!("--group {{t}} {OLD_RULES} {range}")).exits(0).reports([("verified", records)]);
     }
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn offsets_that_were_deleted_before_they_were_routed_are_named() {
+    let topic = Topic::routed(&Kafka::shared().bootstrap, 1);
+    let fill = || write(&topic, vec![json!({ "key": "c", "value": "" }); 10]);
+    fill();
+    route(&topic, "{t}", OLD_RULES);
+    fill();
+    let partitions = vec![DeleteRecordsPartition::default().with_offset(15)];
+    let topics = vec![DeleteRecordsTopic::default().with_name(text(&topic.name)).with_partitions(partitions)];
+    ask(&topic.brokers, 1, &DeleteRecordsRequest::default().with_topics(topics).with_timeout_ms(60_000)).unwrap();
+    let run = audit(&topic, &format!("--group {{t}} {OLD_RULES}")).exits(0);
+    run.says(&format!("offsets 10 to 14 of {topic}-0 were deleted before the group had routed them"));
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn begin_commit(topic: &Topic, offset: i64) {
         .with_producer_id(producer.producer_id)
         .with_producer_epoch(producer.producer_epoch)
         .with_group_id(text(&topic.name));
-    patiently("the group is added", || ask(b, 2, &add).filter(|reply| reply.error_code == 0));
+    patiently("the group is added", || ask(b, 1, &add).filter(|reply| reply.error_code == 0));
     let partitions = vec![TxnOffsetCommitRequestPartition::default().with_committed_offset(offset)];
     let commit = TxnOffsetCommitRequest::default()
         .with_transactional_id(id)

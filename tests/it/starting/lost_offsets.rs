@@ -75,6 +75,12 @@ fn an_offset_past_the_end_of_its_log_stops_the_router_unless_it_is_told_to_start
 
     let command = "route --format raw --route default:{t}.high";
     topic.run(command).exits(1).says(&format!("offset 10 is out of range in {topic}-0")).says("--start-over");
+    topic.run(TO_HIGH).exits(1).says("offset 10 is out of range");
+    topic
+        .run("consume --format raw --group {t} --until-end -X auto.offset.reset=none")
+        .exits(1)
+        .says("no usable offset");
+    engine(&format!("groups lag {topic} -b {}", topic.brokers)).exits(0).says("is past the end of");
     assert_eq!(topic.outputs[0].java_reads().len(), 3);
     let mut router = topic.run(&format!("{command} --start-over"));
     router.runs_until("it has routed again", |_| topic.committed() == 3);
