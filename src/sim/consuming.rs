@@ -234,3 +234,12 @@ fn a_printer_whose_lines_nobody_takes_says_so_until_they_are_taken() {
     }
     assert_eq!(world.longest_wait(printer), None);
 }
+
+#[test]
+fn rebalances_that_never_complete_are_tried_again_with_pauses() {
+    let mut world = routed_world(1);
+    world.cluster.fail_always(Some((ApiKey::SyncGroup, Code::RebalanceInProgress)));
+    let router = router(&mut world, "", "a");
+    world.run_for(20 * SECOND);
+    assert!(world.process(router).turns < 1_000, "{} turns", world.process(router).turns);
+}

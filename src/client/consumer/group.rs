@@ -24,6 +24,7 @@ use crate::time::{Time, wire_millis};
 const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
 /// The coordinator may hold a join for the whole rebalance timeout.
 const JOIN_MARGIN: Duration = Duration::from_secs(5);
+const PROMPT_RESTARTS_MAX: u32 = 5;
 /// Leaving is a courtesy: without it, the session times out.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -65,6 +66,8 @@ pub(super) struct Group {
     /// When the latest request that the group answered as a member's was sent, or a little before.
     confirmed_at: Time,
     pause: Backoff,
+    /// Joins since the last one that ended in an assignment.
+    restarts: u32,
     rebalance: RebalanceWait,
 }
 
@@ -108,6 +111,7 @@ impl Group {
             handout: Handout::default(),
             confirmed_at: Time::default(),
             pause: Backoff::default(),
+            restarts: 0,
             rebalance: RebalanceWait::default(),
         }
     }
@@ -340,6 +344,7 @@ impl Group {
             partitions.extend(indexes.into_iter().map(|index| PartitionRef { topic, index }));
         }
         self.pause.succeed();
+        self.restarts = 0;
         client.context.stats[Count::Rebalances] += 1;
         let owned = std::mem::take(&mut self.owned);
         let continuous =
@@ -400,6 +405,10 @@ impl Group {
         self.rebalance.note_refusal(code);
         if code != Code::RebalanceInProgress {
             self.forget_standing(api, code)?;
+        }
+        // One rebalance on the heels of another is common while members start. Many in a row must not spin.
+        self.restarts += 1;
+        if code != Code::RebalanceInProgress || self.restarts > PROMPT_RESTARTS_MAX {
             self.pause.fail(&mut client.context);
         }
         self.state = State::Joining(Errand::default());
