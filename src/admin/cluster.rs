@@ -51,7 +51,11 @@ impl Cluster {
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
                 Err(error) if driver::now() + pause > deadline => {
                     let cause = format_args!("{}, after trying for {patience:?}", error.cause());
-                    return Err(Error::new(ErrorKind::TimedOut, cause, CHECK_HEALTH));
+                    return Err(error
+                        .clone()
+                        .with_kind(ErrorKind::TimedOut)
+                        .with_cause(cause)
+                        .with_remedy(CHECK_HEALTH));
                 }
                 Err(_) => std::thread::sleep(pause),
                 done => return done,
@@ -170,7 +174,7 @@ pub(super) fn not_yet(attempt: &str, reason: impl AsRef<str>) -> Error {
 pub(super) fn check(attempt: &str, code: i16, message: Option<&StrBytes>) -> Result<()> {
     code::check(code).map_err(|code| match Recovery::of(code) {
         Recovery::GiveUp => refused(attempt, code, message.map(|text| text.as_str())),
-        _ => not_yet(attempt, format!("the broker answered {}", code::Name(code))),
+        _ => not_yet(attempt, format!("the broker answered {}", code::Name(code))).with_code(code),
     })
 }
 
@@ -185,5 +189,5 @@ pub(super) fn refused(attempt: &str, code: Code, message: Option<&str>) -> Error
         Code::TopicDeletionDisabled => "Set delete.topic.enable=true on the controllers",
         _ => return error,
     };
-    Error::new(error.kind(), error.cause(), remedy)
+    error.with_remedy(remedy)
 }

@@ -80,7 +80,8 @@ impl Cluster {
             Err(error) => return Err(error),
             Ok(_) => {
                 let cause = format_args!("topic '{}' already exists", topic.name);
-                return Err(Error::new(ErrorKind::Refused, cause, "Choose another name"));
+                let error = Error::new(ErrorKind::Refused, cause, "Choose another name");
+                return Err(error.with_code(Code::TopicAlreadyExists).in_topic(&topic.name));
             }
         }
         let request = CreateTopicsRequest::default()

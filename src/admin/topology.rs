@@ -10,7 +10,7 @@ use oms_protocol::code::Code;
 use super::cluster::{Cluster, check, not_yet};
 use crate::client::metadata::check_topic_name;
 use crate::client::text;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 const ATTEMPT: &str = "describe the cluster";
 
@@ -165,9 +165,7 @@ impl Cluster {
     pub(super) fn topic(&mut self, name: &str) -> Result<(Topology, TopicDescription)> {
         check_topic_name(name)?;
         let mut topology = self.persist(|cluster| cluster.topology(Some(&[name])))?;
-        let topic = topology.topics.pop().ok_or_else(|| {
-            Error::new(ErrorKind::UnknownTopic, format_args!("topic '{name}' does not exist"), "Check the name")
-        })?;
+        let topic = topology.topics.pop().ok_or_else(|| Error::unknown_topic(name).with_remedy("Check the name"))?;
         Ok((topology, topic))
     }
 

@@ -6,6 +6,8 @@ mod pending;
 mod producer;
 mod topology;
 
+#[cfg(test)]
+pub(crate) use consumer::harness::TestConsumer;
 pub use consumer::{Batch, Consumer, ConsumerBuilder};
 pub use pending::{Completion, Delivery, Receipt};
 pub use producer::{NewMessage, Producer, ProducerBuilder, Record};

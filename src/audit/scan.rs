@@ -47,7 +47,7 @@ impl<'a> Scanner<'a> {
                 visit(places[&fetched.partition], fetched);
                 Ok(Flow::Taken)
             })?;
-            consumer.fetch(client);
+            consumer.send(client);
             (self.progress)(self.records_read);
             Ok(consumer.is_at_end().then_some(()))
         })?;

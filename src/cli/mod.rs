@@ -2,6 +2,7 @@
 //!
 //! Data goes to standard output, everything else to standard error.
 
+mod advice;
 mod args;
 mod audit;
 mod broker;
@@ -98,7 +99,7 @@ pub fn main() -> ExitCode {
         Ok(Verdict::Good) => ExitCode::SUCCESS,
         Ok(Verdict::Bad) => ExitCode::FAILURE,
         Err(error) => {
-            tracing::error!("{error}");
+            tracing::error!("{}", advice::with_flags(&error));
             ExitCode::from(if error.kind() == ErrorKind::Config { 2 } else { 1 })
         }
     }

@@ -9,11 +9,12 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
+use serde_json::json;
 
 use super::html::{self, Contents, Figure};
 use super::monitor::Monitor;
 use super::terminal::say;
-use super::{Verdict, figures, summary};
+use super::{Verdict, advice, figures, summary};
 use crate::config::Config;
 use crate::control::Pace;
 use crate::error::{Error, ErrorKind, Result};
@@ -233,7 +234,7 @@ impl Report {
     /// Prints the summary, writes the files, and gives the command's result.
     pub fn conclude(mut self, files: ReportFiles, failure: Option<Error>) -> Result<Verdict> {
         self.ok = failure.is_none() && self.is_clean();
-        self.error = failure.as_ref().map(Error::to_string);
+        self.error = failure.as_ref().map(|error| advice::with_flags(error).to_string());
         let contents = Contents { rows: summary::rows(&self), figures: std::mem::take(&mut self.figures) };
         say(format_args!("\n{}", summary::aligned(&contents.rows)));
         let written = files.write_with(&self, &contents);
@@ -281,7 +282,10 @@ impl ReportFiles {
         match checks() {
             Ok(result) => Ok((self, result)),
             Err(error) => {
-                let written = self.write(&serde_json::json!({ "report_version": REPORT_VERSION, "command": command, "ok": false, "error": error.to_string() }));
+                let words = advice::with_flags(&error).to_string();
+                let report =
+                    json!({ "report_version": REPORT_VERSION, "command": command, "ok": false, "error": words });
+                let written = self.write(&report);
                 first_error(Err(error), written)
             }
         }

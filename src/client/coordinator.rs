@@ -105,8 +105,16 @@ pub(crate) struct Answer<T> {
     pub lost_a_reply: bool,
 }
 
+/// As FindCoordinator numbers them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum KeyType {
+    Group = 0,
+    Transaction = 1,
+}
+
 pub(crate) struct Coordinator {
     key: StrBytes,
+    key_type: KeyType,
     lane: Lane,
     endpoint: Option<Endpoint>,
     lookup: Option<Lookup>,
@@ -121,11 +129,23 @@ struct Lookup {
 
 impl Coordinator {
     pub fn of_group(group: &str) -> Self {
-        Self { key: text(group), lane: Lane::Group, endpoint: None, lookup: None, backoff: Backoff::default() }
+        Self {
+            key: text(group),
+            key_type: KeyType::Group,
+            lane: Lane::Group,
+            endpoint: None,
+            lookup: None,
+            backoff: Backoff::default(),
+        }
+    }
+
+    /// A group's coordinator, for requests that must not wait behind a join.
+    pub fn of_offsets(group: &str) -> Self {
+        Self { lane: Lane::Transaction, ..Self::of_group(group) }
     }
 
     pub fn of_transaction(transactional_id: &str) -> Self {
-        Self { lane: Lane::Transaction, ..Self::of_group(transactional_id) }
+        Self { key_type: KeyType::Transaction, lane: Lane::Transaction, ..Self::of_group(transactional_id) }
     }
 
     /// The group id or the transactional id.
@@ -189,7 +209,7 @@ impl Coordinator {
     }
 
     fn place(&self) -> String {
-        let kind = if self.lane == Lane::Transaction { "transactional id" } else { "group" };
+        let kind = if self.key_type == KeyType::Transaction { "transactional id" } else { "group" };
         format!("{kind} '{}'", self.key)
     }
 
@@ -221,7 +241,7 @@ impl Coordinator {
             wait.note_since(lookup.sent_at, &mut client.context, Reason::Coordinator, self.place(), obstacle);
         }
         if self.endpoint.is_none() && self.backoff.elapsed(&mut client.context) {
-            let key_type = i8::from(self.lane == Lane::Transaction);
+            let key_type = self.key_type as i8;
             let request = FindCoordinatorRequest::default().with_key(self.key.clone()).with_key_type(key_type);
             let link = Link::new(client.metadata.any_endpoint(), Lane::Control);
             self.lookup = Some(Lookup { call: client.call_any(request), link, sent_at: client.now() });
@@ -234,11 +254,11 @@ impl Coordinator {
         if code != Code::CoordinatorNotAvailable {
             return code.into();
         }
-        let (topic, settings) = match self.lane {
-            Lane::Transaction => {
+        let (topic, settings) = match self.key_type {
+            KeyType::Transaction => {
                 ("__transaction_state", "transaction.state.log.replication.factor and transaction.state.log.min.isr")
             }
-            _ => (
+            KeyType::Group => (
                 "__consumer_offsets",
                 "offsets.topic.replication.factor, and for transactions also transaction.state.log.replication.factor \
                  and transaction.state.log.min.isr,",
@@ -262,7 +282,7 @@ fn explain_retry(api: ApiKey, code: Code) -> (Reason, Obstacle) {
     if code == Code::UnstableOffsetCommit {
         let remedy =
             "Have the producer that holds this group's offsets commit or abort, or wait for its transaction.timeout.ms";
-        return (Reason::OpenTransaction, Obstacle::new(answer, remedy));
+        return (Reason::OpenTransaction, Obstacle { answer, remedy: remedy.into(), ..code.into() });
     }
-    (Reason::Coordinator, Obstacle::new(answer, code::remedy(code)))
+    (Reason::Coordinator, Obstacle { answer, ..code.into() })
 }

@@ -48,8 +48,8 @@ const WITHOUT_EFFECT: &str = "
 
 /// Keys without effect that a user may be counting on, and what to do instead.
 const MISSED: &[(&str, &str)] = &[
-    ("group.id", "Name the group with --group, or where the consumer is built"),
-    ("group.instance.id", "Name the instance with --instance, or where the consumer is built"),
+    ("group.id", "Name the group where the consumer or the topology is built"),
+    ("group.instance.id", "Name the instance where the consumer or the topology is built"),
     ("transactional.id", "A router's transactional ids are GROUP-INSTANCE-SLOT"),
     ("partitioner", "Keys are placed as the Java client places them, by murmur2"),
     ("partitioner.class", "Keys are placed as the Java client places them, by murmur2"),

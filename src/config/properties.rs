@@ -35,7 +35,7 @@ pub(super) fn read_file(path: &Path, purpose: &str) -> Result<Vec<u8>> {
     match std::fs::File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)) {
         Ok(len) if len as u64 > FILE_BYTES_MAX => Err(unreadable(&"it is larger than 16 MiB")),
         Ok(_) => Ok(bytes),
-        Err(error) => Err(unreadable(&error)),
+        Err(error) => Err(unreadable(&error).with_source(error)),
     }
 }
 

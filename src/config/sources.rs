@@ -50,7 +50,9 @@ impl Config {
 
     /// Like [`set`](Self::set), for what a user wrote at `place`, perhaps for another client.
     pub(crate) fn take_in(&mut self, place: &str, key: &str, value: &str) -> Result<()> {
-        let placed = |error: Error| Error::config(format_args!("{place}: {}", error.cause()), error.remedy());
+        let placed = |error: Error| {
+            error.clone().with_kind(crate::ErrorKind::Config).with_cause(format_args!("{place}: {}", error.cause()))
+        };
         let warning = match self.apply(key, value).map_err(placed)? {
             Outcome::Applied | Outcome::Ignored(None) => return Ok(()),
             Outcome::Ignored(Some(advice)) => format!("{place}: {key} is ignored. {advice}"),

@@ -175,10 +175,8 @@ fn cycle_all<M: Machine, S: Sockets>(machines: &mut [M], pumps: &mut [Option<Pum
     earliest
 }
 
-pub(crate) fn host_error(attempt: &str, error: impl fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::Host,
-        format_args!("cannot {attempt}: {error}"),
-        "Check this process's limits (ulimit -a), or use fewer shards",
-    )
+pub(crate) fn host_error(attempt: &str, error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    let source = error.into();
+    let remedy = "Check this process's limits (ulimit -a), or use fewer shards";
+    Error::new(ErrorKind::Host, format!("cannot {attempt}: {source}"), remedy).with_source(source)
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 const KERNEL_MIN: (u32, u32) = (5, 8);
 
 fn obstacle(cause: impl Display, remedy: &str) -> Error {
-    Error::new(ErrorKind::Host, cause, format_args!("{remedy}, or use --driver epoll"))
+    Error::new(ErrorKind::Host, cause, format_args!("{remedy}, or use OMS_DRIVER=epoll"))
 }
 
 /// No probe can foresee every failure: locked memory, for one, is counted over all of a user's processes.

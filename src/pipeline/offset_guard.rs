@@ -11,15 +11,15 @@ use kafka_protocol::protocol::StrBytes;
 use oms_protocol::code::Code;
 
 use super::RouterPlan;
-use crate::client::consumer::{Credentials, Offsets};
+use crate::client::consumer::{MemberIdentity, Offsets};
 use crate::client::metadata::TopicRef;
 use crate::client::network::Terms;
 use crate::client::{Client, Coordinator, Errand, text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Time;
 
-pub(crate) const LOST_OFFSETS_REMEDY: &str = "Set the group's offsets to where it had got (kafka-consumer-groups \
-    --reset-offsets), or start over on purpose with --start-over (Topology::start_over)";
+pub(crate) const LOST_OFFSETS_REMEDY: &str = "Set the group's offsets to where it had got, as with kafka-consumer-groups, \
+    or start over on purpose with Topology::start_over";
 
 /// Whether to wait for a transaction that may yet commit an offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,7 +115,7 @@ impl OffsetGuard {
     }
 
     /// Whether `member` may route and commit.
-    pub fn clears(&mut self, client: &mut Client, member: Option<Credentials>) -> Result<bool> {
+    pub fn clears(&mut self, client: &mut Client, member: Option<MemberIdentity>) -> Result<bool> {
         let incarnation = client.metadata.topic(self.input).incarnation;
         if incarnation != self.incarnation {
             self.incarnation = incarnation;

@@ -3,7 +3,7 @@
 //! - The offsets in a transaction are exactly those of the records whose output it holds.
 //! - Whenever a transaction does not commit, everything read since the last commit is read again.
 //! - A record that a broker refuses costs an abort. Read again, it goes to the error topic.
-//! - No transaction is open across a rebalance.
+//! - A transaction commits only if its records' partitions have been ours ever since they were read.
 //! - The transactional id is claimed only while the group confirms our static membership. So a router that
 //!   has been replaced finds that out. It fences its successor only if it is held up just before the claim.
 
@@ -12,9 +12,8 @@ use std::time::Duration;
 use super::offset_guard::{LOST_OFFSETS_REMEDY, OffsetGuard};
 use super::stage::{Stage, Tally};
 use super::{Processor, RouterPlan, RouterSeat};
-use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
-use crate::client::producer::Producer;
-use crate::client::transaction::{Ending, Transaction};
+use crate::client::consumer::{Consumer, Flow, Membership, MembershipEvent, Offsets};
+use crate::client::transaction::{Claim, Ending, TransactionalProducer};
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{BACKLOG_BYTES_MAX, Backoff, Client};
 use crate::error::{Error, ErrorKind, Printable, Result};
@@ -46,18 +45,20 @@ impl Work {
 
 pub(crate) struct Router {
     consumer: Consumer,
-    producer: Producer,
-    transaction: Transaction,
+    producer: TransactionalProducer,
     stage: Stage,
     offset_guard: Option<OffsetGuard>,
     /// How waits name this router.
     place: String,
     stopwatch: fn() -> Duration,
     filling: Work,
-    /// Has offsets exactly while a commit is under way.
+    /// Empty unless the producer is committing.
     committing: Work,
-    commit_due: Time,
-    dormant_since: Time,
+    /// Whether work is left from partitions that have been lost.
+    must_abort: bool,
+    /// Whether to commit without waiting for the interval.
+    is_commit_urgent: bool,
+    aborted_at: Option<Time>,
     first_record_at: Option<Time>,
     /// Stands while no transaction has committed, though some were tried.
     wait: Wait,
@@ -65,7 +66,6 @@ pub(crate) struct Router {
     has_learned: bool,
     /// After any other failure, the next transaction may fail just as fast.
     backoff: Backoff,
-    is_leaving: bool,
 }
 
 impl Router {
@@ -76,8 +76,9 @@ impl Router {
         processor: Box<dyn Processor>,
     ) -> Result<Self> {
         let membership = Membership::Group { group: plan.group.clone(), instance: Some(seat.ids.member.clone()) };
-        let mut producer = Producer::transactional(&client.context.config.for_routing(), &seat.ids.transactional)?;
-        producer.allow_records_up_to(2 * client.context.config.receive_bytes_max);
+        let config = client.context.config.for_routing();
+        let producer = TransactionalProducer::new(&config, &seat.ids.transactional, Claim::Manual)?
+            .with_records_up_to(2 * config.receive_bytes_max);
         let mut consumer = Consumer::new(client, &[&plan.input], &membership)?;
         if plan.placed.is_some() {
             consumer.refuse_to_reread(LOST_OFFSETS_REMEDY);
@@ -88,25 +89,24 @@ impl Router {
         Ok(Self {
             consumer,
             producer,
-            transaction: Transaction::new(&seat.ids.transactional),
             stage: Stage::new(client, plan, seat.watch.take_over(), processor)?,
             offset_guard: OffsetGuard::new(client, plan)?,
             place: format!("group '{}'", plan.group),
             stopwatch: seat.stopwatch,
             filling: Work::default(),
             committing: Work::default(),
-            commit_due: Time::default(),
-            dormant_since: Time::default(),
+            must_abort: false,
+            is_commit_urgent: false,
+            aborted_at: None,
             first_record_at: None,
             wait: Wait::default(),
             has_learned: false,
             backoff: Backoff::default(),
-            is_leaving: false,
         })
     }
 
     fn has_work(&self) -> bool {
-        self.filling.tally.records > 0 || !self.committing.offsets.is_empty()
+        self.filling.tally.records > 0 || self.producer.is_committing()
     }
 
     fn is_backlogged(&self) -> bool {
@@ -130,7 +130,7 @@ impl Router {
         self.committing.clear();
         self.filling.clear();
         self.consumer.rewind();
-        self.dormant_since = client.now();
+        self.aborted_at = Some(client.now());
 
         let obstacle = Obstacle::new(reason.cause(), reason.remedy());
         self.wait.note_since(begun_at, &mut client.context, Reason::Commit, &self.place, obstacle);
@@ -157,9 +157,8 @@ impl Router {
             self.stage.wait.end();
         }
         if !self.has_work()
-            && self.transaction.is_open()
-            && self.dormant_since != Time::default()
-            && client.context.clock.reached(self.dormant_since + IDLE_AFTER)
+            && self.producer.is_open()
+            && self.aborted_at.is_some_and(|time| client.context.clock.reached(time + IDLE_AFTER))
         {
             self.wait.end();
         }
@@ -167,7 +166,9 @@ impl Router {
 
     /// Only committed records count as routed.
     fn credit(&mut self, client: &mut Client) {
-        let (now, stats, Work { tally, turns, offsets }) = (client.now(), &mut client.context.stats, &self.committing);
+        let now = client.now();
+        let stats = &mut client.context.stats;
+        let Work { tally, turns, offsets } = &self.committing;
         stats[Count::Routed] += tally.records - tally.dead_lettered - tally.dropped;
         stats[Count::DeadLettered] += tally.dead_lettered;
         stats[Count::Dropped] += tally.dropped;
@@ -189,17 +190,17 @@ impl Router {
     }
 
     fn process(&mut self, client: &mut Client) -> Result<()> {
-        let (stopwatch, before) = (self.stopwatch, self.filling.tally.records);
+        let Some(producer) = self.producer.appender() else { return Ok(()) };
+        let stopwatch = self.stopwatch;
+        let before = self.filling.tally.records;
         let slice_end = self.stage.time_slice().map(|slice| stopwatch() + slice);
         let result = self.consumer.deliver(client, |client, fetched| {
-            Ok(match self.stage.pass(client, &mut self.producer, &mut self.filling.tally, fetched)? {
+            Ok(match self.stage.pass(client, producer, &mut self.filling.tally, fetched)? {
                 Flow::Taken if slice_end.is_some_and(|end| stopwatch() >= end) => Flow::TakenLast,
                 flow => flow,
             })
         });
-        if std::mem::take(&mut self.stage.refusals.has_met_one) {
-            self.commit_due = client.now();
-        }
+        self.is_commit_urgent |= std::mem::take(&mut self.stage.refusals.has_met_one);
         if let records @ 1.. = self.filling.tally.records - before {
             self.filling.turns.push((client.now(), records as u32));
             if client.now() - *self.first_record_at.get_or_insert(client.now()) > PROBATION {
@@ -209,41 +210,42 @@ impl Router {
         result
     }
 
-    /// Ends the open transaction when it is due, and joins again once nothing is in hand.
-    fn settle(&mut self, client: &mut Client, is_stopping: bool, is_cleared: bool) {
-        let summons = self.consumer.summons();
-        if summons == Some(Summons::Evicted) && self.has_work() {
-            let reason = Error::new(
-                ErrorKind::Interrupted,
-                "the group dropped this member",
-                "Check for long pauses of this host",
-            );
-            self.transaction.abort(client, &mut self.producer, reason);
+    /// Call before the producer is told of a new identity, under which it would commit lost partitions' offsets.
+    fn follow_membership(&mut self, client: &mut Client) {
+        while let Some(event) = self.consumer.next_event() {
+            self.must_abort |= matches!(event, MembershipEvent::Lost(_));
         }
-        let is_urgent = is_stopping || summons.is_some() || self.consumer.is_at_end();
-        if self.transaction.is_open()
-            && (is_urgent || client.context.clock.reached(self.commit_due))
-            && (self.has_work() || self.consumer.has_uncommitted() && is_cleared && !is_stopping && summons.is_none())
-            && let Some(member) = self.consumer.credentials()
-        {
-            self.filling.offsets = self.consumer.uncommitted();
-            if self.filling.offsets.is_empty() {
-                // The input was made again, and has no positions yet to commit this output with.
-                let reason = Error::new(ErrorKind::Interrupted, "the input topic was replaced", "Check who deleted it");
-                return self.transaction.abort(client, &mut self.producer, reason);
-            }
-            self.transaction.commit(client, &mut self.producer, Some((member, self.filling.offsets.clone())));
-            std::mem::swap(&mut self.filling, &mut self.committing);
-            self.commit_due = client.now() + client.context.config.commit_interval;
+        // A commit whose verdict is on its way cannot be aborted. What was read behind it is, afterwards.
+        self.must_abort &= self.has_work();
+        if self.must_abort {
+            let remedy = "Check for long pauses of this host";
+            self.producer.abort(client, Error::new(ErrorKind::Interrupted, "the group dropped this member", remedy));
         }
-        if summons.is_some() && !self.has_work() && !is_stopping {
-            self.consumer.rejoin(client);
+    }
+
+    /// `is_cleared` allows a transaction of offsets alone, such as those of markers.
+    fn commit_if_due(&mut self, client: &mut Client, is_cleared: bool) {
+        let has_moved = is_cleared && self.consumer.is_settled() && self.consumer.has_uncommitted();
+        let is_wanted = !self.must_abort && (self.has_work() || has_moved) && self.consumer.identity().is_some();
+        let Some(transaction) = self.producer.open_transaction().filter(|_| is_wanted) else { return };
+        if !self.is_commit_urgent && !self.consumer.is_commit_due(client) {
+            return;
         }
+        self.is_commit_urgent = false;
+        self.consumer.finish_all();
+        self.filling.offsets = self.consumer.begin_commit(client);
+        if self.filling.offsets.is_empty() {
+            // The input was made again, and has no positions yet to commit this output with.
+            let reason = Error::new(ErrorKind::Interrupted, "the input topic was replaced", "Check who deleted it");
+            return transaction.abort(client, reason);
+        }
+        transaction.commit(client, self.filling.offsets.clone());
+        std::mem::swap(&mut self.filling, &mut self.committing);
     }
 
     fn report(&self, client: &mut Client) {
         let stats = &mut client.context.stats;
-        stats[Gauge::Ready] = (self.consumer.is_settled() && self.transaction.accepts_records()).into();
+        stats[Gauge::Ready] = (self.consumer.is_settled() && self.producer.accepts_records()).into();
         stats[Gauge::Committing] = self.committing.tally.records;
         stats[Gauge::BreakerOpen] = (!self.stage.breaker.is_closed()).into();
         stats[Gauge::SendPoolBytes] = self.producer.pool().lent_bytes() as u64;
@@ -264,44 +266,49 @@ impl Job for Router {
             self.consumer.note_progress(client);
         }
         self.consumer.receive(client)?;
-        self.producer.receive(client)?;
+        self.follow_membership(client);
+        let ending = self.producer.receive(client, self.consumer.identity().as_ref())?;
         self.learn_from_deliveries(client);
-        if let Some(ending) = self.transaction.turn(client, &mut self.producer)? {
-            self.learn_from_deliveries(client);
+        if let Some(ending) = ending {
             self.conclude(client, ending, orders.ends.is_some())?;
         }
-        if let Some(code) = self.transaction.eviction.take() {
-            self.consumer.note_evicted(code)?;
+        if let Some(code) = self.producer.take_eviction() {
+            self.consumer.note_evicted(client, code)?;
         }
+        self.follow_membership(client);
 
-        let is_done =
-            is_stopping || self.is_leaving || self.consumer.is_at_end() && self.consumer.is_group_at_end(client)?;
-        // A transaction that is left open would hold readers back until it times out.
-        let can_abort = self.transaction.is_left_open() && self.consumer.is_settled();
+        let is_done = is_stopping
+            || self.consumer.is_leaving()
+            || self.consumer.is_at_end() && self.consumer.is_group_at_end(client)?;
+        // A transaction that is left open would hold readers back until it times out. Ending it takes membership.
+        let can_abort = self.producer.is_left_open() && self.consumer.is_settled();
         if is_done && !self.has_work() && !can_abort {
-            self.is_leaving = true;
             self.report(client);
-            return self
-                .consumer
-                .finish(client)
-                .map(|has_left| if has_left { Status::Finished } else { Status::Running });
+            if !self.consumer.leave(client) {
+                return Ok(Status::Running);
+            }
+            // A failure stops the other shards, so it has to wait until the whole group is at the end.
+            return self.consumer.check_none_skipped(client).map(|()| Status::Finished);
         }
-        if self.transaction.is_dormant() && self.consumer.is_confirmed_since(self.dormant_since) {
-            self.transaction.initialize();
-            client.context.clock.again();
+        if let Some(id) = self.producer.unclaimed_id()
+            && self.consumer.is_confirmed_since(self.aborted_at.unwrap_or_default())
+        {
+            id.claim(client);
         }
         let is_cleared = match &mut self.offset_guard {
-            Some(guard) => guard.clears(client, self.consumer.credentials())?,
+            Some(guard) => guard.clears(client, self.consumer.identity())?,
             None => true,
         };
-        let is_cleared = is_cleared && self.backoff.elapsed(&mut client.context);
+        let is_cleared = is_cleared && !is_stopping && !self.must_abort && self.backoff.elapsed(&mut client.context);
         let was_backlogged = self.is_backlogged();
-        if self.transaction.accepts_records() && is_cleared && !is_stopping && !was_backlogged {
+        if is_cleared && !was_backlogged {
             self.process(client)?;
         }
-        self.settle(client, is_stopping, is_cleared);
-        if self.stage.breaker.admits(&mut client.context.clock) {
-            self.consumer.fetch(client);
+        self.is_commit_urgent |= is_stopping;
+        self.commit_if_due(client, is_cleared);
+        if !is_stopping {
+            self.consumer.set_fetching(self.stage.breaker.admits(&mut client.context.clock));
+            self.consumer.send(client);
         }
         self.producer.send(client)?;
         if was_backlogged && !self.is_backlogged() {

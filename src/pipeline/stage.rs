@@ -269,13 +269,13 @@ fn refused_by_error_topic(client: &Client, fetched: &Fetched<'_>, reason: &dyn D
 /// The error that stops the router at a record that can go nowhere.
 fn impasse(client: &Client, fetched: &Fetched<'_>, reason: &dyn Display, cure: impl Display) -> Error {
     let offset = fetched.record.offset;
-    let cause =
-        format_args!("offset {offset} of {} cannot be routed: {reason}", client.metadata.label(fetched.partition));
+    let label = client.metadata.label(fetched.partition);
+    let cause = format_args!("offset {offset} of {label} cannot be routed: {reason}");
     let remedy = format_args!(
         "Nothing was skipped. {cure}, and run again. Or give the record up: set the group's offset in that partition to {}",
         offset + 1
     );
-    Error::new(ErrorKind::Input, cause, remedy)
+    Error::new(ErrorKind::Input, cause, remedy).at_offset(&label, offset)
 }
 
 #[inline]

@@ -8,8 +8,8 @@ use oms_protocol::version::TransactionProtocol;
 use super::World;
 use super::jobs::{INPUT, create_routed_topics, spawn_load, spawn_router};
 use crate::client::Client;
-use crate::client::producer::{Placement, Producer};
-use crate::client::transaction::Transaction;
+use crate::client::producer::Placement;
+use crate::client::transaction::AnyProducer;
 use crate::error::{Error, Result};
 use crate::pipeline::PriorityRoutes;
 use crate::shard::{Job, Orders, Status};
@@ -80,8 +80,7 @@ fn a_router_lingers_until_its_commit_unless_told_otherwise() {
 
 /// Appends a record whenever it is given a start, and ends its linger at once, as the library's producer does.
 struct Sender {
-    producer: Producer,
-    transaction: Option<Transaction>,
+    producer: AnyProducer,
     last_start: Option<Time>,
 }
 
@@ -90,15 +89,12 @@ impl Job for Sender {
         let topic = client.metadata.track(INPUT)?;
         self.producer.receive(client)?;
         self.producer.drain_deliveries(|delivery| assert!(delivery.count(&mut client.context.stats).is_none()));
-        if let Some(transaction) = &mut self.transaction {
-            transaction.turn(client, &mut self.producer)?;
-        }
         if orders.start == self.last_start {
             self.producer.warm_up(client, topic)?;
         } else {
             self.last_start = orders.start;
             let record = NewRecord::<&[u8]> { timestamp_ms: 0, key: None, value: None, headers: [Headers::NONE; 2] };
-            self.producer.append(client, topic, Placement::Default, &record, 0).unwrap();
+            self.producer.appender().unwrap().append(client, topic, Placement::Default, &record, 0).unwrap();
             self.producer.end_linger(client);
         }
         self.producer.send(client).map(|()| Status::Running)
@@ -114,11 +110,8 @@ fn a_batch_whose_linger_has_ended_leaves_as_soon_as_it_can() {
         let mut world = World::new(1, 1, |settings| settings.transactions = TransactionProtocol::V1);
         world.cluster.create_topic(INPUT, 1);
         let sender = world.spawn(world.config("linger.ms=1000"), |client| {
-            let config = &client.context.config;
-            let producer = if is_transactional { Producer::transactional(config, "t") } else { Producer::new(config) }?;
-            let mut transaction = is_transactional.then(|| Transaction::new("t"));
-            transaction.iter_mut().for_each(Transaction::initialize);
-            Ok(Sender { producer, transaction, last_start: None })
+            let producer = AnyProducer::new(&client.context.config, is_transactional.then_some("t"))?;
+            Ok(Sender { producer, last_start: None })
         });
         world.run_for(100 * MILLISECOND);
         for _ in 0..records {

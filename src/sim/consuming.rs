@@ -69,7 +69,7 @@ struct Blocked(Consumer);
 impl Job for Blocked {
     fn turn(&mut self, client: &mut Client, _orders: &Orders) -> Result<Status> {
         self.0.receive(client)?;
-        self.0.fetch(client);
+        self.0.send(client);
         client.context.stats[Gauge::Lag] = self.0.lag();
         client.context.stats[Gauge::HeldBack] = self.0.held_back();
         Ok(Status::Running)

@@ -14,8 +14,8 @@ use crate::broker::Fault;
 use crate::client::Client;
 use crate::client::consumer::Ends;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Placement, Producer};
-use crate::client::transaction::{Ending, Transaction};
+use crate::client::producer::Placement;
+use crate::client::transaction::{Claim, Ending, TransactionalProducer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::PriorityRoutes;
 use crate::shard::{Job, Orders, Status};
@@ -252,17 +252,18 @@ fn a_router_that_was_paused_past_every_timeout_carries_on() {
 }
 
 /// Commits one record after another.
-struct Committer(Producer, Transaction, TopicRef);
+struct Committer(TransactionalProducer, TopicRef);
 
 impl Job for Committer {
     fn turn(&mut self, client: &mut Client, _orders: &Orders) -> Result<Status> {
-        let Self(producer, transaction, topic) = self;
-        producer.receive(client)?;
+        let Self(producer, topic) = self;
+        assert!(matches!(producer.receive(client, None)?, None | Some(Ending::Committed)));
         producer.drain_deliveries(|_| ());
-        assert!(matches!(transaction.turn(client, producer)?, None | Some(Ending::Committed)));
         let record = NewRecord::<&[u8]> { timestamp_ms: 0, key: None, value: None, headers: [Headers::NONE; 2] };
-        if transaction.is_open() && producer.append(client, *topic, Placement::Default, &record, 0).is_ok() {
-            transaction.commit(client, producer, None);
+        if producer.is_open()
+            && producer.appender().unwrap().append(client, *topic, Placement::Default, &record, 0).is_ok()
+        {
+            producer.open_transaction().unwrap().commit(client, Vec::new());
         }
         producer.send(client).map(|()| Status::Running)
     }
@@ -276,9 +277,8 @@ impl Job for Committer {
 fn a_producer_id_is_replaced_when_its_epochs_run_out() {
     let mut world = one_partition(1);
     let committer = world.spawn(world.config("compression.type=none"), |client| {
-        let mut transaction = Transaction::new("t");
-        transaction.initialize();
-        Ok(Committer(Producer::transactional(&client.context.config, "t")?, transaction, client.metadata.track(INPUT)?))
+        let producer = TransactionalProducer::new(&client.context.config, "t", Claim::Automatic)?;
+        Ok(Committer(producer, client.metadata.track(INPUT)?))
     });
     assert!(world.run_until(600 * SECOND, |world| world.stats(committer)[Count::TransactionsCommitted] == 33_000));
     let mut ids: Vec<_> =

@@ -10,11 +10,12 @@ use oms_protocol::message::{Body, Header, Message, Metadata};
 use oms_protocol::wire::Encode;
 
 use super::{Pid, World};
+use crate::api::TestConsumer;
 use crate::client::Client;
-use crate::client::consumer::{Consumer, Flow, Membership};
+use crate::client::consumer::Membership;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Outcome, Placement, Producer, Refusal};
-use crate::client::transaction::{Ending, Transaction};
+use crate::client::producer::{Outcome, Placement, Refusal};
+use crate::client::transaction::{AnyProducer, Ending};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::{PriorityRoutes, Processor, Router, RouterPlan, RouterSeat, Watch};
 use crate::shard::{Job, Orders, Status};
@@ -87,8 +88,7 @@ pub(super) enum Dates {
 /// Writes bursts of numbered records to the input until it is stopped. A transactional one aborts some on purpose.
 pub(super) struct Writer {
     number: u8,
-    producer: Producer,
-    transaction: Option<Transaction>,
+    producer: AnyProducer,
     topic: TopicRef,
     receipts: Receipts,
     /// The first record whose transaction has not ended.
@@ -107,14 +107,11 @@ impl Writer {
         pace: Duration,
         receipts: Receipts,
     ) -> Result<Self> {
-        let (config, id) = (&client.context.config, format!("writer-{number}"));
-        let producer = if is_transactional { Producer::transactional(config, &id) } else { Producer::new(config) }?;
-        let (transaction, topic) = (is_transactional.then(|| Transaction::new(&id)), client.metadata.expect(INPUT)?);
+        let id = is_transactional.then(|| format!("writer-{number}"));
         Ok(Self {
             number,
-            producer,
-            transaction,
-            topic,
+            producer: AnyProducer::new(&client.context.config, id.as_deref())?,
+            topic: client.metadata.expect(INPUT)?,
             receipts,
             undecided: 0,
             pace,
@@ -164,7 +161,7 @@ impl Writer {
             value: (random.u8(..30) > 0).then_some(&value[..]),
             headers: [headers.headers(), Headers::NONE],
         };
-        match self.producer.append(client, self.topic, Placement::Default, &record, serial) {
+        match self.producer.appender().unwrap().append(client, self.topic, Placement::Default, &record, serial) {
             Ok(()) => self.receipts.borrow_mut().push(Told::Nothing),
             Err(Refusal::Later) => return Ok(false),
             Err(Refusal::Never(error)) => return Err(error),
@@ -174,8 +171,9 @@ impl Writer {
 
     fn note_deliveries(&mut self) {
         let receipts = &mut *self.receipts.borrow_mut();
+        let is_plain = self.producer.transactional().is_none();
         self.producer.drain_deliveries(|delivery| {
-            for (index, serial) in delivery.manifest.tags().enumerate().filter(|_| self.transaction.is_none()) {
+            for (index, serial) in delivery.manifest.tags().enumerate().filter(|_| is_plain) {
                 let told = match delivery.outcome {
                     Outcome::Acknowledged { base_offset } => {
                         Told::Written(base_offset.map(|base| (delivery.partition.index, base + index as i64)))
@@ -193,9 +191,9 @@ impl Writer {
     }
 
     /// Returns whether records may be written now.
-    fn transact(&mut self, client: &mut Client) -> Result<bool> {
-        let Some(transaction) = &mut self.transaction else { return Ok(true) };
-        if let Some(ending) = transaction.turn(client, &mut self.producer)? {
+    fn transact(&mut self, client: &mut Client, ending: Option<Ending>) -> bool {
+        let Some(producer) = self.producer.transactional() else { return true };
+        if let Some(ending) = ending {
             let receipts = &mut *self.receipts.borrow_mut();
             receipts[self.undecided..].fill(match ending {
                 Ending::Committed => Told::Written(None),
@@ -204,28 +202,30 @@ impl Writer {
             });
             (self.undecided, self.burst_left) = (receipts.len(), 0);
         }
-        if transaction.is_dormant() {
-            transaction.initialize();
-            client.context.clock.again();
+        if let Some(id) = producer.unclaimed_id() {
+            id.claim(client);
         }
         let has_records = self.undecided < self.receipts.borrow().len();
-        if transaction.is_open() && has_records && self.burst_left == 0 && client.context.clock.reached(self.burst_due)
+        if let Some(transaction) = producer.open_transaction()
+            && has_records
+            && self.burst_left == 0
+            && client.context.clock.reached(self.burst_due)
         {
             if client.context.random.u8(..3) == 0 {
-                transaction.abort(client, &mut self.producer, Error::new(ErrorKind::Interrupted, "on purpose", "None"));
+                transaction.abort(client, Error::new(ErrorKind::Interrupted, "on purpose", "None"));
             } else {
-                transaction.commit(client, &mut self.producer, None);
+                transaction.commit(client, Vec::new());
             }
         }
-        Ok(transaction.is_open())
+        producer.is_open()
     }
 }
 
 impl Job for Writer {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
-        self.producer.receive(client)?;
+        let ending = self.producer.receive(client)?;
         self.note_deliveries();
-        if self.transact(client)? {
+        if self.transact(client, ending) {
             if self.burst_left == 0 && orders.stop_by.is_none() && client.context.clock.reached(self.burst_due) {
                 self.burst_left = client.context.random.usize(1..25);
                 self.burst_due = client.now() + self.pace.mul_f64(2.0 * client.context.random.f64());
@@ -251,33 +251,60 @@ impl Job for Writer {
 /// The topic, partition and offset of each record read, in order.
 pub(super) type Sightings = Rc<RefCell<Vec<(String, i32, i64)>>>;
 
-/// Reads whole topics, in fits and starts.
+/// A program that reads with the library's consumer, in fits and starts. In a group it commits every batch.
 pub(super) struct Reader {
-    consumer: Consumer,
+    consumer: TestConsumer,
+    job: Box<dyn Job>,
     sightings: Sightings,
+    commits: bool,
+    /// While it works on a batch: when it will be done.
+    busy_until: Option<Time>,
 }
 
 impl Reader {
     pub fn new(client: &mut Client, topics: &[&str], sightings: Sightings) -> Result<Self> {
-        Ok(Self { consumer: Consumer::new(client, topics, &Membership::Share { part: 0, parts: 1 })?, sightings })
+        Self::in_group(client, topics, &Membership::Share { part: 0, parts: 1 }, sightings)
+    }
+
+    pub fn in_group(
+        client: &mut Client,
+        topics: &[&str],
+        membership: &Membership,
+        sightings: Sightings,
+    ) -> Result<Self> {
+        let (consumer, job) = TestConsumer::new(client, topics, membership)?;
+        let commits = matches!(membership, Membership::Group { .. });
+        Ok(Self { consumer, job, sightings, commits, busy_until: None })
+    }
+
+    /// Returns whether there was a batch.
+    fn take_batch(&mut self, client: &mut Client) -> bool {
+        let Some(records) = self.consumer.poll() else { return false };
+        self.sightings.borrow_mut().extend(records);
+        let is_slow = self.commits && client.context.random.u8(..20) == 0;
+        let work = Duration::from_millis(if is_slow { 700 } else { 0 });
+        self.busy_until = Some(client.now() + work);
+        client.context.clock.wake_at(client.now() + work);
+        true
     }
 }
 
 impl Job for Reader {
-    fn turn(&mut self, client: &mut Client, _orders: &Orders) -> Result<Status> {
-        self.consumer.receive(client)?;
-        self.consumer.deliver(client, |client, fetched| {
-            if client.context.random.u8(..20) == 0 {
-                client.context.clock.again();
-                return Ok(Flow::Later);
-            }
-            let topic = client.metadata.name(fetched.partition.topic).to_owned();
-            self.sightings.borrow_mut().push((topic, fetched.partition.index, fetched.record.offset));
-            Ok(Flow::Taken)
-        })?;
-        self.consumer.fetch(client);
-        Ok(Status::Running)
+    fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
+        let is_stopping = orders.stop_by.is_some();
+        if self.busy_until.take_if(|time| is_stopping || client.context.clock.reached(*time)).is_some() && self.commits
+        {
+            self.consumer.commit();
+        }
+        let is_waiting = self.busy_until.is_none() && !is_stopping && !self.take_batch(client);
+        let status = self.job.turn(client, orders)?;
+        if is_waiting {
+            self.take_batch(client);
+        }
+        Ok(status)
     }
 
-    fn abandon(&mut self, _client: &mut Client, _reason: &Error) {}
+    fn abandon(&mut self, client: &mut Client, reason: &Error) {
+        self.job.abandon(client, reason);
+    }
 }

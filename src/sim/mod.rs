@@ -12,6 +12,7 @@ mod faults;
 mod fetching;
 mod jobs;
 mod late;
+mod members;
 mod old_brokers;
 mod rates;
 mod seeded;

@@ -88,7 +88,10 @@ fn judge(
 
 fn unchecked(plan: &RouterPlan, error: &Error) -> Error {
     let cause = format_args!("cannot tell whether group '{}' has routed before: {}", plan.group, error.cause());
-    Error::new(error.kind(), cause, format_args!("{}. --start-over skips this check", error.remedy()))
+    error
+        .clone()
+        .with_cause(cause)
+        .with_remedy(format_args!("{}. Topology::start_over skips this check", error.remedy()))
 }
 
 /// Another process of the group may have committed its first transaction since the offsets were read.

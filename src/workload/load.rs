@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::commits::Commits;
 use super::pacer::Pacer;
 use super::receipt::Receipt;
+use super::uncommitted::Uncommitted;
 use crate::client::metadata::TopicRef;
 use crate::client::producer::{Delivery, Outcome, Producer, Refusal, Run};
+use crate::client::transaction::{AnyProducer, Ending};
 use crate::client::{BACKLOG_BYTES_MAX, Client, TURN_BYTES};
 use crate::control::BatchSizer;
 use crate::error::{Error, Result};
@@ -91,12 +92,15 @@ pub(crate) struct LoadPlan {
 
 pub(crate) struct Load<S> {
     source: S,
-    producer: Producer,
+    producer: AnyProducer,
     topic: TopicRef,
     plan: LoadPlan,
     pacer: Pacer,
     sizer: Option<BatchSizer>,
-    commits: Option<Commits>,
+    /// Only with transactions.
+    uncommitted: Option<Uncommitted>,
+    /// When the first record was appended that no commit covers yet.
+    transaction_begun_at: Option<Time>,
     measured_from: Time,
     is_held_back: bool,
     is_spent: bool,
@@ -105,17 +109,14 @@ pub(crate) struct Load<S> {
 
 impl<S: Source> Load<S> {
     pub fn new(client: &mut Client, plan: LoadPlan, source: S) -> Result<Self> {
-        let producer = match &plan.transactional_id {
-            Some(id) => Producer::transactional(&client.context.config, id)?,
-            None => Producer::new(&client.context.config)?,
-        };
         Ok(Self {
             source,
-            producer,
+            producer: AnyProducer::new(&client.context.config, plan.transactional_id.as_deref())?,
             topic: client.metadata.expect(&plan.topic)?,
             pacer: Pacer::default(),
             sizer: plan.sizes_batches.then(BatchSizer::default),
-            commits: plan.transactional_id.as_deref().map(Commits::new),
+            uncommitted: plan.transactional_id.is_some().then(Uncommitted::default),
+            transaction_begun_at: None,
             plan,
             measured_from: Time::default(),
             is_held_back: false,
@@ -131,7 +132,7 @@ impl<S: Source> Load<S> {
             let Outcome::Acknowledged { .. } = delivery.outcome else {
                 let error = delivery.count(&mut client.context.stats);
                 // A transaction does not commit without all its records.
-                if !self.source.skips_refused(delivery) || self.commits.is_some() {
+                if !self.source.skips_refused(delivery) || self.uncommitted.is_some() {
                     first_error = first_error.take().or(error.cloned());
                 }
                 return;
@@ -140,8 +141,8 @@ impl<S: Source> Load<S> {
             client.context.stats[Gauge::Ready] = 1;
             let receipt = Receipt::new(client, delivery);
             let runs = self.source.due_times(&delivery.manifest.runs, now);
-            match &mut self.commits {
-                Some(commits) => commits.hold(receipt, runs),
+            match &mut self.uncommitted {
+                Some(uncommitted) => uncommitted.hold(receipt, runs),
                 None => receipt.enter(&mut client.context.stats, runs, now, self.measured_from),
             }
         });
@@ -167,8 +168,8 @@ impl<S: Source> Load<S> {
             self.producer.set_batch_bytes(sizer.bytes(now, rate, has_backlog));
         }
         let result = self.append_due(client, end, rate);
-        if let Some(commits) = self.commits.as_mut().filter(|_| client.context.stats[Count::Submitted] > submitted) {
-            commits.note_appended(now);
+        if self.uncommitted.is_some() && client.context.stats[Count::Submitted] > submitted {
+            self.transaction_begun_at.get_or_insert(now);
         }
 
         let overdue = self.pacer.overdue(end.min(now)).min(self.records_left(client));
@@ -184,11 +185,12 @@ impl<S: Source> Load<S> {
         let room = self.room();
         let was_held_back = std::mem::replace(&mut self.is_held_back, room.is_none());
         client.context.stats[Count::BacklogWaits] += u64::from(self.is_held_back && !was_held_back);
-        let Some(room) = room.filter(|_| self.commits.as_ref().is_none_or(Commits::accepts_records)) else {
-            return Ok(());
-        };
-        let (now, mut budget, mut left) = (client.now(), room.min(TURN_BYTES), self.records_left(client));
-        self.producer.linger_from(self.pacer.next_due(now));
+        let Some(room) = room else { return Ok(()) };
+        let now = client.now();
+        let mut budget = room.min(TURN_BYTES);
+        let mut left = self.records_left(client);
+        let Some(producer) = self.producer.appender() else { return Ok(()) };
+        producer.linger_from(self.pacer.next_due(now));
         while left > 0 {
             let due = self.pacer.next_due(now);
             if due > now || due >= end {
@@ -196,7 +198,7 @@ impl<S: Source> Load<S> {
                 client.context.clock.wake_at(wake_time);
                 return Ok(());
             }
-            match self.source.append_next(client, &mut self.producer, self.topic, due) {
+            match self.source.append_next(client, producer, self.topic, due) {
                 Ok(Supply::Appended(bytes)) => budget = budget.saturating_sub(bytes),
                 Ok(Supply::Dry) | Err(Refusal::Later) => return Ok(()),
                 Ok(Supply::Exhausted) => break,
@@ -211,8 +213,9 @@ impl<S: Source> Load<S> {
             self.pacer.take();
             let mut appended = 1;
             if rate.is_none() {
-                let (records, bytes) = self.source.append_many(&mut self.producer, self.topic, due, left - 1);
-                (appended, budget) = (appended + u64::from(records), budget.saturating_sub(bytes));
+                let (records, bytes) = self.source.append_many(producer, self.topic, due, left - 1);
+                appended += u64::from(records);
+                budget = budget.saturating_sub(bytes);
             }
             client.context.stats[Count::Submitted] += appended;
             left -= appended;
@@ -227,7 +230,7 @@ impl<S: Source> Load<S> {
 
     /// When to take the record that is `due` next, and those after it. Until the producer's next tick they would only
     /// linger, unless they fill a batch first.
-    fn wake_time(&mut self, client: &Client, due: Time, rate: Option<f64>) -> Time {
+    fn wake_time(&self, client: &Client, due: Time, rate: Option<f64>) -> Time {
         let now = client.now();
         let tick = self.producer.tick();
         if tick.is_zero() {
@@ -241,7 +244,7 @@ impl<S: Source> Load<S> {
 
     /// About how long after the next record a batch will be full, and could leave.
     /// Sleeping past that would delay all of its records.
-    fn time_to_fill(&mut self, client: &Client, rate: Option<f64>) -> Option<Duration> {
+    fn time_to_fill(&self, client: &Client, rate: Option<f64>) -> Option<Duration> {
         if !self.source.is_keyless() {
             // There is no telling which partition's batch is next to fill.
             return (client.now() - self.producer.last_filled_at() < FILLING_MEMORY).then_some(Duration::ZERO);
@@ -273,6 +276,33 @@ impl<S: Source> Load<S> {
         Ok(())
     }
 
+    fn commit_if_due(&mut self, client: &mut Client) {
+        let Some(begun_at) = self.transaction_begun_at else { return };
+        let due = begun_at + client.context.config.commit_interval;
+        if let Some(transaction) = self.producer.transactional().and_then(|producer| producer.open_transaction())
+            && (self.is_spent || client.context.clock.reached(due))
+        {
+            transaction.commit(client, Vec::new());
+            self.transaction_begun_at = None;
+        }
+    }
+
+    /// Returns why the transaction did not commit. That ends a load, which cannot make its records again.
+    fn conclude(&mut self, client: &mut Client, ending: Ending) -> Option<Error> {
+        let uncommitted = self.uncommitted.as_mut()?;
+        let (count, error) = match ending {
+            Ending::Committed => {
+                uncommitted.count_as_acknowledged(client, self.measured_from);
+                return None;
+            }
+            Ending::Aborted(error) => (Count::Failed, error),
+            Ending::Unknown(error) => (Count::Unknown, error),
+        };
+        uncommitted.count_as(count, &mut client.context.stats);
+        self.transaction_begun_at = None;
+        Some(error)
+    }
+
     fn close_schedule(&self, client: &mut Client) {
         let overdue = std::mem::take(&mut client.context.stats[Gauge::Overdue]);
         client.context.stats[Count::Unsent] += if self.plan.is_schedule { overdue } else { 0 };
@@ -282,8 +312,10 @@ impl<S: Source> Load<S> {
 impl<S: Source> Job for Load<S> {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         self.measured_from = orders.measured_from;
-        self.producer.receive(client)?;
-        if let Some(error) = self.account(client).filter(|_| !self.has_failed) {
+        let ending = self.producer.receive(client)?;
+        let failed_batch = self.account(client);
+        let failed_transaction = ending.and_then(|ending| self.conclude(client, ending));
+        if let Some(error) = failed_transaction.or(failed_batch).filter(|_| !self.has_failed) {
             self.has_failed = true;
             return Err(error);
         }
@@ -294,18 +326,14 @@ impl<S: Source> Job for Load<S> {
         if self.is_spent {
             self.close_schedule(client);
         }
-        if let Some(commits) = &mut self.commits {
-            let result = commits.turn(client, &mut self.producer, self.is_spent, self.measured_from);
-            self.has_failed |= result.is_err();
-            result?;
-        }
+        self.commit_if_due(client);
         self.producer.set_flushing(self.is_spent);
         let was_backlogged = self.room().is_none();
         self.producer.send(client)?;
         if was_backlogged && self.room().is_some() {
             client.context.clock.again();
         }
-        let is_idle = self.producer.is_idle() && self.commits.as_ref().is_none_or(Commits::is_idle);
+        let is_idle = self.producer.is_at_rest() && self.transaction_begun_at.is_none();
         if !self.is_spent || !is_idle {
             return Ok(Status::Running);
         }
@@ -315,7 +343,11 @@ impl<S: Source> Job for Load<S> {
     fn abandon(&mut self, client: &mut Client, reason: &Error) {
         self.producer.fail_all(reason);
         self.account(client);
-        self.commits.iter_mut().for_each(|commits| commits.abandon(&mut client.context.stats));
+        if let Some(uncommitted) = &mut self.uncommitted {
+            // The coordinator aborts what is left open, but a commit under way may still succeed.
+            let count = if self.producer.is_committing() { Count::Unknown } else { Count::Failed };
+            uncommitted.count_as(count, &mut client.context.stats);
+        }
         self.close_schedule(client);
     }
 }

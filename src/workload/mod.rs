@@ -1,6 +1,5 @@
 //! The jobs at the two ends of a pipeline: those that make or read in records, and those that check or print them.
 
-mod commits;
 mod content;
 mod feed;
 mod generator;
@@ -11,6 +10,7 @@ mod message_id;
 mod pacer;
 mod printer;
 mod receipt;
+mod uncommitted;
 mod verifier;
 
 pub(crate) use content::{Keys, Payloads};

@@ -3,13 +3,14 @@
 //! Lines go to the writing thread on a few pages that come back when written. While all are away, reading
 //! waits and heartbeats go on.
 
+use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
 use std::time::Duration;
 
 use super::jsonl::LineWriter;
 use crate::client::Client;
-use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
+use crate::client::consumer::{Checkpoint, Consumer, Flow, Membership};
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::error::{Error, Result};
 use crate::pipeline::{Format, Schemas};
@@ -63,10 +64,6 @@ pub(crate) struct Printer {
     lines: LineWriter,
     plan: PrinterPlan,
     pages: Pages,
-    /// Positions, and how many pages must have come back before they may be committed.
-    checkpoint: Option<(u64, Offsets)>,
-    commit_due: Time,
-    is_leaving: bool,
     /// When a page last came back, or none was away.
     output_moved_at: Time,
     output_wait: Wait,
@@ -75,8 +72,8 @@ pub(crate) struct Printer {
 struct Pages {
     current: Vec<u8>,
     blank: Vec<Vec<u8>>,
-    sent: u64,
-    written: u64,
+    /// For each page that is away, in order: where reading stood after its last line.
+    away: VecDeque<Checkpoint>,
     /// Once a page has come back unwritten, no later one is written.
     is_output_gone: bool,
     home: Sender<Option<Vec<u8>>>,
@@ -85,7 +82,8 @@ struct Pages {
 }
 
 impl Pages {
-    fn collect(&mut self) {
+    /// Takes back the pages that have been written, which finishes their records.
+    fn collect(&mut self, consumer: &mut Consumer) {
         for text in self.returned.try_iter() {
             let Some(mut text) = text else {
                 self.is_output_gone = true;
@@ -94,15 +92,17 @@ impl Pages {
             text.clear();
             text.shrink_to(2 * PAGE_BYTES);
             self.blank.push(text);
-            self.written += 1;
+            if let Some(checkpoint) = self.away.pop_front().filter(|_| !self.is_output_gone) {
+                consumer.finish(&checkpoint);
+            }
         }
     }
 
-    /// Returns false if the current page has lines, and there is no blank one to take its place.
-    fn send(&mut self, outlet: Option<&Sender<Page>>) -> bool {
-        let Some(outlet) = outlet.filter(|_| !self.current.is_empty()) else { return true };
-        let Some(blank) = self.blank.pop() else { return false };
-        self.sent += 1;
+    /// Sends the current page, if it has lines and there is a blank one to take its place.
+    fn send(&mut self, outlet: Option<&Sender<Page>>, consumer: &mut Consumer) {
+        let Some(outlet) = outlet.filter(|_| !self.current.is_empty()) else { return };
+        let Some(blank) = self.blank.pop() else { return };
+        self.away.push_back(consumer.checkpoint());
         // If the writer has gone, the page is dropped here.
         let _ = outlet.send(Page {
             text: std::mem::replace(&mut self.current, blank),
@@ -110,12 +110,14 @@ impl Pages {
             home: self.home.clone(),
             waker: self.waker.clone(),
         });
-        true
     }
 
-    /// How many pages hold the lines so far.
-    fn used(&self) -> u64 {
-        self.sent + u64::from(!self.current.is_empty())
+    fn is_current_full(&self) -> bool {
+        self.current.len() >= PAGE_BYTES
+    }
+
+    fn are_all_written(&self) -> bool {
+        self.away.is_empty() && self.current.is_empty()
     }
 }
 
@@ -129,16 +131,12 @@ impl Printer {
             pages: Pages {
                 current: Vec::new(),
                 blank: vec![Vec::new(); PAGES],
-                sent: 0,
-                written: 0,
+                away: VecDeque::new(),
                 is_output_gone: false,
                 home,
                 returned,
                 waker,
             },
-            checkpoint: None,
-            commit_due: Time::default(),
-            is_leaving: false,
             output_moved_at: Time::default(),
             output_wait: Wait::default(),
         })
@@ -146,10 +144,10 @@ impl Printer {
 
     /// Takes back the pages that are written, and waits with a reason if none has been for a while.
     fn watch_output(&mut self, client: &mut Client) {
-        let was_idle = self.pages.written == self.pages.sent;
-        let written_before = self.pages.written;
-        self.pages.collect();
-        if was_idle || self.pages.written > written_before {
+        let was_idle = self.pages.away.is_empty();
+        let away_before = self.pages.away.len();
+        self.pages.collect(&mut self.consumer);
+        if was_idle || self.pages.away.len() < away_before {
             self.output_moved_at = client.now();
             self.output_wait.end();
         } else if !self.output_wait.is_waiting()
@@ -166,12 +164,30 @@ impl Printer {
         }
     }
 
+    fn has_enough(&self, client: &Client) -> bool {
+        self.plan.records_max.is_some_and(|max| client.context.stats[Count::Consumed] >= max)
+    }
+
+    /// Fills pages while there are records and blank pages.
     fn print(&mut self, client: &mut Client) -> Result<()> {
-        let (plan, records_max) = (&self.plan, self.plan.records_max.unwrap_or(u64::MAX));
-        self.consumer.deliver(client, |client, fetched| {
-            if self.pages.current.len() >= PAGE_BYTES && !self.pages.send(plan.outlet.as_ref()) {
-                return Ok(Flow::Later);
+        loop {
+            if self.pages.is_current_full() {
+                self.pages.send(self.plan.outlet.as_ref(), &mut self.consumer);
             }
+            if self.pages.is_current_full() || self.has_enough(client) {
+                return Ok(());
+            }
+            self.fill_page(client)?;
+            if !self.pages.is_current_full() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn fill_page(&mut self, client: &mut Client) -> Result<()> {
+        let plan = &self.plan;
+        let records_max = plan.records_max.unwrap_or(u64::MAX);
+        self.consumer.deliver(client, |client, fetched| {
             let record = &fetched.record;
             let is_decoded = match plan.outlet {
                 Some(_) => self.lines.write(&mut self.pages.current, &plan.topic, fetched.partition.index, record),
@@ -181,28 +197,20 @@ impl Printer {
             stats[Count::Consumed] += 1;
             stats[Count::ConsumedBytes] += record.payload_len() as u64;
             stats[Count::Undecodable] += u64::from(!is_decoded);
-            Ok(if stats[Count::Consumed] < records_max { Flow::Taken } else { Flow::TakenLast })
+            let is_last = stats[Count::Consumed] >= records_max || self.pages.is_current_full();
+            Ok(if is_last { Flow::TakenLast } else { Flow::Taken })
         })
     }
 
-    /// Returns whether all that was read is written and committed, or never will be.
-    fn commit(&mut self, client: &mut Client, is_urgent: bool) -> bool {
-        if self.consumer.credentials().is_none() {
-            self.checkpoint = None;
-            return self.pages.written == self.pages.used() || self.pages.is_output_gone;
+    fn commit_if_due(&mut self, client: &mut Client, is_done: bool) {
+        let is_wanted = self.consumer.identity().is_some() && self.consumer.has_uncommitted();
+        if is_wanted && !self.consumer.is_committing() && (is_done || self.consumer.is_commit_due(client)) {
+            if self.pages.are_all_written() {
+                // This also covers offsets that gave no line, such as those of markers.
+                self.consumer.finish_all();
+            }
+            self.consumer.commit(client);
         }
-        let is_idle = self.checkpoint.is_none() && !self.consumer.is_committing();
-        if is_idle && (is_urgent || client.context.clock.reached(self.commit_due)) && self.consumer.has_uncommitted() {
-            self.checkpoint = Some((self.pages.used(), self.consumer.uncommitted()));
-            self.commit_due = client.now() + client.context.config.commit_interval;
-        }
-        if let Some((_, offsets)) = self.checkpoint.take_if(|(pages, _)| *pages <= self.pages.written) {
-            self.consumer.commit(client, offsets);
-        }
-        if self.pages.is_output_gone {
-            return !self.consumer.is_committing();
-        }
-        is_idle && !self.consumer.has_uncommitted()
     }
 }
 
@@ -212,30 +220,26 @@ impl Job for Printer {
             self.consumer.bound(client, ends);
         }
         self.watch_output(client);
-        if self.pages.written < self.pages.used() {
+        if !self.pages.are_all_written() {
             self.consumer.note_progress(client);
         }
         self.consumer.receive(client)?;
-        let has_enough =
-            |client: &Client| self.plan.records_max.is_some_and(|max| client.context.stats[Count::Consumed] >= max);
-        let is_stopping =
-            orders.stop_by.is_some() || self.is_leaving || self.pages.is_output_gone || has_enough(client);
+        let is_stopping = orders.stop_by.is_some() || self.pages.is_output_gone;
         let printed = if is_stopping { Ok(()) } else { self.print(client) };
-        self.pages.send(self.plan.outlet.as_ref());
+        self.pages.send(self.plan.outlet.as_ref(), &mut self.consumer);
         printed?;
 
-        let (is_done, summons) = (is_stopping || self.consumer.is_at_end(), self.consumer.summons());
-        let is_settled = self.commit(client, is_done || summons.is_some());
-        if is_done && is_settled {
-            self.is_leaving = true;
-            return Ok(if self.consumer.leave(client) { Status::Finished } else { Status::Running });
+        let is_done = is_stopping || self.has_enough(client) || self.consumer.is_at_end() || self.consumer.is_leaving();
+        self.commit_if_due(client, is_done);
+        if is_done {
+            if self.pages.is_output_gone {
+                self.consumer.give_up_unfinished();
+            }
+            let is_output_settled = self.pages.are_all_written() || self.pages.is_output_gone;
+            let is_over = is_output_settled && self.consumer.leave(client);
+            return Ok(if is_over { Status::Finished } else { Status::Running });
         }
-        if summons == Some(Summons::Evicted) || summons.is_some() && is_settled {
-            self.consumer.rejoin(client);
-        }
-        if !is_done {
-            self.consumer.fetch(client);
-        }
+        self.consumer.send(client);
         client.context.stats[Gauge::Ready] = self.consumer.is_settled().into();
         client.context.stats[Gauge::Lag] = self.consumer.lag();
         client.context.stats[Gauge::HeldBack] = self.consumer.held_back();

@@ -119,7 +119,7 @@ impl Job for Verifier {
             inspector.sightings.clear();
         }
         result?;
-        self.consumer.fetch(client);
+        self.consumer.send(client);
         client.context.stats[Gauge::Ready] = self.consumer.is_settled().into();
         Ok(if self.consumer.is_at_end() { Status::Finished } else { Status::Running })
     }

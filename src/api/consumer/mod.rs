@@ -1,5 +1,7 @@
 //! The consumer handle. It asks its shard's `waiter` for one batch at a time.
 
+#[cfg(test)]
+pub(super) mod harness;
 mod waiter;
 
 use std::fmt;
@@ -13,7 +15,7 @@ use super::pending::{Completion, block_for};
 use crate::client::consumer::{LATEST, Membership};
 use crate::config::{Config, Reset};
 use crate::engine::{Session, Team, lock};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, PartitionLabel, Result};
 use crate::pipeline::{Decoder, Format, Message, Schemas};
 use waiter::{Hatch, Serving, Waiter};
 
@@ -196,11 +198,13 @@ impl Batch {
     pub fn next_message(&mut self) -> Option<Result<Message<'_>>> {
         let Serving { records, topics, .. } = &mut self.serving;
         let (mut record, (partition, offset)) = records.take()?;
-        let (topic, partition) = (&topics[&partition.topic], partition.index);
+        let topic = &topics[&partition.topic];
         record.offset = offset;
-        Some(self.decoder.decode(topic, partition, record).map_err(|flaw| {
-            let cause = format_args!("offset {offset} of {topic}-{partition} cannot be decoded: {flaw}");
+        Some(self.decoder.decode(topic, partition.index, record).map_err(|flaw| {
+            let label = PartitionLabel { topic: topic.clone(), index: partition.index };
+            let cause = format_args!("offset {offset} of {label} cannot be decoded: {flaw}");
             Error::new(ErrorKind::Input, cause, "Check the format and the schemas, or go on to the next message")
+                .at_offset(&label, offset)
         }))
     }
 }

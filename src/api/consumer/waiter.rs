@@ -1,18 +1,19 @@
 //! The job behind a consumer handle, and the hatch through which the two deal.
 //!
-//! Records are copied out only when asked for, so at most one serving is ever on its way. A rebalance rewinds to
-//! the committed offsets, and voids the marks of all earlier servings.
+//! Records are copied out only when asked for, so at most one serving is ever on its way. A serving can be committed
+//! for as long as its partitions stay ours.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use crate::api::crew::check_deadline;
 use crate::api::pending::{Board, Ticket, wake_all};
 use crate::client::Client;
-use crate::client::consumer::{Consumer, Flow, Membership, Offsets, Summons};
+use crate::client::consumer::{Checkpoint, Consumer, Flow, Membership, MembershipEvent};
 use crate::client::metadata::{PartitionRef, TopicRef};
 use crate::engine::lock;
 use crate::error::{Error, ErrorKind, Result};
@@ -22,6 +23,7 @@ use crate::workload::FeedChunk;
 
 /// A program usually drops one batch just before or just after it gets the next.
 const SPARE_CHUNKS_MAX: usize = 2;
+const COMMITS_APART_MAX: usize = 1024;
 
 /// Records, each with its partition and offset.
 type Records = FeedChunk<(PartitionRef, i64)>;
@@ -46,27 +48,26 @@ impl Drop for Serving {
 /// Where reading stood after a serving.
 #[derive(Clone)]
 pub(super) struct Mark {
-    /// Names one assignment of one consumer in this process.
-    era: u64,
-    serial: u64,
-    offsets: Offsets,
+    /// Tells the consumers of this process apart.
+    consumer_id: u64,
+    checkpoint: Checkpoint,
 }
 
-fn new_era() -> u64 {
-    static ERAS: AtomicU64 = AtomicU64::new(1);
-    ERAS.fetch_add(1, Ordering::Relaxed)
+fn new_consumer_id() -> u64 {
+    static LAST_ID: AtomicU64 = AtomicU64::new(0);
+    LAST_ID.fetch_add(1, Ordering::Relaxed) + 1
 }
 
 #[derive(Default)]
 pub(super) struct Hatch {
-    /// Zero without a group.
-    era: u64,
+    /// `None` without a group.
+    consumer_id: Option<u64>,
     /// Set while the handle waits for records, and so is done with those that it had.
     asking: Option<Waker>,
     ready: Option<Serving>,
-    /// The latest mark that is to be committed, and all who wait for it.
-    wanted: Option<(Mark, Board)>,
-    committing: Option<(Mark, Board)>,
+    /// Commits that have been asked for, and those that have begun.
+    wanted: VecDeque<(Checkpoint, Board)>,
+    committing: Vec<Board>,
     closure: Option<Error>,
 }
 
@@ -87,12 +88,18 @@ impl Hatch {
     pub fn commit(&mut self, mark: &Mark) -> Ticket {
         let refusal = match &self.closure {
             Some(reason) => reason.clone(),
-            None if self.era == 0 => Error::config("a consumer without a group cannot commit", "Name a group"),
-            None if mark.era != self.era => rebalanced(),
+            None if self.consumer_id.is_none() => {
+                Error::config("a consumer without a group cannot commit", "Name a group")
+            }
+            None if self.consumer_id != Some(mark.consumer_id) => rebalanced(),
             None => {
-                let (latest, board) = self.wanted.get_or_insert_with(|| (mark.clone(), Board::default()));
-                if mark.serial > latest.serial {
-                    *latest = mark.clone();
+                // Each has its own result, since one from before a rebalance fails. Beyond the limit they share one.
+                if self.wanted.len() < COMMITS_APART_MAX {
+                    self.wanted.push_back((mark.checkpoint.clone(), Board::default()));
+                }
+                let (latest, board) = self.wanted.back_mut().expect("it is not empty");
+                if mark.checkpoint.is_later_than(latest) {
+                    *latest = mark.checkpoint.clone();
                 }
                 return board.issue();
             }
@@ -104,8 +111,8 @@ impl Hatch {
     pub fn wind_up(hatch: &Mutex<Self>, reason: Error) {
         let closed = Self { closure: Some(reason.clone()), ..Self::default() };
         let Self { asking, wanted, committing, .. } = std::mem::replace(&mut *lock(hatch), closed);
-        wanted.inspect(|(_, board)| board.conclude(Err(reason.clone())));
-        committing.inspect(|(_, board)| board.conclude(Err(reason.in_doubt())));
+        wanted.iter().for_each(|(_, board)| board.conclude(Err(reason.clone())));
+        committing.iter().for_each(|board| board.conclude(Err(reason.in_doubt())));
         wake_all(asking);
     }
 }
@@ -122,10 +129,8 @@ pub(super) struct Waiter {
     /// Emptied chunks, and the way for more to come back.
     spare: Receiver<Records>,
     recycler: SyncSender<Records>,
-    /// The serials of the last serving, and of the last that was committed or given up.
-    served: u64,
-    settled: u64,
-    summoned_at: Option<Time>,
+    /// Until when the handle may go on with records of partitions that are being revoked.
+    hand_over_by: Option<Time>,
     /// When a commit that is still unanswered was begun.
     committing_since: Time,
 }
@@ -144,19 +149,16 @@ impl Waiter {
         }
         let topics =
             names.iter().map(|name| Ok((client.metadata.track(name)?, name.clone()))).collect::<Result<_>>()?;
-        lock(&hatch).era = if matches!(membership, Membership::Group { .. }) { new_era() } else { 0 };
-        let (topics, committing_since) = (Arc::new(topics), Time::default());
+        lock(&hatch).consumer_id = matches!(membership, Membership::Group { .. }).then(new_consumer_id);
         let (recycler, spare) = mpsc::sync_channel(SPARE_CHUNKS_MAX);
         Ok(Self {
             consumer,
             hatch,
-            topics,
+            topics: Arc::new(topics),
             spare,
             recycler,
-            served: 0,
-            settled: 0,
-            summoned_at: None,
-            committing_since,
+            hand_over_by: None,
+            committing_since: Time::default(),
         })
     }
 
@@ -171,9 +173,8 @@ impl Waiter {
             Ok(Flow::Taken)
         })?;
         if let Some(records) = records {
-            self.served += 1;
-            let (offsets, mut hatch) = (self.consumer.uncommitted(), lock(&self.hatch));
-            let mark = Mark { era: hatch.era, serial: self.served, offsets };
+            let mut hatch = lock(&self.hatch);
+            let mark = Mark { consumer_id: hatch.consumer_id.unwrap_or(0), checkpoint: self.consumer.checkpoint() };
             hatch.ready = Some(Serving { records, topics: self.topics.clone(), mark, recycler: self.recycler.clone() });
             let asking = hatch.asking.take();
             drop(hatch);
@@ -182,69 +183,100 @@ impl Waiter {
         Ok(())
     }
 
-    /// One commit at a time, so that offsets never move back. Returns whether none is left.
-    fn commit(&mut self, client: &mut Client) -> bool {
-        loop {
-            let mut hatch = lock(&self.hatch);
-            if hatch.committing.is_none() && !self.consumer.is_committing() {
-                hatch.committing = hatch.wanted.take();
-                let Some((mark, _)) = &hatch.committing else { return true };
-                if mark.serial > self.settled {
-                    self.consumer.commit(client, mark.offsets.clone());
+    fn follow_membership(&mut self, client: &mut Client) {
+        while let Some(event) = self.consumer.next_event() {
+            match event {
+                MembershipEvent::Assigned(_) => {}
+                MembershipEvent::Revoking(_) => {
+                    // A serving that nobody has come for was asked for after the one before it was done with.
+                    let patience = match self.take_back_serving() {
+                        true => Duration::ZERO,
+                        false => client.context.config.rebalance_timeout / 2,
+                    };
+                    self.hand_over_by = Some(client.now() + patience);
                 }
-                self.committing_since = client.now();
+                MembershipEvent::Lost(_) => {
+                    self.take_back_serving();
+                    self.answer_commits(&Err(rebalanced()));
+                }
             }
-            let (deadline, is_member) =
-                (self.committing_since + client.context.config.api_timeout, self.consumer.credentials().is_some());
-            let is_overdue = is_member && self.consumer.is_committing();
-            if is_overdue && !client.context.clock.reached(deadline) {
-                return false;
-            }
-            // Behind a commit that is overdue, the next one cannot even begin.
-            let Some((mark, board)) = hatch.committing.take().or_else(|| hatch.wanted.take()) else { return true };
-            drop(hatch);
-            board.conclude(if is_overdue {
-                let cause = "the group's coordinator has not answered a commit within default.api.timeout.ms";
-                Err(Error::new(ErrorKind::TimedOut, cause, "Check the cluster's health, and commit again").in_doubt())
-            } else if is_member {
-                self.settled = self.settled.max(mark.serial);
-                Ok(())
-            } else {
-                Err(rebalanced())
-            });
+        }
+        self.hand_over_by.take_if(|_| !self.consumer.is_revoking());
+        if let Some(deadline) = self.hand_over_by
+            && (lock(&self.hatch).is_asking() || client.context.clock.reached(deadline))
+        {
+            self.consumer.give_up_revoked();
         }
     }
 
-    /// Joins again once the handle is done with what it was served, or has had its time.
-    fn heed(&mut self, client: &mut Client, summons: Summons) {
-        let deadline = *self.summoned_at.get_or_insert(client.now()) + client.context.config.rebalance_timeout / 2;
-        let mut hatch = lock(&self.hatch);
-        // A serving that nobody has come for was asked for after the one before it was done with.
-        let is_done = hatch.asking.is_some() || hatch.ready.is_some() || self.settled == self.served;
-        let may_go = is_done || summons == Summons::Evicted || client.context.clock.reached(deadline);
-        if may_go && hatch.wanted.is_none() && hatch.committing.is_none() {
-            (hatch.era, hatch.ready, self.settled, self.summoned_at) = (new_era(), None, self.served, None);
-            self.consumer.rewind();
-            self.consumer.rejoin(client);
+    /// Has the records of a serving that the handle has not taken delivered again. Returns whether there was one.
+    fn take_back_serving(&mut self) -> bool {
+        let Some(mut serving) = lock(&self.hatch).ready.take() else { return false };
+        let mut first_offsets = BTreeMap::new();
+        while let Some((_, (partition, offset))) = serving.records.take() {
+            first_offsets.entry(partition).or_insert(offset);
         }
+        for (partition, offset) in first_offsets {
+            self.consumer.seek(partition, offset);
+        }
+        true
+    }
+
+    fn answer_commits(&self, result: &Result<()>) {
+        let boards = std::mem::take(&mut lock(&self.hatch).committing);
+        boards.iter().for_each(|board| board.conclude(result.clone()));
+    }
+
+    /// Answers the commits that have ended, and begins those that wait. Returns whether none is left to answer.
+    fn commit(&mut self, client: &mut Client) -> bool {
+        if self.consumer.is_committing() {
+            let deadline = self.committing_since + client.context.config.api_timeout;
+            if !client.context.clock.reached(deadline) {
+                return false;
+            }
+            let cause = "the group's coordinator has not answered a commit within default.api.timeout.ms";
+            let error =
+                Error::new(ErrorKind::TimedOut, cause, "Check the cluster's health, and commit again").in_doubt();
+            self.answer_commits(&Err(error.clone()));
+            // Behind a commit that is overdue, the next one cannot even begin.
+            let wanted = std::mem::take(&mut lock(&self.hatch).wanted);
+            wanted.iter().for_each(|(_, board)| board.conclude(Err(error.clone())));
+            return true;
+        }
+        self.answer_commits(&Ok(()));
+        let mut hatch = lock(&self.hatch);
+        if hatch.wanted.is_empty() {
+            return true;
+        }
+        let mut outdated = Vec::new();
+        while let Some((checkpoint, board)) = hatch.wanted.pop_front() {
+            if self.consumer.finish(&checkpoint) { hatch.committing.push(board) } else { outdated.push(board) }
+        }
+        drop(hatch);
+        outdated.iter().for_each(|board| board.conclude(Err(rebalanced())));
+        self.consumer.commit(client);
+        self.committing_since = client.now();
+        client.context.clock.again();
+        false
     }
 }
 
 impl Job for Waiter {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         self.consumer.receive(client)?;
+        self.follow_membership(client);
         let is_settled = self.commit(client);
         if orders.stop_by.is_some() {
-            if is_settled && self.consumer.leave(client) {
-                return Ok(Status::Finished);
+            if is_settled {
+                self.consumer.abandon_commits();
+                if self.consumer.leave(client) {
+                    return Ok(Status::Finished);
+                }
             }
             return check_deadline(&mut client.context.clock, orders).map(|()| Status::Running);
         }
-        if let Some(summons) = self.consumer.summons() {
-            self.heed(client, summons);
-        }
         self.serve(client)?;
-        self.consumer.fetch(client);
+        self.consumer.send(client);
         Ok(Status::Running)
     }
 

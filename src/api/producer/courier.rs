@@ -9,25 +9,24 @@ use super::inbox::{Errand, Inbox, Parcel, Reader};
 use super::linger::Linger;
 use crate::api::crew::check_deadline;
 use crate::api::pending::{Board, Receipt, SettledRun};
-use crate::client::producer::{Outcome, Producer, Refusal};
-use crate::client::transaction::{Ending, Transaction};
+use crate::client::producer::{Outcome, Refusal};
+use crate::client::transaction::{AnyProducer, Ending};
 use crate::client::{Client, TURN_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, Orders, Status};
 use crate::time::Time;
 
 pub(super) struct Courier {
-    producer: Producer,
+    producer: AnyProducer,
     reader: Reader,
     linger: Linger,
     /// Taken from the inbox, and not yet dealt with in full.
     current: Option<Parcel>,
     books: Books,
-    transaction: Option<Transaction>,
+    /// A commit or an abort that has begun. Later parcels wait for it.
+    ending: Option<Parcel>,
     /// Whether the open transaction has records.
     has_records: bool,
-    /// Whether the current parcel is a commit or an abort that has begun.
-    is_ending: bool,
     has_failed: bool,
 }
 
@@ -67,7 +66,7 @@ impl Books {
         self.inbox.release(parcel.serial);
     }
 
-    fn collect(&mut self, producer: &mut Producer) {
+    fn collect(&mut self, producer: &mut AnyProducer) {
         producer.drain_deliveries(|delivery| {
             let base = match &delivery.outcome {
                 Outcome::Acknowledged { base_offset } => Ok(*base_offset),
@@ -97,26 +96,24 @@ impl Books {
 
 impl Courier {
     pub fn new(client: &Client, inbox: Arc<Inbox>, transactional_id: Option<&str>, waker: Waker) -> Result<Self> {
-        let (config, mut transaction) = (&client.context.config, transactional_id.map(Transaction::new));
-        transaction.iter_mut().for_each(Transaction::initialize);
-        let is_transactional = transaction.is_some();
+        let config = &client.context.config;
+        let is_transactional = transactional_id.is_some();
         Ok(Self {
-            producer: transactional_id
-                .map_or_else(|| Producer::new(config), |id| Producer::transactional(config, id))?,
+            producer: AnyProducer::new(config, transactional_id)?,
             reader: inbox.reader(waker),
             linger: Linger::new(config.linger),
             current: None,
             books: Books { inbox, parcels: BTreeMap::new(), flushes: VecDeque::new(), is_transactional, spoiled: None },
-            transaction,
+            ending: None,
             has_records: false,
-            is_ending: false,
             has_failed: false,
         })
     }
 
     fn work(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
-        self.producer.receive(client)?;
-        self.follow_transaction(client)?;
+        if let Some(ending) = self.producer.receive(client)? {
+            self.conclude(ending)?;
+        }
         let is_drained = self.take_parcels(client, orders.stop_by.is_some())?;
         // While records wait for the producer, batches leave as they fill, and hurrying would only make them smaller.
         let has_lingered = is_drained && self.linger.has_ended(&mut client.context.clock);
@@ -132,44 +129,32 @@ impl Courier {
         if orders.stop_by.is_none() || !is_drained {
             return check_deadline(&mut client.context.clock, orders).map(|()| Status::Running);
         }
-        if let Some(transaction) = self.transaction.as_mut().filter(|_| self.has_records) {
+        if let Some(producer) = self.producer.transactional().filter(|_| self.has_records) {
             let cause = "the producer was closed with records that were not committed, and are aborted";
             let reason = Error::new(ErrorKind::Stopped, cause, "Commit or abort before closing");
             self.books.inbox.note_failure(&reason);
-            transaction.abort(client, &mut self.producer, reason);
-        } else if self.books.parcels.is_empty() && !self.transaction.as_ref().is_some_and(Transaction::is_left_open) {
+            producer.abort(client, reason);
+        } else if self.books.parcels.is_empty() && self.producer.is_at_rest() {
             return self.books.inbox.take_failure().or(self.books.spoiled.take()).map_or(Ok(Status::Finished), Err);
         }
         check_deadline(&mut client.context.clock, orders).map(|()| Status::Running)
     }
 
-    fn follow_transaction(&mut self, client: &mut Client) -> Result<()> {
-        let Some(transaction) = &mut self.transaction else { return Ok(()) };
-        let ending = transaction.turn(client, &mut self.producer)?;
-        if transaction.is_dormant() && transaction.is_left_open() {
-            transaction.initialize();
+    fn conclude(&mut self, ending: Ending) -> Result<()> {
+        self.books.collect(&mut self.producer);
+        self.has_records = false;
+        let failure = match ending {
+            Ending::Committed => None,
+            Ending::Aborted(reason) => Some(reason),
+            Ending::Unknown(reason) => Some(reason.in_doubt()),
+        };
+        self.books.spoiled = self.books.spoiled.take().or(failure.clone());
+        if let Some(parcel) = self.ending.take() {
+            self.answer_ending(&parcel);
         }
-        // Otherwise, claiming the id again could fence a successor, and only the user can know that there is none.
-        let mut fatal = transaction.is_dormant().then(|| {
-            Error::new(ErrorKind::Fenced, "the producer has lost its transactional id", "Connect a new producer")
-        });
-        if let Some(ending) = ending {
-            self.books.collect(&mut self.producer);
-            self.has_records = false;
-            let failure = match ending {
-                Ending::Committed => None,
-                Ending::Aborted(reason) => Some(reason),
-                Ending::Unknown(reason) => Some(reason.in_doubt()),
-            };
-            fatal = fatal.map(|lost| failure.clone().unwrap_or(lost));
-            self.books.spoiled = self.books.spoiled.take().or(failure);
-            if std::mem::take(&mut self.is_ending)
-                && let Some(parcel) = self.current.take()
-            {
-                self.answer_ending(&parcel);
-            }
-        }
-        fatal.map_or(Ok(()), Err)
+        // Claiming the id again could fence a successor, and only the user can know that there is none.
+        let has_lost_id = self.producer.transactional().is_some_and(|producer| producer.unclaimed_id().is_some());
+        failure.filter(|_| has_lost_id).map_or(Ok(()), Err)
     }
 
     /// The transaction is over, and its failures are told of here or nowhere.
@@ -201,13 +186,17 @@ impl Courier {
     fn take_parcels(&mut self, client: &mut Client, is_stopping: bool) -> Result<bool> {
         let mut budget = TURN_BYTES;
         let mut has_collected = false;
-        while let Some(mut parcel) =
-            self.current.take().or_else(|| self.next_parcel(client, is_stopping, &mut has_collected))
-        {
-            if self.transaction.as_ref().is_some_and(|transaction| !transaction.is_open()) {
-                return self.await_coordinator(client, parcel).map(|()| false);
+        loop {
+            if let Some(ending) = &self.ending {
+                return check_patience(client, ending).map(|()| false);
             }
-            match (&mut parcel.errand, &mut self.transaction) {
+            let next = self.current.take().or_else(|| self.next_parcel(client, is_stopping, &mut has_collected));
+            let Some(mut parcel) = next else { return Ok(true) };
+            let transaction = match self.producer.transactional().map(|producer| producer.open_transaction()) {
+                Some(None) => return check_patience(client, self.current.insert(parcel)).map(|()| false),
+                transaction => transaction.flatten(),
+            };
+            match (&mut parcel.errand, transaction) {
                 (Errand::Send(chunks), _) => {
                     self.books.parcels.entry(parcel.serial).or_insert_with(|| (parcel.board.clone(), chunks.records()));
                     if !self.append(client, parcel.serial, parcel.queued_at, chunks, &mut budget) {
@@ -228,27 +217,15 @@ impl Courier {
                 }
                 (errand, Some(transaction)) => {
                     if matches!(errand, Errand::Commit) && self.books.spoiled.is_none() {
-                        transaction.commit(client, &mut self.producer, None);
+                        transaction.commit(client, Vec::new());
                     } else {
                         let reason = Error::new(ErrorKind::Stopped, "the transaction was aborted", "Send it again");
-                        transaction.abort(client, &mut self.producer, reason);
+                        transaction.abort(client, reason);
                     }
-                    (self.is_ending, self.current) = (true, Some(Parcel { queued_at: client.now(), ..parcel }));
+                    self.ending = Some(Parcel { queued_at: client.now(), ..parcel });
                 }
             }
         }
-        Ok(true)
-    }
-
-    /// A transaction's requests are repeated for ever, so the patience for them is kept here.
-    fn await_coordinator(&mut self, client: &mut Client, parcel: Parcel) -> Result<()> {
-        let patience = client.context.config.api_timeout;
-        if !client.context.clock.reached(self.current.insert(parcel).queued_at + patience) {
-            return Ok(());
-        }
-        let cause = format_args!("the transaction coordinator did not answer within {patience:?}");
-        let error = Error::new(ErrorKind::TimedOut, cause, "Check the cluster's health, and connect a new producer");
-        Err(client.context.waits.explain(error, client.now()))
     }
 
     /// Returns false if some records must wait for another turn.
@@ -260,13 +237,14 @@ impl Courier {
         chunks: &mut Chunks,
         budget: &mut usize,
     ) -> bool {
+        let Some(producer) = self.producer.appender() else { return false };
         while !chunks.is_read() {
             if *budget == 0 {
                 client.context.clock.again();
                 return false;
             }
             let appended = match &self.books.spoiled {
-                None => chunks.append_next(client, &mut self.producer, serial),
+                None => chunks.append_next(client, producer, serial),
                 Some(reason) => Err(Refusal::Never(reason.clone())),
             };
             let timeout = client.context.config.delivery_timeout;
@@ -293,6 +271,17 @@ impl Courier {
     }
 }
 
+/// A transaction's requests are repeated for ever, so the patience of a `parcel` that waits for them is kept here.
+fn check_patience(client: &mut Client, parcel: &Parcel) -> Result<()> {
+    let patience = client.context.config.api_timeout;
+    if !client.context.clock.reached(parcel.queued_at + patience) {
+        return Ok(());
+    }
+    let cause = format_args!("the transaction coordinator did not answer within {patience:?}");
+    let error = Error::new(ErrorKind::TimedOut, cause, "Check the cluster's health, and connect a new producer");
+    Err(client.context.waits.explain(error, client.now()))
+}
+
 impl Job for Courier {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         if self.has_failed {
@@ -307,8 +296,8 @@ impl Job for Courier {
         self.books.flushes.iter().for_each(|flush| flush.board.conclude(Err(reason.clone())));
         self.producer.fail_all(reason);
         self.books.collect(&mut self.producer);
-        // What is left of the current parcel never went out, unless it is a commit.
-        if let Some(parcel) = self.current.take().filter(|_| !self.is_ending) {
+        // What is left of the current parcel never went out. A commit may have, and the inbox answers it as in doubt.
+        if let Some(parcel) = self.current.take() {
             self.books.conclude(&parcel, Err(reason.clone()));
         }
         self.books.inbox.wind_up(reason);

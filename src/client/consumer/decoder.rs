@@ -3,18 +3,16 @@
 //! One batch is open at a time, so prefetched data stays compressed. Delivery can stop at any record and
 //! go on in a later turn.
 
-use std::collections::VecDeque;
 use std::fmt::Display;
 use std::ops::Range;
 
 use oms_protocol::batch::{BatchError, BatchHeader, HEADER_LEN, LogEntries, LogEntry, Marker, Record, RecordCursor};
 use oms_protocol::compression::{Codec, InflateError, Inflater};
-use oms_protocol::fetch::AbortedTransaction;
 
-use super::reading::{Lease, Reading, Readings};
+use super::queues::{Part, Queues};
+use super::reading::{Reading, Readings};
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::network::Received;
 use crate::error::{Error, ErrorKind, Result};
 
 /// A record, and where it came from.
@@ -44,22 +42,12 @@ pub(super) struct Budget {
     pub bytes: usize,
 }
 
-/// One partition's whole batches in one reply.
-pub(super) struct Part {
-    pub partition: PartitionRef,
-    lease: Lease,
-    /// Those not yet opened.
-    batches: Range<usize>,
-    /// Aborted transactions that begin later, the latest first.
-    aborted_ahead: Vec<AbortedTransaction>,
-    /// Producers that are in the middle of an aborted transaction.
-    aborting: Vec<i64>,
-}
-
 struct OpenBatch {
     header: BatchHeader,
     records: Records,
     cursor: RecordCursor,
+    /// Where it begins in its reply.
+    start: usize,
 }
 
 /// Where an open batch's records are.
@@ -70,9 +58,8 @@ enum Records {
 }
 
 pub(super) struct Decoder {
-    replies: VecDeque<(Received, VecDeque<Part>)>,
-    held_bytes: usize,
-    /// Belongs to the first part of the first reply.
+    pub queues: Queues,
+    /// Belongs to the part whose turn it is.
     open: Option<OpenBatch>,
     inflater: Inflater,
     /// The records of an open message of format 0 or 1.
@@ -80,16 +67,6 @@ pub(super) struct Decoder {
 }
 
 impl Part {
-    pub fn new(
-        partition: PartitionRef,
-        lease: Lease,
-        batches: Range<usize>,
-        mut aborted: Vec<AbortedTransaction>,
-    ) -> Self {
-        aborted.sort_unstable_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
-        Self { partition, lease, batches, aborted_ahead: aborted, aborting: Vec::new() }
-    }
-
     /// Opens the next batch if it has records for the user, and moves past it either way.
     fn open_next(
         &mut self,
@@ -98,17 +75,22 @@ impl Part {
         converted: &mut Vec<u8>,
         reading: &mut Reading,
     ) -> Result<Option<OpenBatch>, BatchError> {
+        let start = self.batches.start;
         let entry = LogEntries::new(&body[self.batches.clone()]).next().expect("the fetcher found it whole")?;
         let batch = match entry {
             LogEntry::Batch(batch) => batch,
             LogEntry::Legacy(message) => {
                 let header = message.convert(inflater, converted)?;
                 self.batches.start += entry.bytes().len();
-                return Ok(Some(OpenBatch { header, records: Records::Converted, cursor: RecordCursor::new(&header) }));
+                return Ok(Some(OpenBatch {
+                    header,
+                    records: Records::Converted,
+                    cursor: RecordCursor::new(&header),
+                    start,
+                }));
             }
         };
         let header = batch.header;
-        let start = self.batches.start;
         batch.verify()?;
         self.batches.start += batch.bytes().len();
 
@@ -127,16 +109,11 @@ impl Part {
                 Codec::None => Records::InReply(start + HEADER_LEN..self.batches.start),
                 _ => Records::Inflated,
             };
-            return Ok(Some(OpenBatch { header, records, cursor: RecordCursor::new(&header) }));
+            return Ok(Some(OpenBatch { header, records, cursor: RecordCursor::new(&header), start }));
         }
         pass(reading, header.next_offset());
         Ok(None)
     }
-}
-
-/// Counts the bookkeeping too, which outweighs a reply of one small record.
-fn footprint(reply: &Received) -> usize {
-    reply.body().len() + size_of::<(Received, VecDeque<Part>)>() + 4 * size_of::<Part>()
 }
 
 /// Moves past offsets that hold nothing for the user.
@@ -147,42 +124,34 @@ fn pass(reading: &mut Reading, offset: i64) {
 impl Decoder {
     pub fn new(inflated_bytes_max: usize) -> Self {
         Self {
-            replies: VecDeque::new(),
-            held_bytes: 0,
+            queues: Queues::default(),
             open: None,
             inflater: Inflater::new(inflated_bytes_max),
             converted: Vec::new(),
         }
     }
 
-    pub fn push(&mut self, reply: Received, parts: Vec<Part>) {
-        self.held_bytes += footprint(&reply);
-        self.replies.push_back((reply, parts.into()));
-    }
-
-    /// The memory of the replies that are not yet delivered in full.
-    pub fn held_bytes(&self) -> usize {
-        self.held_bytes
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.replies.is_empty()
-    }
-
-    /// Frees the leading parts that a seek has voided.
-    pub fn drop_stale(&mut self, readings: &Readings) {
-        while self.replies.front().is_some_and(|(_, parts)| !readings.honours(parts[0].partition, parts[0].lease)) {
-            self.pop_part();
+    /// Passes the turn on until it is at a part that has something to deliver. Returns whether there is one.
+    #[inline]
+    pub fn find_turn(&mut self, readings: &Readings) -> bool {
+        while let Some((_, part)) = self.queues.front() {
+            let has_more = self.open.is_some() || !part.batches.is_empty();
+            match readings.get_leased(part.partition, part.lease) {
+                Some(reading) if has_more && reading.position < reading.end => {
+                    if !reading.is_paused {
+                        return true;
+                    }
+                    // The batch is opened again later, and its records before the position are skipped.
+                    part.batches.start = self.open.take().map_or(part.batches.start, |open| open.start);
+                    self.queues.pause_front();
+                }
+                _ => {
+                    self.open = None;
+                    self.queues.pop_front();
+                }
+            }
         }
-    }
-
-    fn pop_part(&mut self) {
-        self.open = None;
-        self.replies[0].1.pop_front();
-        if self.replies[0].1.is_empty() {
-            self.held_bytes -= footprint(&self.replies[0].0);
-            self.replies.pop_front();
-        }
+        false
     }
 
     #[inline]
@@ -193,16 +162,10 @@ impl Decoder {
         mut budget: Budget,
         mut take: impl FnMut(&mut Client, &Fetched<'_>) -> Result<Flow>,
     ) -> Result<()> {
-        while let Some((reply, parts)) = self.replies.front_mut() {
-            let part = &mut parts[0];
+        while self.find_turn(readings) {
+            let (body, part) = self.queues.front().expect("it was just found");
             let partition = part.partition;
-            let has_more = self.open.is_some() || !part.batches.is_empty();
-            let Some(mut reading) =
-                readings.leased(partition, part.lease).filter(|reading| has_more && reading.position < reading.end)
-            else {
-                self.pop_part();
-                continue;
-            };
+            let mut reading = readings.get_mut(partition).expect("it was just found");
             let reading = &mut *reading;
             if budget.bytes == 0 || budget.records == 0 {
                 client.context.clock.again();
@@ -210,7 +173,7 @@ impl Decoder {
             }
             let Some(open) = &mut self.open else {
                 let unopened = part.batches.len();
-                let opened = part.open_next(reply.body(), &mut self.inflater, &mut self.converted, reading);
+                let opened = part.open_next(body, &mut self.inflater, &mut self.converted, reading);
                 self.open = opened.map_err(|flaw| unreadable(client, partition, reading.position, flaw))?;
                 if self.open.is_none() {
                     budget.bytes = budget.bytes.saturating_sub(unopened - part.batches.len());
@@ -219,14 +182,15 @@ impl Decoder {
             };
 
             let records = match &open.records {
-                Records::InReply(range) => &reply.body()[range.clone()],
+                Records::InReply(range) => &body[range.clone()],
                 Records::Inflated => self.inflater.inflated(),
                 Records::Converted => &self.converted,
             };
             while budget.records > 0 {
                 let mut cursor = open.cursor;
-                let record =
-                    cursor.next(records).map_err(|flaw| corrupt_batch(client, partition, reading.position, flaw))?;
+                let record = cursor
+                    .next(records)
+                    .map_err(|flaw| corrupt_batch(client, partition, reading.position, &flaw).with_source(flaw))?;
                 let Some(record) = record.filter(|record| record.offset < reading.end) else {
                     // Compaction may have taken the batch's last records, or all of them.
                     pass(reading, open.header.next_offset());
@@ -250,6 +214,7 @@ impl Decoder {
                         Flow::Later => return Ok(()),
                     }
                     reading.position = record.offset + 1;
+                    reading.delivered_until = Some(reading.position);
                 }
                 open.cursor = cursor;
             }
@@ -258,24 +223,17 @@ impl Decoder {
     }
 }
 
-fn unreadable(client: &Client, partition: PartitionRef, offset: i64, flaw: BatchError) -> Error {
-    let error = corrupt_batch(client, partition, offset, &flaw);
-    match flaw {
-        BatchError::Inflate(InflateError::TooLarge(_)) => Error::new(
-            ErrorKind::Corrupt,
-            error.cause(),
-            "Raise receive.message.max.bytes if such batches are expected",
-        ),
-        _ => error,
+pub(super) fn unreadable(client: &Client, partition: PartitionRef, offset: i64, flaw: BatchError) -> Error {
+    let mut error = corrupt_batch(client, partition, offset, &flaw);
+    if let BatchError::Inflate(InflateError::TooLarge(_)) = flaw {
+        error = error.with_remedy("Raise receive.message.max.bytes if such batches are expected");
     }
+    error.with_source(flaw)
 }
 
 pub(super) fn corrupt_batch(client: &Client, partition: PartitionRef, offset: i64, flaw: impl Display) -> Error {
-    let cause =
-        format_args!("the batch at offset {offset} of {} cannot be read: {flaw}", client.metadata.label(partition));
-    Error::new(
-        ErrorKind::Corrupt,
-        cause,
-        "Nothing was skipped. Check the broker's log segment, or move the group's offset past it",
-    )
+    let label = client.metadata.label(partition);
+    let cause = format_args!("the batch at offset {offset} of {label} cannot be read: {flaw}");
+    let remedy = "Nothing was skipped. Check the broker's log segment, or move the group's offset past it";
+    Error::new(ErrorKind::Corrupt, cause, remedy).at_offset(&label, offset)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
 use oms_protocol::code::{self, Code, Handling, Recovery};
 
-use super::decoder::Decoder;
+use super::queues::Queues;
 use super::reading::{Readings, Validation};
 use super::replicas::Replicas;
 use super::reply;
@@ -178,12 +178,18 @@ impl Fetcher {
 
 /// Sending.
 impl Fetcher {
-    /// `held_bytes` are those of the replies that wait to be delivered.
-    pub fn send(&mut self, client: &mut Client, readings: &mut Readings, held_bytes: usize) {
-        self.update_sessions(client, readings);
+    pub fn send(&mut self, client: &mut Client, readings: &mut Readings, queues: &mut Queues) {
         // One reply to work on and one on its way keep a shard busy. More would only age in the cache. Replies that
         // are still arriving do not count, or a broker that hangs in the middle of one would hold up the others.
-        if held_bytes > reply_bytes_max(client) * 3 / 2 {
+        let held_bytes_max = reply_bytes_max(client) * 3 / 2;
+        if queues.held_bytes() > held_bytes_max {
+            // A paused partition must not keep the others from being fetched.
+            for partition in queues.discard_paused(|_| true) {
+                readings.refetch(partition);
+            }
+        }
+        self.update_sessions(client, readings);
+        if queues.held_bytes() > held_bytes_max {
             return;
         }
         self.paused_since = None;
@@ -274,7 +280,7 @@ impl Fetcher {
 
 /// Receiving.
 impl Fetcher {
-    pub fn receive(&mut self, client: &mut Client, readings: &mut Readings, decoder: &mut Decoder) -> Result<()> {
+    pub fn receive(&mut self, client: &mut Client, readings: &mut Readings, queues: &mut Queues) -> Result<()> {
         self.paused_since.get_or_insert(client.now());
         let mut index = 0;
         while let Some((link, call)) = self.in_flight.get(index) {
@@ -295,7 +301,7 @@ impl Fetcher {
                 _ if self.broker(link).session.is_closing() => {}
                 None => self.fail(client, readings, link, Failure::NoAnswer),
                 Some(received) => {
-                    let result = self.take_reply(client, readings, decoder, link, received);
+                    let result = self.take_reply(client, readings, queues, link, received);
                     result.inspect_err(|_| self.broker(link).session.restart())?;
                 }
             }
@@ -307,7 +313,7 @@ impl Fetcher {
         &mut self,
         client: &mut Client,
         readings: &mut Readings,
-        decoder: &mut Decoder,
+        queues: &mut Queues,
         link: Link,
         received: Received,
     ) -> Result<()> {
@@ -323,7 +329,7 @@ impl Fetcher {
         let is_withheld = reply.summary.throttle_time_ms > 0 && contents.parts.is_empty();
         if let Some(last) = contents.parts.last() {
             broker.session.note_served(last.partition);
-            decoder.push(received, contents.parts);
+            queues.push(received, contents.parts);
         }
         match reply.summary.result {
             Err(code) => self.recover(client, readings, link, code)?,

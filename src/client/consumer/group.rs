@@ -1,10 +1,10 @@
 //! Membership of a classic consumer group: join, sync, heartbeat, leave.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::leave_group_request;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
@@ -30,30 +30,45 @@ const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What proves to the coordinator that a commit comes from a current member.
 #[derive(Debug, Clone)]
-pub(crate) struct Credentials {
+pub(crate) struct MemberIdentity {
     pub group: GroupId,
     pub generation: i32,
     pub member_id: StrBytes,
     pub instance_id: Option<StrBytes>,
+    /// A cooperative member commits while it waits for the others to join. Its generation may then end at any moment.
+    is_joining: bool,
 }
 
-/// Why a member must join again.
+impl MemberIdentity {
+    /// Whether a commit of generation `sent_in` got `code` only because a rebalance was completed meanwhile. It can
+    /// then be sent again in the next generation, unless the partitions turn out to be lost.
+    pub fn has_overtaken(&self, sent_in: i32, code: Code) -> bool {
+        matches!(code, Code::IllegalGeneration | Code::RebalanceInProgress)
+            && (self.is_joining || self.generation != sent_in)
+    }
+
+    /// Whether it is worth committing, if the generation `outdated` was overtaken.
+    pub fn may_commit_after(&self, outdated: Option<i32>) -> bool {
+        !self.is_joining || outdated != Some(self.generation)
+    }
+}
+
+/// What the group has decided about this member's partitions.
+pub(super) enum Change {
+    /// Exactly these are to be ours. Any others stay ours until they are [released](Group::release_all_but).
+    Assign(BTreeSet<PartitionRef>),
+    /// Any of them may be another member's already.
+    LoseAll,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Summons {
-    /// The partitions are still ours, and work done on them can be committed first.
+enum RejoinReason {
     Rebalance,
-    /// The partitions are lost, and work done on them must be dropped.
     Evicted,
 }
 
-pub(super) struct Assignment {
-    pub partitions: BTreeSet<PartitionRef>,
-    /// Whether we held on to our earlier partitions throughout.
-    pub continuous: bool,
-}
-
 pub(super) struct Group {
-    pub coordinator: Coordinator,
+    coordinator: Coordinator,
     topics: Vec<TopicRef>,
     instance_id: Option<StrBytes>,
     member_id: StrBytes,
@@ -62,6 +77,9 @@ pub(super) struct Group {
     /// What a cooperative member keeps through a rebalance, and the generation that gave it those.
     owned: Vec<PartitionRef>,
     owned_since: i32,
+    /// Whether members keep their partitions through a rebalance (KIP-429), as the last join has settled it.
+    is_cooperative: bool,
+    changes: VecDeque<Change>,
     handout: Handout,
     /// When the latest request that the group answered as a member's was sent, or a little before.
     confirmed_at: Time,
@@ -87,7 +105,7 @@ enum State {
     Stable {
         heartbeat: Errand<HeartbeatRequest>,
         due: Time,
-        summons: Option<Summons>,
+        rejoin: Option<RejoinReason>,
     },
     Leaving {
         errand: Errand<LeaveGroupRequest>,
@@ -108,6 +126,8 @@ impl Group {
             state: State::Joining(Errand::default()),
             owned: Vec::new(),
             owned_since: -1,
+            is_cooperative: false,
+            changes: VecDeque::new(),
             handout: Handout::default(),
             confirmed_at: Time::default(),
             pause: Backoff::default(),
@@ -120,40 +140,55 @@ impl Group {
         GroupId(self.coordinator.key().clone())
     }
 
-    pub fn is_stable(&self) -> bool {
-        matches!(self.state, State::Stable { .. })
+    /// Whether the assignment is known, and nothing calls it into question.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.state, State::Stable { rejoin: None, .. })
     }
 
-    pub fn summons(&self) -> Option<Summons> {
-        if let State::Stable { summons, .. } = self.state { summons } else { None }
+    pub fn next_change(&mut self) -> Option<Change> {
+        self.changes.pop_front()
     }
 
-    fn summon(&mut self, reason: Summons) {
-        if let State::Stable { summons, .. } = &mut self.state {
-            *summons = Some(reason).max(*summons);
+    fn require_rejoin(&mut self, reason: RejoinReason) {
+        let State::Stable { rejoin, .. } = &mut self.state else { return };
+        if rejoin.is_none() && reason == RejoinReason::Rebalance && !self.is_cooperative {
+            self.changes.push_back(Change::Assign(BTreeSet::new()));
         }
+        *rejoin = Some(reason).max(*rejoin);
     }
 
-    pub fn credentials(&self) -> Option<Credentials> {
-        (self.is_stable() && self.summons() != Some(Summons::Evicted)).then(|| Credentials {
+    fn lose_all(&mut self) {
+        self.owned.clear();
+        self.changes.push_back(Change::LoseAll);
+    }
+
+    /// `None` while no commit would be accepted.
+    pub fn identity(&self) -> Option<MemberIdentity> {
+        let is_joining = match self.state {
+            State::Stable { rejoin: None | Some(RejoinReason::Rebalance), .. } => false,
+            State::Joining(_) if !self.owned.is_empty() => true,
+            _ => return None,
+        };
+        Some(MemberIdentity {
             group: self.id(),
             generation: self.generation,
             member_id: self.member_id.clone(),
             instance_id: self.instance_id.clone(),
+            is_joining,
         })
     }
 
     pub fn is_confirmed_since(&self, time: Time) -> bool {
-        self.is_stable() && self.summons().is_none() && self.confirmed_at >= time
+        self.is_settled() && self.confirmed_at >= time
     }
 
-    pub fn rejoin(&mut self, client: &mut Client, held: Vec<PartitionRef>) {
-        // Java stays eager while it offers any eager assignor. We need not: nothing is delivered during a join, so it
-        // is safe to claim partitions before it is known which assignor the group chooses.
-        let is_cooperative = client.context.config.assignors.first() == Some(&Assignor::CooperativeSticky);
-        self.owned = if is_cooperative && self.summons() != Some(Summons::Evicted) { held } else { Vec::new() };
-        self.state = State::Joining(Errand::default());
-        client.context.clock.again();
+    /// Call whenever no partition is on its way out. If the group is waiting for that, this member joins again.
+    pub fn release_all_but(&mut self, client: &mut Client, held: impl Iterator<Item = PartitionRef>) {
+        if matches!(self.state, State::Stable { rejoin: Some(_), .. }) && self.changes.is_empty() {
+            self.owned = held.collect();
+            self.state = State::Joining(Errand::default());
+            client.context.clock.again();
+        }
     }
 
     /// Returns whether we are out.
@@ -171,12 +206,11 @@ impl Group {
         client.context.clock.again();
     }
 
-    pub fn turn(&mut self, client: &mut Client) -> Result<Option<Assignment>> {
-        let mut assignment = None;
+    pub fn turn(&mut self, client: &mut Client) -> Result<()> {
         match self.state {
             State::Joining(_) => self.join(client)?,
             State::Assigning { .. } => self.assign(client)?,
-            State::Syncing { .. } => assignment = self.sync(client)?,
+            State::Syncing { .. } => self.sync(client)?,
             State::Stable { .. } => {
                 self.handout.look_up(client, &mut self.coordinator, &self.member_id)?;
                 self.heartbeat(client)?;
@@ -185,7 +219,7 @@ impl Group {
             State::Left => {}
         }
         self.note_wait(client);
-        Ok(assignment)
+        Ok(())
     }
 
     /// While the coordinator is not found or puts us off, the wait is for it and not for the other members.
@@ -196,7 +230,7 @@ impl Group {
             State::Joining(_) | State::Leaving { to_return: true, .. } => return,
             State::Assigning { .. } => Phase::Assigning,
             State::Syncing { .. } => Phase::Syncing,
-            State::Stable { summons: Some(_), .. } => Phase::Settling,
+            State::Stable { rejoin: Some(_), .. } => Phase::Settling,
             State::Stable { .. } if self.handout.needs_another_round(&client.metadata) => Phase::HandingOver,
             State::Stable { .. } | State::Leaving { .. } | State::Left => return self.rebalance.end(),
         };
@@ -242,9 +276,15 @@ impl Group {
                     Handout::NotOurs
                 };
                 self.member_id = answer.reply.member_id.clone();
+                let prefers_cooperative = config.assignors.first() == Some(&Assignor::CooperativeSticky);
+                self.is_cooperative = prefers_cooperative
+                    && answer.reply.protocol_name.as_deref() == Some(Assignor::CooperativeSticky.name());
+                // In a generation that we have missed, our claims were not heard.
+                let has_missed_one =
+                    answer.reply.generation_id.checked_sub(self.generation).is_none_or(|step| !(0..=1).contains(&step));
                 self.generation = answer.reply.generation_id;
-                if answer.reply.protocol_name.as_deref() != Some(Assignor::CooperativeSticky.name()) {
-                    self.owned.clear();
+                if has_missed_one || !self.is_cooperative {
+                    self.lose_all();
                 }
                 self.state = State::Assigning { joined: Box::new(answer.reply), since: client.now() };
                 client.context.clock.again();
@@ -322,14 +362,14 @@ impl Group {
         client.context.clock.again();
     }
 
-    fn sync(&mut self, client: &mut Client) -> Result<Option<Assignment>> {
-        let State::Syncing { request, errand, since } = &mut self.state else { return Ok(None) };
+    fn sync(&mut self, client: &mut Client) -> Result<()> {
+        let State::Syncing { request, errand, since } = &mut self.state else { return Ok(()) };
         let terms = Terms::within(client.context.config.rebalance_timeout + JOIN_MARGIN);
         let Some(answer) = self.coordinator.run(client, errand, terms, |_| (**request).clone())? else {
-            return Ok(None);
+            return Ok(());
         };
         if let Err(code) = answer.result {
-            return self.start_over(client, ApiKey::SyncGroup, code).map(|()| None);
+            return self.start_over(client, ApiKey::SyncGroup, code);
         }
         self.confirmed_at = *since;
         let mut partitions = BTreeSet::new();
@@ -338,8 +378,9 @@ impl Group {
             let Some(topic) = client.metadata.find(&name).filter(|topic| self.topics.contains(topic)) else {
                 // A static member inherits its predecessor's share, even of another topic. Leaving voids that.
                 self.pause.fail(&mut client.context);
+                self.lose_all();
                 self.start_leaving(client, true);
-                return Ok(None);
+                return Ok(());
             };
             partitions.extend(indexes.into_iter().map(|index| PartitionRef { topic, index }));
         }
@@ -347,22 +388,21 @@ impl Group {
         self.restarts = 0;
         client.context.stats[Count::Rebalances] += 1;
         let owned = std::mem::take(&mut self.owned);
-        let continuous =
-            !owned.is_empty() && self.generation.checked_sub(self.owned_since).is_some_and(|step| step <= 1);
         self.owned_since = self.generation;
         // What a cooperative member gives up is handed out only in another round.
-        let summons = owned.iter().any(|partition| !partitions.contains(partition)).then_some(Summons::Rebalance);
+        let rejoin = owned.iter().any(|partition| !partitions.contains(partition)).then_some(RejoinReason::Rebalance);
         self.state = State::Stable {
             heartbeat: Errand::default(),
             due: client.now() + client.context.config.heartbeat_interval,
-            summons,
+            rejoin,
         };
-        Ok(Some(Assignment { partitions, continuous }))
+        self.changes.push_back(Change::Assign(partitions));
+        Ok(())
     }
 
     fn heartbeat(&mut self, client: &mut Client) -> Result<()> {
         let State::Stable { due, .. } = self.state else { return Ok(()) };
-        let Some(member) = client.context.clock.reached(due).then(|| self.credentials()).flatten() else {
+        let Some(member) = client.context.clock.reached(due).then(|| self.identity()).flatten() else {
             return Ok(());
         };
         let State::Stable { heartbeat, due, .. } = &mut self.state else { return Ok(()) };
@@ -378,9 +418,11 @@ impl Group {
         let sent_after = std::mem::replace(due, client.now() + config.heartbeat_interval);
         match answer.result {
             // Not before a heartbeat, so that the other members have had time to fetch their shares.
-            Ok(()) if self.handout.needs_another_round(&client.metadata) => self.summon(Summons::Rebalance),
+            Ok(()) if self.handout.needs_another_round(&client.metadata) => {
+                self.require_rejoin(RejoinReason::Rebalance)
+            }
             Ok(()) => self.confirmed_at = sent_after,
-            Err(Code::RebalanceInProgress) => self.summon(Summons::Rebalance),
+            Err(Code::RebalanceInProgress) => self.require_rejoin(RejoinReason::Rebalance),
             Err(code) => self.evicted(ApiKey::Heartbeat, code)?,
         }
         Ok(())
@@ -397,7 +439,7 @@ impl Group {
     fn evicted(&mut self, api: ApiKey, code: Code) -> Result<()> {
         self.forget_standing(api, code)?;
         tracing::warn!("dropped from group '{}'; joining again", self.coordinator.key().escape_debug());
-        self.summon(Summons::Evicted);
+        self.require_rejoin(RejoinReason::Evicted);
         Ok(())
     }
 
@@ -416,7 +458,7 @@ impl Group {
     }
 
     fn forget_standing(&mut self, api: ApiKey, code: Code) -> Result<()> {
-        self.owned.clear();
+        self.lose_all();
         match Handling::of(api, code) {
             Handling::Rejoin if code == Code::UnknownMemberId => self.member_id = StrBytes::new(),
             Handling::Rejoin => {}
@@ -424,7 +466,9 @@ impl Group {
                 self.state = State::Left;
                 let (group, instance) = (self.coordinator.key(), self.instance_id.clone().unwrap_or_default());
                 let cause = format_args!("fenced: another process has joined group '{group}' as '{instance}'");
-                return Err(Error::new(ErrorKind::Fenced, cause, "Give each process its own --instance"));
+                return Err(
+                    Error::new(ErrorKind::Fenced, cause, "Give each process its own instance name").with_code(code)
+                );
             }
             _ => {
                 let attempt = match api {
@@ -439,7 +483,7 @@ impl Group {
     }
 
     fn say_goodbye(&mut self, client: &mut Client) -> Result<()> {
-        let member = MemberIdentity::default()
+        let member = leave_group_request::MemberIdentity::default()
             .with_member_id(self.member_id.clone())
             .with_group_instance_id(self.instance_id.clone());
         let request = LeaveGroupRequest::default().with_group_id(self.id()).with_members(vec![member]);

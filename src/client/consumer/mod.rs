@@ -1,19 +1,23 @@
 //! The consumer: which partitions are ours, where each stands, and their records.
 //!
-//! Nothing is committed unless the owner says so. When the group wants a rebalance, the consumer stops
-//! delivering and waits, still heartbeating, until the owner has settled its work and calls
-//! [`rejoin`](Consumer::rejoin). A classic group checks generations and not ownership, so work that
-//! straddled a rebalance could commit offsets for partitions that are by then another member's.
+//! A turn is [`receive`](Consumer::receive), then the owner's work, then [`send`](Consumer::send).
+//!
+//! Each partition has three offsets. Its *position* is the next to deliver. Its *watermark* says how far the owner has
+//! [finished](Consumer::finish) with the records, and only that can be committed. The third is what the group has.
+//! Nothing is committed unless the owner says so.
 
 mod assignor;
+mod commits;
 mod decoder;
 mod extent;
 mod fetcher;
 mod group;
 mod handout;
 mod lag;
+mod member;
 mod offsets;
 mod origins;
+mod queues;
 mod reading;
 mod rebalance;
 mod replicas;
@@ -24,10 +28,12 @@ mod truncation;
 
 pub(crate) use assignor::Share;
 pub(crate) use decoder::{Fetched, Flow};
-pub(crate) use group::{Credentials, Summons};
+pub(crate) use group::MemberIdentity;
+pub(crate) use member::MembershipEvent;
 pub(crate) use offsets::{EARLIEST, LATEST, list_offsets, listed_offsets};
+pub(crate) use reading::{Checkpoint, Offsets};
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -38,19 +44,17 @@ use super::{Client, TURN_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
 use crate::time::Time;
+use commits::OffsetCommits;
 use decoder::{Budget, Decoder};
 use fetcher::Fetcher;
-use group::{Assignment, Group};
 use lag::Surveys;
-use offsets::{GroupOffsets, Resets};
+use member::Member;
+use offsets::{CommittedOffsets, Resets};
 use reading::{Place, Readings};
 use truncation::Validations;
 
 /// How often every partition is looked at, for its lag and its waits.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
-
-/// The next offset to read in each of some partitions, sorted by partition.
-pub(crate) type Offsets = Vec<(PartitionRef, i64)>;
 
 /// Where a bounded run stops, by topic and partition. A partition that is left out has nothing to read.
 pub(crate) type Ends = BTreeMap<(String, i32), i64>;
@@ -87,17 +91,27 @@ pub(crate) struct Consumer {
     decoder: Decoder,
     surveys: Surveys,
     review_due: Time,
+    commit_due: Time,
     /// After an error the owner still settles its work, which the same error would cut short if it came again.
     has_fetch_failed: bool,
-    is_leaving: bool,
+    is_fetching: bool,
+    phase: Phase,
     /// How far the whole group is from the ends, as last surveyed.
     group_distance: Option<i64>,
     /// When there was last a record at hand, or another reason not to expect one.
     progressed_at: Time,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Reading,
+    /// Before it leaves, it waits for the commit of what it has delivered.
+    HandingOver,
+    Leaving,
+}
+
 enum Source {
-    Group(Box<Group>, Box<GroupOffsets>),
+    Group(Box<Member>),
     Share { part: usize, parts: usize, as_of: Option<Time> },
     Fixed,
 }
@@ -107,7 +121,7 @@ impl Consumer {
         let topics = topics.iter().map(|name| client.metadata.expect(name)).collect::<Result<Vec<_>>>()?;
         let source = match membership {
             Membership::Group { group, instance } => {
-                Source::Group(Box::new(Group::new(group, instance.as_deref(), topics.clone())), Box::default())
+                Source::Group(Box::new(Member::new(group, instance.as_deref(), topics.clone())))
             }
             &Membership::Share { part, parts } => Source::Share { part, parts, as_of: None },
         };
@@ -121,8 +135,10 @@ impl Consumer {
             decoder: Decoder::new(client.context.config.receive_bytes_max),
             surveys: Surveys::default(),
             review_due: Time::default(),
+            commit_due: Time::default(),
             has_fetch_failed: false,
-            is_leaving: false,
+            is_fetching: true,
+            phase: Phase::Reading,
             group_distance: None,
             progressed_at: Time::default(),
         })
@@ -177,18 +193,7 @@ impl Consumer {
             client.metadata.check_exists(topic, &mut client.context)?;
         }
         match &mut self.source {
-            Source::Group(group, offsets) => {
-                if let Some(Assignment { partitions, continuous }) = group.turn(client)? {
-                    let partitions = BTreeSet::from_iter(partitions);
-                    // Only with no generation in between is it certain that no one else had them meanwhile.
-                    self.readings.retain(|partition| continuous && partitions.contains(&partition));
-                    for partition in partitions {
-                        self.readings.add(partition, Place::Committed, client);
-                    }
-                    **offsets = GroupOffsets::default();
-                }
-                offsets.turn(client, group, &mut self.readings)?;
-            }
+            Source::Group(member) => member.turn(client, &mut self.readings)?,
             Source::Fixed => {}
             Source::Share { part, parts, as_of } => {
                 let is_described = self.topics.iter().all(|topic| !client.metadata.topic(*topic).leaders.is_empty());
@@ -204,10 +209,10 @@ impl Consumer {
         self.readings.follow_topics(client);
         self.resets.turn(client, &mut self.readings)?;
         self.validations.turn(client, &mut self.readings)?;
-        let fetched = self.fetcher.receive(client, &mut self.readings, &mut self.decoder);
+        let fetched = self.fetcher.receive(client, &mut self.readings, &mut self.decoder.queues);
         fetched.inspect_err(|_| self.has_fetch_failed = true)?;
         self.surveys.receive(client, &mut self.readings);
-        if !self.is_leaving && client.context.clock.reached(self.review_due) {
+        if self.phase == Phase::Reading && client.context.clock.reached(self.review_due) {
             self.review(client);
         }
         self.check_progress(client)
@@ -235,7 +240,7 @@ impl Consumer {
     /// An unbounded run outwaits any outage. A bounded one has promised to end.
     fn check_progress(&mut self, client: &mut Client) -> Result<()> {
         let patience = client.context.config.api_timeout;
-        if self.is_leaving
+        if self.phase != Phase::Reading
             || self.readings.ends().is_none()
             || !client.context.clock.reached(self.progressed_at + patience)
         {
@@ -250,14 +255,14 @@ impl Consumer {
     }
 
     /// Hands records to `take`, in order within each partition, until it asks to stop or the turn is long enough.
-    /// A record counts as read, and its offset can be committed, once `take` has accepted it.
+    /// A record counts as delivered once `take` has accepted it.
     #[inline]
     pub fn deliver(
         &mut self,
         client: &mut Client,
         take: impl FnMut(&mut Client, &Fetched<'_>) -> Result<Flow>,
     ) -> Result<()> {
-        if !self.is_delivering() || self.decoder.is_empty() {
+        if self.phase != Phase::Reading || !self.decoder.queues.has_turns() {
             return Ok(());
         }
         self.note_progress(client);
@@ -270,22 +275,54 @@ impl Consumer {
         self.progressed_at = client.now();
     }
 
-    /// Asks for more records, if there is room for them.
-    pub fn fetch(&mut self, client: &mut Client) {
-        self.decoder.drop_stale(&self.readings);
-        if self.is_delivering() && !self.has_fetch_failed {
-            self.fetcher.send(client, &mut self.readings, self.decoder.held_bytes());
+    /// Ends a turn: hands over the partitions that are free to go, and asks for more records if there is room.
+    pub fn send(&mut self, client: &mut Client) {
+        self.hand_over(client);
+        self.decoder.find_turn(&self.readings);
+        if self.phase == Phase::Reading && self.is_fetching && !self.has_fetch_failed {
+            self.fetcher.send(client, &mut self.readings, &mut self.decoder.queues);
         }
     }
 
-    fn is_delivering(&self) -> bool {
-        !self.is_leaving && self.is_settled()
+    /// While this is off, no more records are asked for.
+    pub fn set_fetching(&mut self, is_fetching: bool) {
+        self.is_fetching = is_fetching;
+    }
+
+    /// Returns whether no partition is on its way out.
+    fn hand_over(&mut self, client: &mut Client) -> bool {
+        let Source::Group(member) = &mut self.source else { return true };
+        let is_free = member.hand_over(client, &mut self.readings);
+        if self.readings.take_has_shrunk() {
+            self.decoder.queues.discard_paused(|partition| !self.readings.contains(partition));
+        }
+        is_free
+    }
+
+    /// Stops fetching and delivering in one partition. What is fetched is kept, until other partitions need the room.
+    #[cfg_attr(not(test), expect(dead_code, reason = "so far only a hand-over pauses, and it does so by itself"))]
+    pub fn pause(&mut self, partition: PartitionRef) {
+        self.readings.set_paused(partition, true);
+    }
+
+    #[cfg_attr(not(test), expect(dead_code, reason = "it goes with `pause`"))]
+    pub fn resume(&mut self, client: &mut Client, partition: PartitionRef) {
+        if !self.member().is_some_and(|member| member.is_revoking_partition(partition)) {
+            self.readings.set_paused(partition, false);
+            self.decoder.queues.resume(partition);
+            client.context.clock.again();
+        }
+    }
+
+    /// Has `offset` delivered next, if the partition is ours.
+    pub fn seek(&mut self, partition: PartitionRef, offset: i64) {
+        self.readings.seek(partition, offset);
     }
 
     /// Whether the assignment is known, and nothing calls it into question.
     pub fn is_settled(&self) -> bool {
         match &self.source {
-            Source::Group(group, _) => group.is_stable() && group.summons().is_none(),
+            Source::Group(member) => member.group.is_settled(),
             Source::Share { as_of, .. } => as_of.is_some(),
             Source::Fixed => true,
         }
@@ -298,10 +335,10 @@ impl Consumer {
 
     /// Whether the group's committed offsets have reached the end in every partition, ours or not.
     pub fn is_group_at_end(&mut self, client: &mut Client) -> Result<bool> {
-        let (Source::Group(group, offsets), Some(ends)) = (&mut self.source, self.readings.ends()) else {
+        let (Source::Group(member), Some(ends)) = (&mut self.source, self.readings.ends()) else {
             return Ok(false);
         };
-        let distance = offsets.distance_to(client, group, ends)?;
+        let distance = member.committed.distance_to(client, &mut member.coordinator, ends)?;
         if distance.is_some() && std::mem::replace(&mut self.group_distance, distance) != distance {
             self.note_progress(client);
         }
@@ -317,14 +354,43 @@ impl Consumer {
     pub fn lag(&self) -> u64 {
         self.readings.lag()
     }
+}
 
-    /// The positions that have moved since they were last committed.
-    pub fn uncommitted(&self) -> Offsets {
-        self.readings.uncommitted().collect()
+/// Finishing and committing.
+impl Consumer {
+    /// Where delivery stands now. Without a group it is empty.
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        if self.member().is_some() { self.readings.checkpoint() } else { Checkpoint::default() }
     }
 
+    /// Notes that the owner has finished with every record that was delivered before `checkpoint`. Returns false if
+    /// some of those can no longer be committed, as after a hand-over.
+    pub fn finish(&mut self, checkpoint: &Checkpoint) -> bool {
+        self.readings.finish(checkpoint)
+    }
+
+    pub fn finish_all(&mut self) {
+        let checkpoint = self.checkpoint();
+        self.finish(&checkpoint);
+    }
+
+    /// Whether any position differs from what the group has.
     pub fn has_uncommitted(&self) -> bool {
         self.readings.has_uncommitted()
+    }
+
+    /// Whether `commit.interval.ms` has passed since the last commit began, or something waits for the next.
+    pub fn is_commit_due(&self, client: &mut Client) -> bool {
+        self.is_revoking() || self.is_at_end() || client.context.clock.reached(self.commit_due)
+    }
+
+    /// What is finished and not committed, for the owner to commit in its transaction.
+    pub fn begin_commit(&mut self, client: &Client) -> Offsets {
+        let offsets = self.readings.committable();
+        if !offsets.is_empty() {
+            self.commit_due = client.now() + client.context.config.commit_interval;
+        }
+        offsets
     }
 
     /// Notes offsets that a transaction has committed.
@@ -332,78 +398,115 @@ impl Consumer {
         self.readings.note_committed(offsets);
     }
 
-    /// Notes that the group has refused a transaction's offsets, because it has dropped this member.
-    pub fn note_evicted(&mut self, code: Code) -> Result<()> {
-        self.group_mut().map_or(Ok(()), |group| group.commit_refused(code))
-    }
-
-    /// Forgets what was read since the last commit, so that it is read again.
-    pub fn rewind(&mut self) {
-        self.readings.rewind();
-        if let Source::Group(_, offsets) = &mut self.source {
-            **offsets = GroupOffsets::default();
-        }
-    }
-
-    /// Starts to commit `offsets` to the group, after any commit that is under way.
-    pub fn commit(&mut self, client: &mut Client, offsets: Offsets) {
-        if let Source::Group(_, committed) = &mut self.source {
-            committed.commit(offsets);
+    /// Starts to commit what is finished, after any commit that is under way.
+    pub fn commit(&mut self, client: &mut Client) {
+        let offsets = self.begin_commit(client);
+        if let Some(member) = self.member_mut().filter(|_| !offsets.is_empty()) {
+            member.commits.push(offsets);
             client.context.clock.again();
         }
     }
 
     pub fn is_committing(&self) -> bool {
-        matches!(&self.source, Source::Group(_, offsets) if offsets.is_committing())
+        self.member().is_some_and(|member| member.commits.is_busy())
     }
 
-    fn group(&self) -> Option<&Group> {
-        if let Source::Group(group, _) = &self.source { Some(group) } else { None }
+    /// Stops waiting for the answers to [`commit`](Self::commit), and for the commit of anything else.
+    pub fn abandon_commits(&mut self) {
+        if let Some(member) = self.member_mut() {
+            member.commits = OffsetCommits::default();
+        }
+        self.readings.forget_delivered();
     }
 
-    fn group_mut(&mut self) -> Option<&mut Group> {
-        if let Source::Group(group, _) = &mut self.source { Some(group) } else { None }
+    /// Forgets what was delivered since the last commit, so that it is delivered again.
+    pub fn rewind(&mut self) {
+        self.readings.rewind();
+        if let Some(member) = self.member_mut() {
+            member.committed = CommittedOffsets::default();
+        }
+    }
+}
+
+/// Membership.
+impl Consumer {
+    fn member(&self) -> Option<&Member> {
+        if let Source::Group(member) = &self.source { Some(member) } else { None }
     }
 
-    /// Who we are in the group, while we are in it.
-    pub fn credentials(&self) -> Option<Credentials> {
-        self.group()?.credentials()
+    fn member_mut(&mut self) -> Option<&mut Member> {
+        if let Source::Group(member) = &mut self.source { Some(member) } else { None }
     }
 
-    /// Why the owner is to settle its work and call [`rejoin`](Self::rejoin), if it is.
-    pub fn summons(&self) -> Option<Summons> {
-        self.group()?.summons()
+    /// What has happened to our partitions in this turn, in order.
+    pub fn next_event(&mut self) -> Option<MembershipEvent> {
+        self.member_mut()?.next_event()
+    }
+
+    /// Whether partitions wait for a commit before they are handed over.
+    pub fn is_revoking(&self) -> bool {
+        self.member().is_some_and(Member::is_revoking)
+    }
+
+    /// Lets the partitions that are being revoked go, once what is finished by now has been committed.
+    pub fn give_up_revoked(&mut self) {
+        if let Source::Group(member) = &self.source {
+            member.revoking().for_each(|partition| self.readings.give_up_unfinished(partition));
+        }
+    }
+
+    /// The same for every partition, for an owner that will finish nothing more.
+    pub fn give_up_unfinished(&mut self) {
+        for partition in Vec::from_iter(self.readings.partitions()) {
+            self.readings.give_up_unfinished(partition);
+        }
+    }
+
+    /// Who we are in the group, while it would accept a commit.
+    pub fn identity(&self) -> Option<MemberIdentity> {
+        self.member()?.identity()
     }
 
     /// Whether the group has answered, as to a member in good standing, a request sent at `time` or later.
     pub fn is_confirmed_since(&self, time: Time) -> bool {
-        self.group().is_none_or(|group| group.is_confirmed_since(time))
+        self.member().is_none_or(|member| member.group.is_confirmed_since(time))
     }
 
-    pub fn rejoin(&mut self, client: &mut Client) {
-        if let Source::Group(group, _) = &mut self.source {
-            group.rejoin(client, self.readings.partitions().collect());
-        }
+    /// Notes that the group has refused a transaction's offsets, because it has dropped this member.
+    pub fn note_evicted(&mut self, client: &Client, code: Code) -> Result<()> {
+        let Source::Group(member) = &mut self.source else { return Ok(()) };
+        member.group.commit_refused(code)?;
+        member.follow_group(client, &mut self.readings);
+        Ok(())
     }
 
-    /// Like [`leave`](Self::leave), and then fails if a bounded run has skipped offsets. A failure stops the other
-    /// shards, so this is for an owner that waits for the whole group to reach the end.
-    pub fn finish(&mut self, client: &mut Client) -> Result<bool> {
-        let has_left = self.leave(client);
-        if has_left && self.readings.ends().is_some() {
-            check_none_skipped(client.context.stats[Count::SkippedOffsets])?;
-        }
-        Ok(has_left)
+    pub fn is_leaving(&self) -> bool {
+        self.phase != Phase::Reading
     }
 
-    /// Leaves the group, so that others take over at once. Returns whether that is done.
+    /// Revokes every partition, and once they are handed over leaves the group, so that others take over at once.
+    /// Call in every turn, until it returns that this is done.
     pub fn leave(&mut self, client: &mut Client) -> bool {
-        // Requests are written between turns, so closing sessions takes one more. Their replies are not awaited.
-        let is_closing = !self.is_leaving && self.fetcher.close_sessions(client);
-        self.is_leaving = true;
-        if is_closing {
-            client.context.clock.again();
+        if self.phase != Phase::Leaving {
+            self.phase = Phase::HandingOver;
+            if let Source::Group(member) = &mut self.source {
+                member.begin_leaving(&mut self.readings);
+            }
+            if !self.hand_over(client) {
+                return false;
+            }
+            self.phase = Phase::Leaving;
+            // Requests are written between turns, so closing sessions takes one more. Their replies are not awaited.
+            if self.fetcher.close_sessions(client) {
+                client.context.clock.again();
+                return false;
+            }
         }
-        self.group_mut().is_none_or(|group| group.leave(client)) && !is_closing
+        self.member_mut().is_none_or(|member| member.group.leave(client))
+    }
+
+    /// Fails if this is a bounded run, and it has skipped offsets.
+    pub fn check_none_skipped(&self, client: &Client) -> Result<()> {
+        check_none_skipped(self.readings.ends().map_or(0, |_| client.context.stats[Count::SkippedOffsets]))
     }
 }

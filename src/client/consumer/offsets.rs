@@ -1,17 +1,14 @@
-//! Looks up where to start reading, and commits where reading stands.
+//! Looks up where to start reading.
 
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionResponse;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::*;
 use oms_protocol::code::{self, Code, Handling, Recovery};
 
-use super::Offsets;
-use super::group::Group;
-use super::reading::{Lease, Place, Reading, Readings};
+use super::reading::{Lease, Offsets, Place, Reading, Readings};
 use super::setback::{no_answer, no_leader};
 use crate::client::metadata::{Metadata, PartitionRef, by_topic};
 use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
@@ -27,16 +24,12 @@ pub(crate) const LATEST: i64 = -1;
 
 /// A group's committed offsets. Replaced whenever positions are, which discards any stale reply.
 #[derive(Default)]
-pub(super) struct GroupOffsets {
+pub(super) struct CommittedOffsets {
     lookup: Errand<OffsetFetchRequest>,
     lookup_pause: Backoff,
     estimate: Estimate,
     survey: Errand<OffsetFetchRequest>,
     survey_pause: Backoff,
-    commit: Errand<OffsetCommitRequest>,
-    /// One commit at a time keeps them in order. Those asked for meanwhile are merged.
-    committing: Offsets,
-    queued: BTreeMap<PartitionRef, i64>,
 }
 
 /// A partition with a pending commit is not read yet, but its lag counts from the commit before. That takes a
@@ -49,26 +42,9 @@ enum Estimate {
     Made,
 }
 
-impl GroupOffsets {
-    pub fn commit(&mut self, offsets: Offsets) {
-        self.queued.extend(offsets);
-    }
-
-    pub fn is_committing(&self) -> bool {
-        !self.committing.is_empty() || !self.queued.is_empty()
-    }
-
-    pub fn turn(&mut self, client: &mut Client, group: &mut Group, readings: &mut Readings) -> Result<()> {
-        if group.credentials().is_none() {
-            // Our partitions are lost. A commit now could move their next owner back.
-            *self = Self::default();
-            return Ok(());
-        }
-        self.send_commit(client, group, readings)?;
-        self.look_up(client, group, readings)
-    }
-
-    fn look_up(&mut self, client: &mut Client, group: &mut Group, readings: &mut Readings) -> Result<()> {
+impl CommittedOffsets {
+    /// Gives the partitions that wait for the group's offset their positions.
+    pub fn place(&mut self, client: &mut Client, coordinator: &mut Coordinator, readings: &mut Readings) -> Result<()> {
         let unplaced = || readings.unplaced().filter(|(_, reading)| reading.place == Place::Committed);
         if unplaced().next().is_none() || !self.lookup_pause.elapsed(&mut client.context) {
             return Ok(());
@@ -77,7 +53,7 @@ impl GroupOffsets {
         let require_stable = self.estimate != Estimate::Due;
         // One partition's pending commit must not keep the others from being read.
         self.lookup.leave_to_caller(Code::UnstableOffsetCommit);
-        let answers = fetch_offsets(client, &mut group.coordinator, &mut self.lookup, &wanted, require_stable)?;
+        let answers = fetch_offsets(client, coordinator, &mut self.lookup, &wanted, require_stable)?;
         let Some(answers) = answers else { return Ok(()) };
         if !require_stable {
             self.estimate = Estimate::Made;
@@ -115,37 +91,13 @@ impl GroupOffsets {
         Ok(())
     }
 
-    fn send_commit(&mut self, client: &mut Client, group: &mut Group, readings: &mut Readings) -> Result<()> {
-        if self.committing.is_empty() {
-            self.committing.extend(std::mem::take(&mut self.queued));
-        }
-        let Some(member) = group.credentials().filter(|_| !self.committing.is_empty()) else { return Ok(()) };
-        let terms = Terms::quick(&client.context.config);
-        let answer = group.coordinator.run(client, &mut self.commit, terms, |metadata| {
-            let partition = |index, offset: &i64| {
-                OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(*offset)
-            };
-            let topics = by_topic(metadata, &self.committing, partition, |topic, partitions| {
-                OffsetCommitRequestTopic::default().with_name(topic.name.clone()).with_partitions(partitions)
-            });
-            OffsetCommitRequest::default()
-                .with_group_id(member.group)
-                .with_generation_id_or_member_epoch(member.generation)
-                .with_member_id(member.member_id)
-                .with_group_instance_id(member.instance_id)
-                .with_topics(topics)
-        })?;
-        let Some(answer) = answer else { return Ok(()) };
-        let offsets = std::mem::take(&mut self.committing);
-        match answer.result {
-            Ok(()) => readings.note_committed(&offsets),
-            Err(code) => group.commit_refused(code)?,
-        }
-        Ok(())
-    }
-
     /// Asks, again and again, how many offsets the group has yet to commit to reach `ends`. Gives each answer once.
-    pub fn distance_to(&mut self, client: &mut Client, group: &mut Group, ends: &Offsets) -> Result<Option<i64>> {
+    pub fn distance_to(
+        &mut self,
+        client: &mut Client,
+        coordinator: &mut Coordinator,
+        ends: &Offsets,
+    ) -> Result<Option<i64>> {
         if ends.is_empty() {
             return Ok(Some(0));
         }
@@ -153,7 +105,7 @@ impl GroupOffsets {
             return Ok(None);
         }
         // Busy members always have some commit pending, and the one before it is as good a sign of progress.
-        let Some(committed) = fetch_offsets(client, &mut group.coordinator, &mut self.survey, ends, false)? else {
+        let Some(committed) = fetch_offsets(client, coordinator, &mut self.survey, ends, false)? else {
             return Ok(None);
         };
         self.survey_pause.fail(&mut client.context);
@@ -271,7 +223,8 @@ fn offset_in(
     let Some(answer) = answer else { return Ok(None) };
     match code::check(answer.error_code) {
         Err(code) if Handling::of(ApiKey::ListOffsets, code).recovery() == Recovery::GiveUp => {
-            Err(Error::refused(format_args!("list the offsets of {}", metadata.label(partition)), code, None))
+            let label = metadata.label(partition);
+            Err(Error::refused(format_args!("list the offsets of {label}"), code, None).in_partition(&label))
         }
         result => Ok(result.ok().map(|()| answer.offset).filter(|offset| *offset >= 0)),
     }
@@ -304,11 +257,13 @@ impl Resets {
                 continue;
             }
             let Some(to_start) = reading.resets_to_start(client.context.config.reset) else {
-                let cause = format_args!(
-                    "{} has no usable offset, and auto.offset.reset is none",
-                    client.metadata.label(partition)
-                );
-                return Err(Error::new(ErrorKind::Refused, cause, "Commit an offset, or allow a reset"));
+                let label = client.metadata.label(partition);
+                let cause = format_args!("{label} has no usable offset, and auto.offset.reset is none");
+                let error = Error::new(ErrorKind::Refused, cause, "Commit an offset, or allow a reset");
+                return Err(match reading.out_of_range {
+                    Some(answer) => error.with_code(Code::OffsetOutOfRange).at_offset(&label, answer.offset),
+                    None => error.in_partition(&label),
+                });
             };
             if let Some((leader, epoch)) = client.metadata.leader(partition) {
                 let (wanted, asked) = by_leader.entry(leader).or_default();
@@ -377,7 +332,8 @@ impl Resets {
                 if let Some(remedy) = self.rereading_remedy.filter(|_| client.context.config.reset == Reset::Earliest) {
                     // The owner still settles its work, which the same error would cut short if it came again.
                     reading.is_busy = true;
-                    return Err(Error::new(ErrorKind::Refused, cause, remedy));
+                    let error = Error::new(ErrorKind::Refused, cause, remedy).with_code(Code::OffsetOutOfRange);
+                    return Err(error.at_offset(&label, wanted));
                 }
                 tracing::warn!("{cause}. Reading goes back to offset {offset}");
             }

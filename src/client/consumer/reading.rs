@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 
-use super::Offsets;
 use super::extent::Extent;
 use super::origins::Origins;
 use super::setback::Setback;
@@ -14,6 +13,40 @@ use crate::client::metadata::PartitionRef;
 use crate::client::{Backoff, Client};
 use crate::config::Reset;
 use crate::time::Time;
+
+/// The next offset to read in each of some partitions, sorted by partition.
+pub(crate) type Offsets = Vec<(PartitionRef, i64)>;
+
+/// Where delivery stood at one moment. Once the owner has finished with all that came before, it can be committed.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Checkpoint {
+    serial: u64,
+    positions: Offsets,
+}
+
+impl Checkpoint {
+    /// Of two that one consumer has made.
+    pub fn is_later_than(&self, other: &Self) -> bool {
+        self.serial > other.serial
+    }
+}
+
+/// How far the owner has finished with one partition's records.
+#[derive(Debug, Clone, Copy)]
+struct Watermark {
+    /// All before this is finished, and may be committed.
+    offset: Option<i64>,
+    /// The checkpoint that set it.
+    set_by: u64,
+    /// Earlier checkpoints are of another assignment or log, or of records that are to be read again.
+    first_valid: u64,
+}
+
+impl Watermark {
+    fn after_checkpoint(serial: u64) -> Self {
+        Self { offset: None, set_by: 0, first_valid: serial + 1 }
+    }
+}
 
 /// Where reading goes on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,6 +85,11 @@ pub(super) struct Reading {
     pub lease: Lease,
     /// The next offset to deliver.
     pub position: i64,
+    /// Just past the last record that was delivered. Markers and gaps move `position` and not this.
+    pub delivered_until: Option<i64>,
+    watermark: Watermark,
+    /// Whether nothing is to be fetched or delivered for now.
+    pub is_paused: bool,
     /// The next offset to fetch. What lies between the two is in memory.
     pub fetch_offset: i64,
     /// The leader epoch of the last batch fetched, by which a new leader can tell that its log diverges.
@@ -87,6 +125,8 @@ impl Reading {
     pub fn settle_at(&mut self, offset: i64) {
         self.place = Place::Known;
         self.position = offset;
+        self.delivered_until = self.delivered_until.min(Some(offset));
+        self.watermark.offset = self.watermark.offset.min(Some(offset));
         self.fetch_offset = offset;
         self.last_epoch = -1;
         self.is_in_range = false;
@@ -117,7 +157,7 @@ impl Reading {
 
     /// Whether there is anything to fetch, now or after its backoff.
     pub fn is_fetchable(&self) -> bool {
-        let is_wanted = self.fetch_offset < self.end || self.needs_range_check();
+        let is_wanted = !self.is_paused && (self.fetch_offset < self.end || self.needs_range_check());
         self.place == Place::Known && is_wanted && matches!(self.validation, Validation::DoneAt(_))
     }
 
@@ -140,7 +180,7 @@ impl Reading {
         Status {
             lag,
             held_back,
-            is_held: lag == 0 && held_back > 0 && self.position < self.end,
+            is_held: lag == 0 && held_back > 0 && self.position < self.end && !self.is_paused,
             is_unplaced: false,
             is_validation_due: self.validation == Validation::Due,
             is_unfinished: self.position < self.end || self.needs_range_check(),
@@ -252,6 +292,8 @@ pub(super) struct Readings {
     ends: Option<Offsets>,
     pub origins: Origins,
     leases: u64,
+    checkpoints: u64,
+    has_shrunk: bool,
     /// When metadata was last compared with the readings.
     as_of: Time,
 }
@@ -277,6 +319,9 @@ impl Readings {
                 place,
                 lease: Lease(self.leases),
                 position: -1,
+                delivered_until: None,
+                watermark: Watermark::after_checkpoint(self.checkpoints),
+                is_paused: false,
                 fetch_offset: -1,
                 last_epoch: -1,
                 validation: Validation::DoneAt(-1),
@@ -308,6 +353,7 @@ impl Readings {
         self.by_partition.retain(|partition, reading| {
             let is_kept = keep(*partition);
             if !is_kept {
+                self.has_shrunk = true;
                 if let Some(origin) = reading.origin {
                     self.origins.note_offset(*partition, origin);
                 }
@@ -328,8 +374,18 @@ impl Readings {
         self.get_mut(partition).filter(|reading| reading.lease == lease)
     }
 
-    pub fn honours(&self, partition: PartitionRef, lease: Lease) -> bool {
-        self.by_partition.get(&partition).is_some_and(|reading| reading.lease == lease)
+    /// Whether a partition has been removed since the last call.
+    pub fn take_has_shrunk(&mut self) -> bool {
+        std::mem::take(&mut self.has_shrunk)
+    }
+
+    pub fn contains(&self, partition: PartitionRef) -> bool {
+        self.by_partition.contains_key(&partition)
+    }
+
+    /// The reading of `partition`, if nothing has moved it since `lease` was taken.
+    pub fn get_leased(&self, partition: PartitionRef, lease: Lease) -> Option<&Reading> {
+        self.by_partition.get(&partition).filter(|reading| reading.lease == lease)
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = PartitionRef> {
@@ -374,20 +430,51 @@ impl Readings {
         self.totals.changed.pop_first()
     }
 
-    /// Gives `partition` a new place, and voids what is fetched or asked for in it.
+    /// Has the position of `partition` looked up anew, and voids what is fetched or asked for in it.
     pub fn relocate(&mut self, partition: PartitionRef, place: Place) {
+        if let Some(mut reading) = self.renew_lease(partition) {
+            reading.place = place;
+            // Without a position there is no offset to commit, so a hand-over must not wait for one.
+            reading.delivered_until = None;
+        }
+    }
+
+    pub fn seek(&mut self, partition: PartitionRef, offset: i64) {
+        if let Some(mut reading) = self.renew_lease(partition) {
+            reading.out_of_range = None;
+            reading.settle_at(offset);
+        }
+    }
+
+    /// Voids what is fetched, and has it fetched again.
+    pub fn refetch(&mut self, partition: PartitionRef) {
+        if let Some(reading) = self.by_partition.get(&partition).filter(|reading| reading.place == Place::Known) {
+            self.seek(partition, reading.position);
+        }
+    }
+
+    fn renew_lease(&mut self, partition: PartitionRef) -> Option<ReadingMut<'_>> {
         self.leases += 1;
         let lease = Lease(self.leases);
+        let mut reading = self.get_mut(partition)?;
+        reading.lease = lease;
+        reading.is_busy = false;
+        Some(reading)
+    }
+
+    pub fn set_paused(&mut self, partition: PartitionRef, is_paused: bool) {
         if let Some(mut reading) = self.get_mut(partition) {
-            reading.place = place;
-            reading.lease = lease;
-            reading.is_busy = false;
+            reading.is_paused = is_paused;
+            reading.setback.suspend();
         }
     }
 
     pub fn rewind(&mut self) {
         for partition in Vec::from_iter(self.partitions()) {
             self.relocate(partition, Place::Committed);
+        }
+        for reading in self.by_partition.values_mut() {
+            reading.watermark = Watermark::after_checkpoint(self.checkpoints);
         }
     }
 
@@ -404,7 +491,9 @@ impl Readings {
         let outdated = self.by_partition.iter().filter(|(at, reading)| reading.incarnation != incarnation(**at));
         for partition in Vec::from_iter(outdated.map(|(partition, _)| *partition)) {
             self.relocate(partition, Place::Start);
+            let watermark = Watermark::after_checkpoint(self.checkpoints);
             let mut reading = self.get_mut(partition).expect("it was just listed");
+            reading.watermark = watermark;
             reading.incarnation = incarnation(partition);
             reading.committed = None;
             reading.origin = None;
@@ -414,8 +503,58 @@ impl Readings {
         }
     }
 
-    pub fn uncommitted(&self) -> impl Iterator<Item = (PartitionRef, i64)> {
-        self.totals.uncommitted.iter().map(|partition| (*partition, self.by_partition[partition].position))
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        self.checkpoints += 1;
+        let moved = self.totals.uncommitted.iter();
+        let positions = moved.map(|partition| (*partition, self.by_partition[partition].position)).collect();
+        Checkpoint { serial: self.checkpoints, positions }
+    }
+
+    /// Raises the watermarks to `checkpoint`. Returns false if it no longer applies to some of its partitions.
+    pub fn finish(&mut self, checkpoint: &Checkpoint) -> bool {
+        let mut applies_to_all = true;
+        for (partition, offset) in &checkpoint.positions {
+            match self.by_partition.get_mut(partition) {
+                Some(reading) if checkpoint.serial >= reading.watermark.first_valid => {
+                    if checkpoint.serial > reading.watermark.set_by {
+                        reading.watermark.set_by = checkpoint.serial;
+                        // The log may have been truncated since.
+                        reading.watermark.offset = Some(reading.position.min(*offset));
+                    }
+                }
+                _ => applies_to_all = false,
+            }
+        }
+        applies_to_all
+    }
+
+    /// The watermarks that differ from what is committed.
+    pub fn committable(&self) -> Offsets {
+        let watermarks = self.totals.uncommitted.iter().filter_map(|partition| {
+            let reading = &self.by_partition[partition];
+            let offset = reading.watermark.offset.filter(|offset| Some(*offset) != reading.committed)?;
+            Some((*partition, offset))
+        });
+        watermarks.collect()
+    }
+
+    /// Whether a record was delivered from `partition` that no commit covers.
+    pub fn awaits_commit(&self, partition: PartitionRef) -> bool {
+        self.by_partition.get(&partition).is_some_and(|reading| {
+            self.totals.uncommitted.contains(&partition) && reading.delivered_until > reading.committed
+        })
+    }
+
+    /// No longer [awaits a commit](Self::awaits_commit) in any partition.
+    pub fn forget_delivered(&mut self) {
+        self.by_partition.values_mut().for_each(|reading| reading.delivered_until = None);
+    }
+
+    /// No longer [awaits a commit](Self::awaits_commit) for the records past the watermark.
+    pub fn give_up_unfinished(&mut self, partition: PartitionRef) {
+        if let Some(reading) = self.by_partition.get_mut(&partition) {
+            reading.delivered_until = reading.delivered_until.min(reading.watermark.offset);
+        }
     }
 
     pub fn has_uncommitted(&self) -> bool {

@@ -8,7 +8,8 @@ use oms_protocol::batch::LogEntries;
 use oms_protocol::code::{self, Code, Handling};
 use oms_protocol::fetch::{self, Answer, PartitionReply, SessionReply};
 
-use super::decoder::{Part, corrupt_batch};
+use super::decoder::{corrupt_batch, unreadable};
+use super::queues::Part;
 use super::reading::{OutOfRange, Place, Reading, Readings};
 use super::replicas::Replicas;
 use super::session::Session;
@@ -140,9 +141,13 @@ impl Reader<'_> {
             }
             _ if code == Code::CorruptMessage => {
                 let flaw = format_args!("the broker answered {}", code::Name(code));
-                return Err(corrupt_batch(self.client, partition, reading.fetch_offset, flaw));
+                return Err(corrupt_batch(self.client, partition, reading.fetch_offset, flaw).with_code(code));
             }
-            _ => return Err(Error::refused(format_args!("read {label}"), code, None)),
+            _ => {
+                return Err(
+                    Error::refused(format_args!("read {label}"), code, None).at_offset(&label, reading.fetch_offset)
+                );
+            }
         }
         Ok(())
     }
@@ -209,7 +214,7 @@ impl Reader<'_> {
             let batch = match batch {
                 Ok(batch) => batch,
                 Err(flaw) if whole_len == 0 && !reading.has_undelivered() => {
-                    return Err(corrupt_batch(self.client, partition, from, flaw));
+                    return Err(unreadable(self.client, partition, from, flaw));
                 }
                 // The sound batches before it are delivered, and the next fetch meets it first.
                 Err(_) => break,

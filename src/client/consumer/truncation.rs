@@ -145,7 +145,7 @@ fn accept(
         }
         Err(code) if Handling::of(ApiKey::OffsetForLeaderEpoch, code).recovery() == Recovery::GiveUp => {
             let label = client.metadata.label(partition);
-            Err(Error::refused(format_args!("check {label} for truncation"), code, None))
+            Err(Error::refused(format_args!("check {label} for truncation"), code, None).in_partition(&label))
         }
         Err(code) => {
             retry(client, partition, reading, code.into());

@@ -12,7 +12,6 @@ mod topic;
 pub(crate) use topic::Topic;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
@@ -20,7 +19,7 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use super::network::{Call, Endpoint, Lane, Link, Network, Reply, Terms};
 use super::waits::{Obstacle, Reason, Wait};
 use super::{Backoff, Context};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, PartitionLabel, Result};
 use crate::time::Time;
 use absence::Witness;
 use topic::News;
@@ -204,9 +203,8 @@ impl Metadata {
         &self.topic(topic).name
     }
 
-    /// Displays a partition as Kafka does: `orders-3`.
-    pub fn label(&self, partition: PartitionRef) -> impl fmt::Display + use<> {
-        format!("{}-{}", self.name(partition.topic), partition.index)
+    pub fn label(&self, partition: PartitionRef) -> PartitionLabel {
+        PartitionLabel { topic: self.name(partition.topic).to_owned(), index: partition.index }
     }
 
     /// How many partitions `topic` has, nothing while that is being found out, or why it cannot be used.

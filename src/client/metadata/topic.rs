@@ -85,7 +85,10 @@ impl Topic {
         match self.final_absence() {
             None => Ok(()),
             Some(absence) if absence.is_certain() => Err(Error::unknown_topic(&self.name)),
-            Some(absence) => Err(Error::refused(format_args!("use topic '{}'", &*self.name), absence.code, None)),
+            Some(absence) => {
+                Err(Error::refused(format_args!("use topic '{}'", &*self.name), absence.code, None)
+                    .in_topic(&self.name))
+            }
         }
     }
 

@@ -61,6 +61,7 @@ pub(crate) enum Lane {
     Produce,
     Fetch,
     Group,
+    /// Also a group's offsets.
     Transaction,
 }
 

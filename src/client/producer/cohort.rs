@@ -58,8 +58,8 @@ impl Cohorts {
 }
 
 impl Producer {
-    /// A producer that sends nothing until a [`Transaction`](crate::client::transaction::Transaction) releases it.
-    pub fn transactional(config: &Config, transactional_id: &str) -> Result<Self> {
+    /// A producer that sends nothing until its transaction releases it.
+    pub(in crate::client) fn transactional(config: &Config, transactional_id: &str) -> Result<Self> {
         if !config.idempotence {
             return Err(Error::config(
                 "transactions need idempotence",

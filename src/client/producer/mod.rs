@@ -192,9 +192,12 @@ impl Producer {
     }
 
     /// How many more bytes of keyless records fill a batch.
-    pub fn keyless_room(&mut self, topic: TopicRef) -> usize {
-        let open_room = self.keyless_batch(topic).map(|open| open.buffer.len() - open.records_len());
-        open_room.unwrap_or_else(|| self.batch_bytes_for(topic))
+    pub fn keyless_room(&self, topic: TopicRef) -> usize {
+        let queue = self.topics.get(topic.index()).and_then(|state| state.queue_for(Placement::Default, None));
+        match queue.and_then(|queue| self.queues[queue].open.as_ref()) {
+            Some(open) => open.buffer.len() - open.records_len(),
+            None => self.batch_bytes_for(topic),
+        }
     }
 
     /// When a batch was last sealed because it was full, and not because its time was up.
@@ -229,7 +232,9 @@ impl Producer {
                 self.record_bytes_max
             );
             let remedy = "Send smaller records, or raise max.request.size and the topic's max.message.bytes";
-            return Err(Error::new(ErrorKind::RecordTooLarge, cause, remedy).into());
+            return Err(Error::new(ErrorKind::RecordTooLarge, cause, remedy)
+                .in_topic(client.metadata.name(topic))
+                .into());
         }
         client.metadata.partition_count(topic, &mut client.context)?.ok_or(Refusal::Later)?;
         if self.guarantee == Guarantee::Transactional && !client.metadata.confirm_exists(topic, &mut client.context)? {
@@ -245,7 +250,9 @@ impl Producer {
             let Some(queue) = self.topics[topic.index()].queue_for(placement, key) else {
                 let (name, count) = (client.metadata.name(topic), self.topics[topic.index()].partitions);
                 let cause = format_args!("a record names a partition that is not among the {count} of topic '{name}'");
-                return Err(Error::new(ErrorKind::UnknownTopic, cause, "Name one that it has, or none").into());
+                return Err(Error::new(ErrorKind::UnknownTopic, cause, "Name one that it has, or none")
+                    .in_topic(name)
+                    .into());
             };
             match &self.queues[queue].open {
                 // Keys and sources spread over all partitions at once. Each starts with what it is likely to need,

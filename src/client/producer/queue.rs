@@ -267,7 +267,8 @@ impl Queue {
         if self.guarantee == Guarantee::Plain && self.batches[index].attempts as usize > retries_max {
             let partition = client.metadata.label(self.partition);
             let cause = format_args!("cannot write to {partition} with retries={retries_max}: {}", obstacle.answer);
-            self.fail(index, Error::new(ErrorKind::Interrupted, cause, obstacle.remedy));
+            let error = Error::new(ErrorKind::Interrupted, cause, obstacle.remedy);
+            self.fail(index, error.with_code(obstacle.code).in_partition(&partition));
         } else if index == 0 {
             self.backoff.fail(&mut client.context);
             self.note_obstacle(client, obstacle);
@@ -461,10 +462,10 @@ fn is_forgettable(timestamp_ms: i64, client: &Client) -> bool {
 fn refusal(partition: PartitionRef, code: Code, answer: Option<&Answer<'_>>, client: &Client) -> Error {
     let partition = client.metadata.label(partition);
     let message = answer.and_then(|answer| answer.culprit.and_then(|(_, message)| message).or(answer.message));
-    let error = Error::refused(format_args!("write to {partition}"), code, message);
+    let error = Error::refused(format_args!("write to {partition}"), code, message).in_partition(&partition);
     match Handling::of(ApiKey::Produce, code) {
         // Whether this is the end or only the transaction's end, the coordinator will say.
-        Handling::Abort | Handling::ResetSequence => Error::new(ErrorKind::Interrupted, error.cause(), error.remedy()),
+        Handling::Abort | Handling::ResetSequence => error.with_kind(ErrorKind::Interrupted),
         _ => error,
     }
 }

@@ -204,5 +204,7 @@ impl Producer {
             obstacle.answer
         );
         Error::new(ErrorKind::TimedOut, cause, obstacle.remedy)
+            .with_code(obstacle.code)
+            .in_partition(&client.metadata.label(partition))
     }
 }

@@ -109,17 +109,20 @@ impl Reason {
 pub(crate) struct Obstacle {
     pub answer: String,
     pub remedy: String,
+    /// The broker's, if the answer was one.
+    pub code: Option<Code>,
 }
 
 impl Obstacle {
     pub fn new(answer: impl Display, remedy: impl Display) -> Self {
-        Self { answer: answer.to_string(), remedy: remedy.to_string() }
+        Self { answer: answer.to_string(), remedy: remedy.to_string(), code: None }
     }
 }
 
 impl From<Code> for Obstacle {
     fn from(code: Code) -> Self {
-        Self::new(format_args!("the last answer was {}", code::Name(code)), code::remedy(code))
+        let answer = format_args!("the last answer was {}", code::Name(code));
+        Self { code: Some(code), ..Self::new(answer, code::remedy(code)) }
     }
 }
 
@@ -140,12 +143,13 @@ impl Waiting {
 
     /// The error of whoever gives up on this wait at `now`.
     pub fn error(&self, now: Time) -> Error {
-        Error::new(ErrorKind::TimedOut, self.describe(now, 0), &self.obstacle.remedy)
+        Error::new(ErrorKind::TimedOut, self.describe(now, 0), &self.obstacle.remedy).with_code(self.obstacle.code)
     }
 
     /// Adds this wait to an error that says only that time ran out.
     pub fn explain(&self, error: &Error, now: Time) -> Error {
-        Error::new(error.kind(), format_args!("{}; {}", error.cause(), self.describe(now, 0)), &self.obstacle.remedy)
+        let cause = format_args!("{}; {}", error.cause(), self.describe(now, 0));
+        error.clone().with_cause(cause).with_remedy(&self.obstacle.remedy).with_code(self.obstacle.code)
     }
 
     /// `others` is the number of further places that wait for the same cause.

@@ -42,7 +42,7 @@ impl Session {
             if has_enough || consumer.is_at_end() {
                 return Ok(Some(()));
             }
-            consumer.fetch(client);
+            consumer.send(client);
             Ok(None)
         })?;
         self.drive("close fetch sessions", |client| Ok(consumer.leave(client).then_some(())))

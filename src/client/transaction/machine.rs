@@ -18,11 +18,11 @@ use oms_protocol::batch::ProducerIdentity;
 use oms_protocol::code::{self, Code, Handling};
 use oms_protocol::version::TransactionProtocol;
 
-use super::consumer::{Credentials, Offsets};
-use super::metadata::{Metadata, PartitionRef, by_topic};
-use super::network::Terms;
-use super::producer::Producer;
-use super::{Client, Coordinated, Coordinator, Errand};
+use crate::client::consumer::{MemberIdentity, Offsets};
+use crate::client::metadata::{Metadata, PartitionRef, by_topic};
+use crate::client::network::Terms;
+use crate::client::producer::Producer;
+use crate::client::{Client, Coordinated, Coordinator, Errand};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
 use crate::time::{Time, wire_millis};
@@ -37,7 +37,7 @@ pub(crate) enum Ending {
     Unknown(Error),
 }
 
-pub(crate) struct Transaction {
+pub(super) struct Transaction {
     coordinator: Coordinator,
     group_coordinator: Option<Coordinator>,
     protocol: TransactionProtocol,
@@ -50,8 +50,6 @@ pub(crate) struct Transaction {
     has_registered: bool,
     /// Whether a request of this transaction went unanswered, and so may still be on its way.
     has_strays: bool,
-    /// Whether one of those carries offsets.
-    has_stray_offsets: bool,
     /// When the commit was asked for, while its batches are still going out.
     draining_since: Option<Time>,
     /// Whether a transaction has been given up that the next [`initialize`](Self::initialize) is to abort.
@@ -75,9 +73,18 @@ enum State {
     Ending(Option<Error>, Errand<EndTxnRequest>),
 }
 
+/// What an open or committing transaction is to do next.
+enum Advance {
+    GoOn,
+    Abort(Error),
+}
+
 struct OffsetCommit {
-    member: Credentials,
     offsets: Offsets,
+    /// The generation of the last attempt.
+    sent_in: i32,
+    /// A generation that a rebalance has ended. The offsets wait for the next.
+    outdated: Option<i32>,
     /// Protocol 1 tells the transaction coordinator of the group first.
     registration: Option<Errand<AddOffsetsToTxnRequest>>,
     commit: Errand<TxnOffsetCommitRequest>,
@@ -95,7 +102,6 @@ impl Transaction {
             begun_at: None,
             has_registered: false,
             has_strays: false,
-            has_stray_offsets: false,
             draining_since: None,
             is_left_open: false,
             eviction: None,
@@ -130,18 +136,12 @@ impl Transaction {
     }
 
     /// Commits the records appended so far, and a group's offsets with them. The transaction must be open.
-    pub fn commit(&mut self, client: &mut Client, producer: &mut Producer, offsets: Option<(Credentials, Offsets)>) {
-        debug_assert!(self.is_open());
+    pub fn commit(&mut self, client: &mut Client, producer: &mut Producer, offsets: Offsets) {
         producer.close_cohort(client);
         self.draining_since = Some(client.now());
         let registration = (self.protocol == TransactionProtocol::V1).then(Errand::default);
-        let commit = offsets.filter(|(_, offsets)| !offsets.is_empty());
-        self.state = State::Committing(commit.map(|(member, offsets)| OffsetCommit {
-            member,
-            offsets,
-            registration,
-            commit: Errand::default(),
-        }));
+        let commit = OffsetCommit { offsets, sent_in: -1, outdated: None, registration, commit: Errand::default() };
+        self.state = State::Committing(Some(commit).filter(|commit| !commit.offsets.is_empty()));
         client.context.clock.again();
     }
 
@@ -161,10 +161,14 @@ impl Transaction {
         client.context.clock.again();
     }
 
-    /// Call between the producer's `receive` and `send`.
-    pub fn turn(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Option<Ending>> {
+    pub fn turn(
+        &mut self,
+        client: &mut Client,
+        producer: &mut Producer,
+        member: Option<&MemberIdentity>,
+    ) -> Result<Option<Ending>> {
         if matches!(self.state, State::Open | State::Committing(_))
-            && let Err(reason) = self.advance(client, producer)?
+            && let Advance::Abort(reason) = self.advance(client, producer, member)?
         {
             self.abort(client, producer, reason);
         }
@@ -236,35 +240,35 @@ impl Transaction {
         self.begun_at = None;
         self.has_registered = false;
         self.has_strays = false;
-        self.has_stray_offsets = false;
         self.is_left_open = false;
     }
 
-    /// Moves an open or committing transaction on. The inner error is a reason to abort.
-    fn advance(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Result<(), Error>> {
+    fn advance(
+        &mut self,
+        client: &mut Client,
+        producer: &mut Producer,
+        member: Option<&MemberIdentity>,
+    ) -> Result<Advance> {
         if let Some(failure) = producer.failure() {
-            return Ok(Err(failure.clone()));
+            return Ok(Advance::Abort(failure.clone()));
         }
         let has_batches = producer.has_released_batches();
         if has_batches || producer.has_sent() || !self.is_open() {
-            let (begun_at, timeout) =
-                (*self.begun_at.get_or_insert(client.now()), client.context.config.transaction_timeout);
-            if client.context.clock.reached(begun_at + timeout) {
-                return Ok(Err(timed_out(client)));
+            let begun_at = *self.begun_at.get_or_insert(client.now());
+            let deadline = begun_at + client.context.config.transaction_timeout;
+            if client.context.clock.reached(deadline) {
+                return Ok(Advance::Abort(timed_out(client)));
             }
         }
         if self.protocol == TransactionProtocol::V1
-            && let Err(code) = self.enlist_partitions(client, producer)?
+            && let abort @ Advance::Abort(_) = self.enlist_partitions(client, producer)?
         {
-            return Ok(Err(self.reason_to_abort("add partitions to", ApiKey::AddPartitionsToTxn, code)));
+            return Ok(abort);
         }
-        if let Err(code) = self.commit_offsets(client)? {
-            return Ok(Err(self.reason_to_abort("commit offsets in", ApiKey::TxnOffsetCommit, code)));
-        }
-        // Offsets have no sequence numbers. After a commit, a late copy would stay pending, and hold up the group.
-        if self.has_stray_offsets && self.protocol == TransactionProtocol::V1 {
-            let cause = "a request with the transaction's offsets went unanswered";
-            return Ok(Err(Error::new(ErrorKind::Interrupted, cause, "Check the group's coordinator")));
+        if let Some(member) = member
+            && let abort @ Advance::Abort(_) = self.commit_offsets(client, member)?
+        {
+            return Ok(abort);
         }
         if !has_batches {
             self.end_draining(client, producer);
@@ -272,84 +276,92 @@ impl Transaction {
         if matches!(self.state, State::Committing(None)) && !has_batches {
             self.state = State::Ending(None, Errand::default());
         }
-        Ok(Ok(()))
+        Ok(Advance::GoOn)
     }
 
-    fn enlist_partitions(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Result<(), Code>> {
+    fn enlist_partitions(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Advance> {
         if producer.unenlisted().next().is_none() {
-            return Ok(Ok(()));
+            return Ok(Advance::GoOn);
         }
         self.has_registered = true;
-        let (id, identity, terms) = (self.id(), self.identity, self.terms(client, ApiKey::AddPartitionsToTxn));
-        let request = |metadata: &Metadata| add_partitions(metadata, id, identity, producer.unenlisted());
-        let answer = self.coordinator.run(client, &mut self.enlistment, terms, request)?;
-        let Some(answer) = answer else { return Ok(Ok(())) };
+        let id = self.id();
+        let terms = self.terms(client, ApiKey::AddPartitionsToTxn);
+        let request = |metadata: &Metadata| add_partitions(metadata, id, self.identity, producer.unenlisted());
+        let Some(answer) = self.coordinator.run(client, &mut self.enlistment, terms, request)? else {
+            return Ok(Advance::GoOn);
+        };
         self.has_strays |= answer.lost_a_reply;
-        for added in answer.reply.results_by_topic_v3_and_below.iter().filter(|_| answer.result.is_ok()) {
-            let Some(topic) = client.metadata.find(&added.name) else { continue };
-            added
-                .results_by_partition
-                .iter()
-                .for_each(|added| producer.enlist(PartitionRef { topic, index: added.partition_index }));
+        if let Err(code) = answer.result {
+            return Ok(Advance::Abort(self.reason_to_abort("add partitions to", ApiKey::AddPartitionsToTxn, code)));
         }
-        Ok(answer.result)
+        for added in &answer.reply.results_by_topic_v3_and_below {
+            let Some(topic) = client.metadata.find(&added.name) else { continue };
+            for added in &added.results_by_partition {
+                producer.enlist(PartitionRef { topic, index: added.partition_index });
+            }
+        }
+        Ok(Advance::GoOn)
     }
 
-    fn commit_offsets(&mut self, client: &mut Client) -> Result<Result<(), Code>> {
-        let State::Committing(Some(_)) = self.state else { return Ok(Ok(())) };
-        let (id, identity, terms) = (self.id(), self.identity, self.terms(client, ApiKey::TxnOffsetCommit));
-        let State::Committing(Some(OffsetCommit { member, offsets, registration, commit })) = &mut self.state else {
-            return Ok(Ok(()));
-        };
+    fn commit_offsets(&mut self, client: &mut Client, member: &MemberIdentity) -> Result<Advance> {
+        let State::Committing(Some(_)) = self.state else { return Ok(Advance::GoOn) };
+        let id = self.id();
+        let identity = self.identity;
+        let terms = self.terms(client, ApiKey::TxnOffsetCommit);
+        let State::Committing(Some(pending)) = &mut self.state else { return Ok(Advance::GoOn) };
         self.has_registered = true;
 
-        if let Some(errand) = registration {
+        if let Some(registration) = &mut pending.registration {
             let request = AddOffsetsToTxnRequest::default()
                 .with_transactional_id(id)
                 .with_producer_id(ProducerId(identity.id))
                 .with_producer_epoch(identity.epoch)
                 .with_group_id(member.group.clone());
-            let Some(answer) = self.coordinator.run(client, errand, terms, |_| request)? else { return Ok(Ok(())) };
-            *registration = None;
+            let Some(answer) = self.coordinator.run(client, registration, terms, |_| request)? else {
+                return Ok(Advance::GoOn);
+            };
+            pending.registration = None;
             self.has_strays |= answer.lost_a_reply;
-            if answer.result.is_err() {
-                // No offsets will be sent, so none can be astray.
-                self.state = State::Committing(None);
-            }
-            return Ok(answer.result);
+            // If it is refused, no offsets will be sent, so none can be astray.
+            return Ok(answer.result.map_or_else(|code| self.offsets_refused(code), |()| Advance::GoOn));
+        }
+        if !member.may_commit_after(pending.outdated) {
+            return Ok(Advance::GoOn);
         }
 
-        self.group_coordinator.take_if(|coordinator| *coordinator.key() != member.group.0);
-        let coordinator = self.group_coordinator.get_or_insert_with(|| Coordinator::of_group(&member.group));
-        let answer = coordinator.run(client, commit, terms, |metadata| {
-            let partition = |index, offset: &i64| {
-                TxnOffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(*offset)
-            };
-            let topics = by_topic(metadata, offsets, partition, |topic, partitions| {
-                TxnOffsetCommitRequestTopic::default().with_name(topic.name.clone()).with_partitions(partitions)
-            });
-            // With member and generation, the group refuses offsets from a member that it has replaced (KIP-447).
-            TxnOffsetCommitRequest::default()
-                .with_transactional_id(id)
-                .with_producer_id(ProducerId(identity.id))
-                .with_producer_epoch(identity.epoch)
-                .with_group_id(member.group.clone())
-                .with_generation_id(member.generation)
-                .with_member_id(member.member_id.clone())
-                .with_group_instance_id(member.instance_id.clone())
-                .with_topics(topics)
+        let coordinator = self.group_coordinator.get_or_insert_with(|| Coordinator::of_offsets(&member.group));
+        let answer = coordinator.run(client, &mut pending.commit, terms, |metadata| {
+            pending.sent_in = member.generation;
+            offset_commit(metadata, id, identity, member, &pending.offsets)
         })?;
-        let Some(answer) = answer else { return Ok(Ok(())) };
+        let Some(answer) = answer else { return Ok(Advance::GoOn) };
         self.has_strays |= answer.lost_a_reply;
-        let answered = answer.reply.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>();
-        if answer.result.is_ok() && answered != offsets.len() {
-            return Err(Error::corrupt_reply("a TxnOffsetCommit reply", "it leaves out a partition"));
+        // Offsets have no sequence numbers. After a commit, a late copy would stay pending, and hold up the group.
+        if answer.lost_a_reply && self.protocol == TransactionProtocol::V1 {
+            self.state = State::Committing(None);
+            let cause = "a request with the transaction's offsets went unanswered";
+            return Ok(Advance::Abort(Error::new(ErrorKind::Interrupted, cause, "Check the group's coordinator")));
         }
+        match answer.result {
+            Ok(()) => {
+                let answered = answer.reply.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>();
+                if answered != pending.offsets.len() {
+                    return Err(Error::corrupt_reply("a TxnOffsetCommit reply", "it leaves out a partition"));
+                }
+                self.state = State::Committing(None);
+            }
+            Err(code) if member.has_overtaken(pending.sent_in, code) => pending.outdated = Some(pending.sent_in),
+            Err(code) => {
+                self.eviction = matches!(code, Code::UnknownMemberId | Code::IllegalGeneration).then_some(code);
+                return Ok(self.offsets_refused(code));
+            }
+        }
+        Ok(Advance::GoOn)
+    }
+
+    fn offsets_refused(&mut self, code: Code) -> Advance {
         self.state = State::Committing(None);
-        self.has_stray_offsets = answer.lost_a_reply;
-        self.eviction =
-            answer.result.err().filter(|code| matches!(code, Code::UnknownMemberId | Code::IllegalGeneration));
-        Ok(answer.result)
+        Advance::Abort(self.reason_to_abort("commit offsets in", ApiKey::TxnOffsetCommit, code))
     }
 
     /// Adding a partition that the transaction has already changes nothing, and is refused to a fenced producer.
@@ -477,7 +489,7 @@ impl Transaction {
     fn reason_to_abort(&self, attempt: &str, api: ApiKey, code: Code) -> Error {
         let error = Error::refused(format_args!("{attempt} a transaction of '{}'", self.coordinator.key()), code, None);
         let is_passing = matches!(Handling::of(api, code), Handling::Abort | Handling::Fenced);
-        if is_passing { Error::new(ErrorKind::Interrupted, error.cause(), error.remedy()) } else { error }
+        if is_passing { error.with_kind(ErrorKind::Interrupted) } else { error }
     }
 
     fn refused(&self, attempt: &str, code: Code) -> Error {
@@ -486,7 +498,8 @@ impl Transaction {
             return Error::refused(format_args!("{attempt} transactions of '{id}'"), code, None);
         }
         let cause = format_args!("fenced: another producer has taken the transactional id '{id}'");
-        Error::new(ErrorKind::Fenced, cause, "Give each process its own id: for routers, a different --instance")
+        Error::new(ErrorKind::Fenced, cause, "Give each process its own id: for routers, a different instance name")
+            .with_code(code)
     }
 }
 
@@ -498,10 +511,36 @@ fn is_fence(code: Code) -> bool {
 fn timed_out(client: &Client) -> Error {
     let timeout = client.context.config.transaction_timeout;
     let cause = format!("a transaction was still open after transaction.timeout.ms ({timeout:?})");
-    match client.context.waits.present_cause(client.now()).map(|waiting| waiting.error(client.now())) {
-        Some(wait) => Error::new(ErrorKind::TimedOut, format_args!("{cause}; it {}", wait.cause()), wait.remedy()),
-        None => Error::new(ErrorKind::TimedOut, cause, "Check the brokers' health, or raise the timeout"),
+    let error = Error::new(ErrorKind::TimedOut, cause, "Check the brokers' health, or raise the timeout");
+    match client.context.waits.present_cause(client.now()) {
+        Some(waiting) => waiting.explain(&error, client.now()),
+        None => error,
     }
+}
+
+/// With member and generation, the group refuses offsets from a member that it has replaced (KIP-447).
+fn offset_commit(
+    metadata: &Metadata,
+    id: TransactionalId,
+    identity: ProducerIdentity,
+    member: &MemberIdentity,
+    offsets: &Offsets,
+) -> TxnOffsetCommitRequest {
+    let partition = |index, offset: &i64| {
+        TxnOffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(*offset)
+    };
+    let topics = by_topic(metadata, offsets, partition, |topic, partitions| {
+        TxnOffsetCommitRequestTopic::default().with_name(topic.name.clone()).with_partitions(partitions)
+    });
+    TxnOffsetCommitRequest::default()
+        .with_transactional_id(id)
+        .with_producer_id(ProducerId(identity.id))
+        .with_producer_epoch(identity.epoch)
+        .with_group_id(member.group.clone())
+        .with_generation_id(member.generation)
+        .with_member_id(member.member_id.clone())
+        .with_group_instance_id(member.instance_id.clone())
+        .with_topics(topics)
 }
 
 fn add_partitions(
