@@ -40,7 +40,7 @@ impl<'a> Chart<'a> {
         Self { x_name, y_name, x_label, has_bars: true }
     }
 
-    /// Nothing if there are no points.
+    /// `None` if there are no points.
     pub fn svg(&self, series: &[Series]) -> Option<String> {
         let points = series.iter().flat_map(|series| series.points.iter().copied());
         let (x_max, y_max) = points.reduce(|(x, y), point| (x.max(point.0), y.max(point.1)))?;

@@ -6,7 +6,7 @@ use crate::client::consumer::LATEST;
 use crate::config::{Config, Isolation};
 use crate::control::TokenBucket;
 use crate::driver::{self, Driver, socketless};
-use crate::engine::{Engine, Layout, Session, Team};
+use crate::engine::{Engine, JobSet, Layout, Session};
 use crate::error::Result;
 use crate::stats::Count;
 use crate::time::Time;
@@ -19,17 +19,17 @@ const POLL: Duration = Duration::from_millis(5);
 pub fn produce_without_sockets(cores: &[usize], records: u64) -> Result<(u64, Duration)> {
     let config = Config::new("127.0.0.1:1")?;
     let plan = LoadPlan { topic: socketless::TOPIC.into(), records: Some(records), ..LoadPlan::default() };
-    let team = Team::new(config.split(cores.len()), move |client, seat| {
-        Ok(Box::new(Load::new(client, plan.clone(), Generator::new(Shape::default(), seat.slot as u16, 0))?))
+    let job_set = JobSet::new(config.split(cores.len()), move |client, shard| {
+        Ok(Box::new(Load::new(client, plan.clone(), Generator::new(Shape::default(), shard.slot as u16, 0))?))
     });
     let (layout, started) =
         (Layout { cores: cores.to_vec(), driver: Driver::Socketless, metrics: None }, Instant::now());
-    let _engine = Engine::start(&layout, &config, std::slice::from_ref(&team))?;
-    team.order(|orders| orders.start = Some(driver::now()));
-    while !team.is_finished() {
+    let _engine = Engine::start(&layout, &config, std::slice::from_ref(&job_set))?;
+    job_set.order(|orders| orders.start = Some(driver::now()));
+    while !job_set.is_finished() {
         std::thread::sleep(POLL);
     }
-    team.failure().map_or(Ok((team.count(Count::Acknowledged), started.elapsed())), |error| Err(error.clone()))
+    job_set.failure().map_or(Ok((job_set.count(Count::Acknowledged), started.elapsed())), |error| Err(error.clone()))
 }
 
 /// The sum of a topic's end offsets, by the broker's own count.

@@ -17,13 +17,13 @@ const TURN_INTERVAL_MAX: Duration = Duration::from_millis(250);
 pub(crate) struct Orders {
     /// When a load begins. Until all shards are ready, it is not known.
     pub start: Option<Time>,
-    /// This shard's share of the target, in records per second. Nothing is unlimited.
+    /// This shard's share of the target, in records per second. `None` means no limit.
     pub rate: Option<f64>,
     /// Records that were due before this are the warm-up, and are left out of every distribution.
     pub measured_from: Time,
     /// Where reading stops.
     pub ends: Option<Arc<Ends>>,
-    /// Take on no more work, and finish what is in hand by this time.
+    /// Take on no more work, and finish the work in progress by this time.
     pub stop_by: Option<Time>,
     /// The longest sleep of a job that has booked no earlier turn. `None` means 250 ms.
     pub turn_interval_max: Option<Duration>,
@@ -37,10 +37,10 @@ pub(crate) enum Status {
 
 /// Something that a shard does with a client.
 pub(crate) trait Job {
-    /// After an error, turns go on under orders to stop, so that work in hand can still be settled.
+    /// After an error, turns go on under orders to stop, so that work in progress can still be settled.
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status>;
 
-    /// There will be no more turns. Everything in hand is to be accounted for now.
+    /// There will be no more turns. All work in progress is to be accounted for now.
     fn abandon(&mut self, client: &mut Client, reason: &Error);
 }
 
@@ -62,7 +62,7 @@ impl Task {
         self.failure.as_ref()
     }
 
-    /// Returns when the next turn is due, or nothing when the job has ended.
+    /// Returns when the next turn is due, or `None` when the job has ended.
     pub fn turn(&mut self, now: Time, mut orders: Orders) -> Option<Time> {
         orders.stop_by = orders.stop_by.into_iter().chain(self.stop_by).min();
         match self.client.begin_turn(now).and_then(|()| self.job.turn(&mut self.client, &orders)) {

@@ -10,9 +10,9 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
 use oms_protocol::code::{self, Code, Recovery};
 
-use super::Topology;
-use crate::client::network::{Call, Lane, Link, Reply, Terms};
-use crate::client::{Coordinated, Coordinator, Errand};
+use super::ClusterShape;
+use crate::client::network::{Call, Lane, Link, Reply, RequestOptions};
+use crate::client::{Coordinated, Coordinator, RetriedRequest};
 use crate::config::Config;
 use crate::driver;
 use crate::engine::Session;
@@ -84,8 +84,8 @@ impl Cluster {
     pub(super) fn ask_each<R: Request + 'static>(
         &mut self,
         attempt: &str,
-        topology: &Topology,
-        terms: Terms,
+        topology: &ClusterShape,
+        options: RequestOptions,
         requests: impl IntoIterator<Item = (i32, R)>,
     ) -> Result<BTreeMap<i32, R::Response>> {
         let (mut requests, mut calls, mut replies) = (requests.into_iter().fuse(), Vec::new(), BTreeMap::new());
@@ -94,7 +94,7 @@ impl Cluster {
                 let broker =
                     topology.brokers.get(&id).ok_or_else(|| not_yet(attempt, format!("broker {id} is down")))?;
                 let link = Link::new(client.network.endpoint(&broker.host, broker.port)?, Lane::Control);
-                calls.push((id, link, client.network.call(link, request, terms)));
+                calls.push((id, link, client.network.call(link, request, options)));
             }
             for (id, link, call) in &calls {
                 match call.poll()? {
@@ -116,10 +116,10 @@ impl Cluster {
     pub(super) fn ask_all<R: Request + Clone + 'static>(
         &mut self,
         attempt: &str,
-        topology: &Topology,
+        topology: &ClusterShape,
         request: &R,
     ) -> Result<BTreeMap<i32, R::Response>> {
-        self.ask_each(attempt, topology, self.terms(), topology.brokers.keys().map(|id| (*id, request.clone())))
+        self.ask_each(attempt, topology, self.options(), topology.brokers.keys().map(|id| (*id, request.clone())))
     }
 
     /// Has the controller make a change. `judge` is told whether an earlier try may have made it already.
@@ -134,7 +134,7 @@ impl Cluster {
             let topology = cluster.topology(Some(&[]))?;
             let is_repeat = std::mem::replace(&mut was_sent, true);
             let replies =
-                cluster.ask_each(attempt, &topology, cluster.terms(), [(topology.controller, request.clone())])?;
+                cluster.ask_each(attempt, &topology, cluster.options(), [(topology.controller, request.clone())])?;
             replies.into_values().try_for_each(|reply| judge(reply, is_repeat))
         })
     }
@@ -146,9 +146,10 @@ impl Cluster {
         coordinator: &mut Coordinator,
         request: &R,
     ) -> Result<Result<R::Response, Code>> {
-        let (mut errand, terms) = (Errand::default(), self.terms());
-        let answer =
-            self.session.drive(attempt, |client| coordinator.run(client, &mut errand, terms, |_| request.clone()))?;
+        let (mut retried, options) = (RetriedRequest::default(), self.options());
+        let answer = self
+            .session
+            .drive(attempt, |client| coordinator.run(client, &mut retried, options, |_| request.clone()))?;
         Ok(answer.result.map(|()| answer.reply))
     }
 
@@ -160,8 +161,8 @@ impl Cluster {
         })
     }
 
-    pub(super) fn terms(&self) -> Terms {
-        Terms::within(self.config.request_timeout)
+    pub(super) fn options(&self) -> RequestOptions {
+        RequestOptions::within(self.config.request_timeout)
     }
 }
 

@@ -9,7 +9,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse, IncrementalAlterConfigsRequest};
 
 use super::cluster::{Cluster, check, not_yet};
-use crate::client::network::Terms;
+use crate::client::network::RequestOptions;
 use crate::client::text;
 use crate::error::Result;
 
@@ -30,7 +30,7 @@ const TOPICS_PER_REQUEST: usize = 1_000;
 pub struct TopicSetting {
     /// Such as `retention.ms`.
     pub name: String,
-    /// Nothing if it has none, or if it is a secret.
+    /// `None` if it has none, or if it is a secret.
     pub value: Option<String>,
     /// Whether the topic takes it from the cluster, and has no value of its own.
     pub is_default: bool,
@@ -127,11 +127,11 @@ impl Cluster {
     /// For settings that brokers are meant to agree on. It gives up within seconds.
     pub fn settings_of_a_broker(&mut self, keys: &[&str]) -> Result<Settings> {
         const ATTEMPT: &str = "read a broker's settings";
-        let terms = Terms::within(self.config.request_timeout.min(ADVICE_PATIENCE));
+        let options = RequestOptions::within(self.config.request_timeout.min(ADVICE_PATIENCE));
         self.persist_for(ADVICE_PATIENCE, |cluster| {
             let topology = cluster.topology(Some(&[]))?;
             let request = describing(BROKER_RESOURCE, &topology.controller.to_string(), Some(keys));
-            let replies = cluster.ask_each(ATTEMPT, &topology, terms, [(topology.controller, request)])?;
+            let replies = cluster.ask_each(ATTEMPT, &topology, options, [(topology.controller, request)])?;
             read_settings(ATTEMPT, replies.into_values().next().unwrap_or_default()).map(Settings)
         })
     }
@@ -184,7 +184,7 @@ impl Cluster {
             let topology = cluster.topology(Some(&[]))?;
             let requests =
                 topology.brokers.keys().map(|id| (*id, describing(BROKER_RESOURCE, &id.to_string(), Some(&[key]))));
-            let replies = cluster.ask_each(&attempt, &topology, cluster.terms(), requests)?;
+            let replies = cluster.ask_each(&attempt, &topology, cluster.options(), requests)?;
             let read = |(id, reply)| match read_settings(&attempt, reply) {
                 Err(error) if error.is_passing() => Err(error),
                 settings => Ok((id, settings.map(|settings| number(&settings, key)))),

@@ -25,15 +25,15 @@ pub struct PartitionLag {
     pub partition: i32,
     /// The next offset that the group will read. Nothing before its first commit.
     pub committed_offset: Option<i64>,
-    /// The high watermark, which Kafka's tools call the log end offset. Nothing while the partition is offline.
+    /// The high watermark, which Kafka's tools call the log end offset. `None` while the partition is offline.
     pub end_offset: Option<i64>,
-    /// How many records the group can read and has not committed. Nothing if either offset is missing.
+    /// How many records the group can read and has not committed. `None` if either offset is missing.
     ///
     /// Open transactions never count. Nor do markers and aborted records within the first 256 KiB of a backlog of
     /// up to 10,000 offsets. Under `isolation.level=read_uncommitted` it is the plain difference of the offsets.
     pub lag: Option<u64>,
     /// How many offsets the group cannot read yet, because they follow the first record of an open transaction. They
-    /// are not in the lag. Nothing while the partition is offline, and 0 under `isolation.level=read_uncommitted`.
+    /// are not in the lag. `None` while the partition is offline, and 0 under `isolation.level=read_uncommitted`.
     pub held_back: Option<u64>,
     /// The id of the member that is assigned the partition.
     pub member: Option<String>,

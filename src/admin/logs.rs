@@ -13,10 +13,10 @@ use kafka_protocol::messages::*;
 use oms_protocol::batch::{Batches, Marker};
 use oms_protocol::code::Code;
 
-use super::Topology;
+use super::ClusterShape;
 use super::cluster::{Cluster, check, not_yet, refused};
 use crate::client::consumer::LATEST;
-use crate::client::network::Terms;
+use crate::client::network::RequestOptions;
 use crate::client::text;
 use crate::config::Isolation;
 use crate::error::Result;
@@ -67,7 +67,7 @@ impl Excerpt {
 }
 
 impl Cluster {
-    fn leaders<'a>(&mut self, partitions: impl IntoIterator<Item = &'a (String, i32)>) -> Result<(Topology, Led)> {
+    fn leaders<'a>(&mut self, partitions: impl IntoIterator<Item = &'a (String, i32)>) -> Result<(ClusterShape, Led)> {
         let wanted = BTreeSet::from_iter(partitions.into_iter().map(|(topic, index)| (topic.as_str(), *index)));
         let mut names = Vec::from_iter(wanted.iter().map(|(topic, _)| *topic));
         names.dedup();
@@ -88,7 +88,7 @@ impl Cluster {
         timestamp: i64,
     ) -> Result<ByPartition<i64>> {
         let mut offsets =
-            self.persist(|cluster| cluster.ask_for_offsets(partitions, isolation, timestamp, cluster.terms()))?;
+            self.persist(|cluster| cluster.ask_for_offsets(partitions, isolation, timestamp, cluster.options()))?;
         offsets.values_mut().for_each(|offset| *offset = (*offset).max(0));
         Ok(offsets)
     }
@@ -102,7 +102,7 @@ impl Cluster {
         timestamp: i64,
     ) -> Result<ByPartition<i64>> {
         self.persist(|cluster| {
-            let offsets = cluster.ask_for_offsets(partitions, isolation, timestamp, cluster.terms())?;
+            let offsets = cluster.ask_for_offsets(partitions, isolation, timestamp, cluster.options())?;
             match partitions.iter().find(|partition| !offsets.contains_key(partition)) {
                 Some((topic, index)) => Err(not_yet(LIST_OFFSETS, format!("{topic}-{index} has no leader"))),
                 None => Ok(offsets),
@@ -112,11 +112,11 @@ impl Cluster {
 
     /// How many offsets lie between the first record of an open transaction and the end. It gives up within seconds.
     pub fn held_back(&mut self, partitions: &BTreeSet<(String, i32)>) -> Result<ByPartition<u64>> {
-        let terms = Terms::within(self.config.request_timeout.min(BRIEF_PATIENCE));
-        self.persist_for(terms.timeout, |cluster| {
+        let options = RequestOptions::within(self.config.request_timeout.min(BRIEF_PATIENCE));
+        self.persist_for(options.timeout, |cluster| {
             // In the other order, whatever was written between the two answers would seem held back.
-            let ends = cluster.ask_for_offsets(partitions, Isolation::Uncommitted, LATEST, terms)?;
-            let stable = cluster.ask_for_offsets(partitions, Isolation::Committed, LATEST, terms)?;
+            let ends = cluster.ask_for_offsets(partitions, Isolation::Uncommitted, LATEST, options)?;
+            let stable = cluster.ask_for_offsets(partitions, Isolation::Committed, LATEST, options)?;
             let held = ends.into_iter().filter_map(|(at, end)| {
                 let offsets = u64::try_from(end.saturating_sub(*stable.get(&at)?)).unwrap_or(0);
                 Some((at, offsets))
@@ -130,7 +130,7 @@ impl Cluster {
         partitions: &BTreeSet<(String, i32)>,
         isolation: Isolation,
         timestamp: i64,
-        terms: Terms,
+        options: RequestOptions,
     ) -> Result<ByPartition<i64>> {
         let partition = |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
         let topic = |(name, indexes): (_, Vec<_>)| {
@@ -143,7 +143,7 @@ impl Cluster {
         let requests = led
             .into_iter()
             .map(|(id, topics)| (id, as_consumer.clone().with_topics(topics.into_iter().map(topic).collect())));
-        let replies = self.ask_each(LIST_OFFSETS, &topology, terms, requests)?;
+        let replies = self.ask_each(LIST_OFFSETS, &topology, options, requests)?;
         let mut offsets = ByPartition::new();
         for topic in replies.into_values().flat_map(|reply| reply.topics) {
             let attempt = format!("list the offsets of topic '{}'", *topic.name);
@@ -213,9 +213,9 @@ impl Cluster {
         let requests = led
             .into_iter()
             .map(|(id, topics)| (id, committed.clone().with_topics(topics.into_iter().map(topic).collect())));
-        let terms = Terms { version_max: LAST_FETCH_BY_NAME, ..self.terms() };
+        let options = RequestOptions { version_max: LAST_FETCH_BY_NAME, ..self.options() };
         let mut topics = Vec::new();
-        for reply in self.ask_each("read records", &topology, terms, requests)?.into_values() {
+        for reply in self.ask_each("read records", &topology, options, requests)?.into_values() {
             check("read records", reply.error_code, None)?;
             topics.extend(reply.responses);
         }

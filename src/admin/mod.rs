@@ -41,7 +41,7 @@ pub(crate) use logs::ByPartition;
 pub(crate) use selection::{OffsetRange, Selection};
 #[cfg(test)]
 pub(crate) use topology::Broker;
-pub(crate) use topology::Topology;
+pub(crate) use topology::ClusterShape;
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{self, SyncSender};

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId, Top
 
 use super::cluster::{Cluster, check};
 use super::topics::controller_timeout_ms;
-use super::{PartitionDescription, TopicDescription, Topology, configs};
+use super::{ClusterShape, PartitionDescription, TopicDescription, configs};
 use crate::client::text;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -76,7 +76,7 @@ impl Cluster {
 }
 
 /// The live brokers, less those that have replicas and none in sync. One without any replica is most likely new.
-fn usable_brokers(cluster: &Topology) -> Racks<'_> {
+fn usable_brokers(cluster: &ClusterShape) -> Racks<'_> {
     let in_sync = cluster.brokers_in_sync();
     let has_replicas = |id| cluster.partitions().any(|(_, partition)| partition.replicas.contains(id));
     let usable = cluster.brokers.iter().filter(|(id, _)| in_sync.contains(id) || !has_replicas(*id));
@@ -175,7 +175,7 @@ mod tests {
         let brokers = (1..4).map(|id| (id, Broker { host: String::new(), port: 0, rack: None })).collect();
         let partition = PartitionDescription { index: 0, leader: Some(1), replicas: vec![1, 2], isr: vec![1] };
         let topic = TopicDescription { name: "other".into(), is_internal: false, partitions: vec![partition] };
-        let cluster = Topology { brokers, controller: 1, topics: vec![topic] };
+        let cluster = ClusterShape { brokers, controller: 1, topics: vec![topic] };
         assert_eq!(Vec::from_iter(usable_brokers(&cluster).into_keys()), [1, 3]);
     }
 }

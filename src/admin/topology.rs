@@ -39,7 +39,7 @@ impl TopicDescription {
 pub struct PartitionDescription {
     /// Its number within the topic.
     pub index: i32,
-    /// Nothing while it is offline.
+    /// `None` while it is offline.
     pub leader: Option<i32>,
     /// The preferred leader first.
     pub replicas: Vec<i32>,
@@ -65,7 +65,7 @@ pub(crate) struct Broker {
     pub rack: Option<String>,
 }
 
-pub(crate) struct Topology {
+pub(crate) struct ClusterShape {
     /// The live ones, by id. There is at least one.
     pub brokers: BTreeMap<i32, Broker>,
     /// The live broker that takes changes.
@@ -74,7 +74,7 @@ pub(crate) struct Topology {
     pub topics: Vec<TopicDescription>,
 }
 
-impl Topology {
+impl ClusterShape {
     fn read(reply: MetadataResponse) -> Result<Self> {
         let brokers = BTreeMap::from_iter(reply.brokers.into_iter().map(|broker| {
             let rack = broker.rack.map(|rack| rack.to_string());
@@ -128,17 +128,17 @@ fn request(topics: Option<&[&str]>) -> MetadataRequest {
 
 impl Cluster {
     /// One try at the brokers and `topics`, or at all topics.
-    pub(super) fn topology(&mut self, topics: Option<&[&str]>) -> Result<Topology> {
-        Topology::read(self.ask_any(ATTEMPT, request(topics))?)
+    pub(super) fn topology(&mut self, topics: Option<&[&str]>) -> Result<ClusterShape> {
+        ClusterShape::read(self.ask_any(ATTEMPT, request(topics))?)
     }
 
     /// The brokers, and all topics.
-    pub fn whole(&mut self) -> Result<Topology> {
+    pub fn whole(&mut self) -> Result<ClusterShape> {
         self.persist(|cluster| cluster.topology(None))
     }
 
     /// The brokers, and those of `topics` that exist.
-    pub fn describe(&mut self, topics: &[String]) -> Result<Topology> {
+    pub fn describe(&mut self, topics: &[String]) -> Result<ClusterShape> {
         let names = Vec::from_iter(topics.iter().map(String::as_str));
         self.persist(|cluster| cluster.topology(Some(&names)))
     }
@@ -162,7 +162,7 @@ impl Cluster {
     }
 
     /// The brokers, and a topic that must exist.
-    pub(super) fn topic(&mut self, name: &str) -> Result<(Topology, TopicDescription)> {
+    pub(super) fn topic(&mut self, name: &str) -> Result<(ClusterShape, TopicDescription)> {
         check_topic_name(name)?;
         let mut topology = self.persist(|cluster| cluster.topology(Some(&[name])))?;
         let topic = topology.topics.pop().ok_or_else(|| Error::unknown_topic(name).with_remedy("Check the name"))?;
@@ -180,7 +180,7 @@ impl Cluster {
         self.persist(|cluster| {
             let topology = cluster.topology(Some(&[]))?;
             for (id, reply) in cluster.ask_all(&attempt, &topology, &request(Some(&[name])))? {
-                if !is_current(Topology::read(reply)?.topics.first()) {
+                if !is_current(ClusterShape::read(reply)?.topics.first()) {
                     return Err(not_yet(&attempt, format!("broker {id} does not show it")));
                 }
             }

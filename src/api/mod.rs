@@ -1,7 +1,7 @@
-//! The handles that programs hold. Each runs a team on an engine of its own, and talks to it from any thread.
+//! The handles that programs hold. Each runs a job set on an engine of its own, and talks to it from any thread.
 
 mod consumer;
-mod crew;
+mod engine_handle;
 mod pending;
 mod producer;
 mod topology;

@@ -55,7 +55,7 @@ pub struct Completion {
 }
 
 impl Completion {
-    /// Ends when all have, with the error of the last of them that failed. Each was [issued](Board::issue) by itself.
+    /// Ends when all have, with the error of the last of them that failed. Each was [issued](ResultTable::issue) by itself.
     pub(super) fn of(tickets: impl IntoIterator<Item = Ticket>) -> Self {
         Self { tickets: tickets.into_iter().collect(), result: Ok(()) }
     }
@@ -87,9 +87,9 @@ impl Drop for Completion {
 
 /// The results of many tickets behind one lock, so that a record costs no allocation of its own.
 ///
-/// A board is never used again, so a ticket may be kept for any length of time.
+/// A result table is never used again, so a ticket may be kept for any length of time.
 #[derive(Clone, Default)]
-pub(super) struct Board(Arc<Mutex<Results>>);
+pub(super) struct ResultTable(Arc<Mutex<Results>>);
 
 #[derive(Default)]
 struct Results {
@@ -98,7 +98,7 @@ struct Results {
     run_numbers: Vec<Option<NonZeroU16>>,
     /// By ticket. It is as long as the tickets that were polled need.
     wakers: Vec<Option<Waker>>,
-    /// Numbers to issue again. A router's board lives as long as it does, and may be asked for any number of tickets.
+    /// Numbers to issue again. A router's result table lives as long as it does, and may be asked for any number of tickets.
     given_back: Vec<usize>,
     /// The result of every ticket, past or future, that is in no run.
     rest: Option<Result<Receipt>>,
@@ -113,17 +113,17 @@ pub(super) struct SettledRun {
     pub result: Result<Receipt>,
 }
 
-/// Gives out the tickets of one board for one thread. Tickets count their references here, and not in the board, so
+/// Gives out the tickets of one result table for one thread. Tickets count their references here, and not in the result table, so
 /// that threads do not fight over one counter.
-pub(super) struct Issuer(Arc<CachePadded<Board>>);
+pub(super) struct Issuer(Arc<CachePadded<ResultTable>>);
 
 pub(super) struct Ticket {
-    board: Arc<CachePadded<Board>>,
+    table: Arc<CachePadded<ResultTable>>,
     number: usize,
 }
 
-impl Board {
-    /// A ticket of its own, for a board that is [concluded](Self::conclude) as a whole.
+impl ResultTable {
+    /// A ticket of its own, for a result table that is [concluded](Self::conclude) as a whole.
     pub fn issue(&self) -> Ticket {
         let mut results = lock(&self.0);
         let number = results.given_back.pop().unwrap_or(results.wakers.len());
@@ -133,7 +133,7 @@ impl Board {
         self.issuer().ticket(number)
     }
 
-    /// For a board whose tickets the caller numbers. There may be up to 65,535.
+    /// For a result table whose tickets the caller numbers. There may be up to 65,535.
     pub fn issuer(&self) -> Issuer {
         Issuer(Arc::new(self.clone().into()))
     }
@@ -191,20 +191,20 @@ impl Results {
 impl Issuer {
     #[inline]
     pub fn ticket(&self, number: usize) -> Ticket {
-        Ticket { board: self.0.clone(), number }
+        Ticket { table: self.0.clone(), number }
     }
 }
 
 impl Ticket {
     /// One that has its result already.
     pub fn failed(reason: Error) -> Self {
-        let board = Board::default();
-        board.conclude(Err(reason));
-        board.issue()
+        let table = ResultTable::default();
+        table.conclude(Err(reason));
+        table.issue()
     }
 
     fn give_back(self) {
-        let mut results = lock(&self.board.0);
+        let mut results = lock(&self.table.0);
         let waker = results.wakers[self.number].take();
         results.given_back.push(self.number);
         // Dropping a waker runs the user's code.
@@ -213,7 +213,7 @@ impl Ticket {
     }
 
     fn poll(&self, waker: &Waker) -> Poll<Result<Receipt>> {
-        let mut results = lock(&self.board.0);
+        let mut results = lock(&self.table.0);
         if let Some(result) = results.result_of(self.number) {
             return Poll::Ready(result);
         }
@@ -241,7 +241,7 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
     block_for(Duration::MAX, future).expect("there is no deadline")
 }
 
-/// Nothing if `timeout` passes first.
+/// `None` if `timeout` passes first.
 pub(super) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T> {
     struct Sleeper(Thread);
 
@@ -273,14 +273,14 @@ mod tests {
 
     #[test]
     fn completions_that_are_given_up_on_leave_nothing_behind_and_take_no_ones_place() {
-        let board = Board::default();
-        let kept = Completion::of([board.issue()]);
+        let table = ResultTable::default();
+        let kept = Completion::of([table.issue()]);
         for _ in 0..1_000 {
-            assert!(block_for(Duration::ZERO, Completion::of([board.issue()])).is_none());
+            assert!(block_for(Duration::ZERO, Completion::of([table.issue()])).is_none());
         }
-        assert_eq!(lock(&board.0).wakers.len(), 2);
-        assert!(lock(&board.0).wakers.iter().all(Option::is_none));
-        board.conclude(Ok(()));
+        assert_eq!(lock(&table.0).wakers.len(), 2);
+        assert!(lock(&table.0).wakers.iter().all(Option::is_none));
+        table.conclude(Ok(()));
         kept.wait().unwrap();
     }
 }

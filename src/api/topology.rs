@@ -6,12 +6,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::check_id;
-use super::crew::{self, Crew};
+use super::engine_handle::{self, EngineHandle};
 use super::pending::Completion;
 use crate::admin::Cluster;
 use crate::client::consumer::{Ends, LATEST};
 use crate::config::{Config, Isolation, Reset};
-use crate::engine::{Layout, MetricsServer, Team, allowed_cores, routers};
+use crate::engine::{JobSet, Layout, MetricsServer, allowed_cores, routers};
 use crate::error::{Error, Result};
 use crate::pipeline::{Chain, Failure, Format, FormatCheck, Message, Processor, RouterPlan, Schemas, Step, Verdict};
 use crate::startup::{self, Clearance, ComputedOutputs, Intent, Slots};
@@ -249,13 +249,13 @@ impl Topology {
     pub fn start(self, config: &Config) -> Result<RunningTopology> {
         self.check(config)?;
         self.warn_of_steps();
-        let layout = crew::layout(Some(self.cores.as_ref().unwrap_or(&allowed_cores().0)))?;
+        let layout = engine_handle::layout(Some(self.cores.as_ref().unwrap_or(&allowed_cores().0)))?;
         let metrics = self.metrics.map(MetricsServer::bind).transpose()?.map(Arc::new);
         let metrics_address = metrics.as_ref().map(|server| server.address());
         let survey = self.survey(&mut Cluster::connect(config)?, config, layout.shards())?;
-        let (team, slots) = self.into_team(config, survey);
-        let crew = Crew::start(Layout { metrics, ..layout }, config, team, move |_| drop(slots))?;
-        Ok(RunningTopology { crew, metrics_address })
+        let (job_set, slots) = self.into_job_set(config, survey);
+        let engine_handle = EngineHandle::start(Layout { metrics, ..layout }, config, job_set, move |_| drop(slots))?;
+        Ok(RunningTopology { engine_handle, metrics_address })
     }
 
     /// These are no errors: such a topology does run, and may be meant.
@@ -317,8 +317,8 @@ impl Topology {
         Ok(Survey { clearance, ends, latest })
     }
 
-    /// The slots are to be kept until the team has finished.
-    pub(crate) fn into_team(self, config: &Config, survey: Survey) -> (Arc<Team>, Slots) {
+    /// The slots are to be kept until the job set has finished.
+    pub(crate) fn into_job_set(self, config: &Config, survey: Survey) -> (Arc<JobSet>, Slots) {
         let Clearance { ids, slots, placed } = survey.clearance;
         let has_every_part = self.plan.format == Format::Oms;
         let warned = Arc::default();
@@ -327,9 +327,9 @@ impl Topology {
             if has_every_part { steps } else { Box::new(FormatCheck { steps, warned: Arc::clone(&warned) }) }
         };
         let plan = RouterPlan { placed, latest: survey.latest, ..self.plan };
-        let team = routers(config.split(ids.len()), plan, ids, chain);
-        team.order(|orders| orders.ends = survey.ends.map(Arc::new));
-        (team, slots)
+        let job_set = routers(config.split(ids.len()), plan, ids, chain);
+        job_set.order(|orders| orders.ends = survey.ends.map(Arc::new));
+        (job_set, slots)
     }
 }
 
@@ -342,41 +342,41 @@ impl fmt::Debug for Topology {
 /// A [`Topology`] at work. Dropping it [stops](Self::stop) it, and waits for that.
 #[must_use = "the router stops when this is dropped"]
 pub struct RunningTopology {
-    crew: Crew,
+    engine_handle: EngineHandle,
     metrics_address: Option<SocketAddr>,
 }
 
 impl RunningTopology {
     /// Resolves when the router has reached its end, has been stopped, or has failed.
     pub fn finished(&self) -> Completion {
-        Completion::of([self.crew.ended()])
+        Completion::of([self.engine_handle.ended()])
     }
 
-    /// Commits what is in hand, within `drain.timeout.ms`, and leaves the group.
+    /// Commits the work in progress, within `drain.timeout.ms`, and leaves the group.
     pub fn stop(&self) -> Completion {
-        Completion::of([self.crew.stop()])
+        Completion::of([self.engine_handle.stop()])
     }
 
     /// The figures so far. Once the router has finished, they are final.
     pub fn progress(&self) -> Progress {
-        let team = &self.crew.team;
+        let job_set = &self.engine_handle.job_set;
         Progress {
-            routed: team.count(Count::Routed),
-            dead_lettered: team.count(Count::DeadLettered),
-            dropped: team.count(Count::Dropped),
-            retries: team.count(Count::ProcessorRetries),
-            breaker_trips: team.count(Count::BreakerTrips),
-            is_breaker_open: team.gauge(Gauge::BreakerOpen) > 0,
-            shard_restarts: team.count(Count::ShardRestarts),
-            lag: team.gauge(Gauge::Lag),
-            held_back: team.gauge(Gauge::HeldBack),
+            routed: job_set.count(Count::Routed),
+            dead_lettered: job_set.count(Count::DeadLettered),
+            dropped: job_set.count(Count::Dropped),
+            retries: job_set.count(Count::ProcessorRetries),
+            breaker_trips: job_set.count(Count::BreakerTrips),
+            is_breaker_open: job_set.gauge(Gauge::BreakerOpen) > 0,
+            shard_restarts: job_set.count(Count::ShardRestarts),
+            lag: job_set.gauge(Gauge::Lag),
+            held_back: job_set.gauge(Gauge::HeldBack),
         }
     }
 
     /// What a shard has been waiting for, if that has lasted ten seconds or more: the place, the last answer and the
     /// remedy. The router keeps trying.
     pub fn stall(&self) -> Option<Error> {
-        self.crew.team.stall()
+        self.engine_handle.job_set.stall()
     }
 
     /// Where [metrics](Topology::metrics) are served, with the port that the system chose if 0 was asked for.

@@ -70,7 +70,7 @@ impl<'a> Auditor<'a> {
         }
     }
 
-    /// Gives nothing for a record from elsewhere, or for another group's dead letter. `is_first_pass` has those counted.
+    /// Gives `None` for a record from elsewhere, or for another group's dead letter. `is_first_pass` has those counted.
     pub fn identify<'r>(&mut self, place: usize, fetched: &'r Fetched<'r>, is_first_pass: bool) -> Option<Output<'r>> {
         let is_input = |source: &Source<'_>| {
             source.topic == self.plan.input && (source.partition as usize) < self.bounds.input.len()

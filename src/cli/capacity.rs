@@ -165,14 +165,14 @@ impl Capacity {
     fn trial(&self, rig: &Rig, rate: f64) -> Result<(Trial, Evidence)> {
         let (topic, warmup, duration) = (self.topic.clone(), self.warmup, Some(self.duration));
         let whole = LoadPlan { topic, warmup, duration, is_schedule: true, ..LoadPlan::default() };
-        let team = generators(&rig.config, self.sending.share(&whole, rig.layout.shards()), rig.shape.clone());
-        let teams = vec![(team.clone(), Meter::PRODUCING)];
-        let mut monitor = Monitor::start(rig.layout.clone(), &rig.config, rig.interrupt.clone(), teams)?;
+        let job_set = generators(&rig.config, self.sending.share(&whole, rig.layout.shards()), rig.shape.clone());
+        let job_sets = vec![(job_set.clone(), Meter::PRODUCING)];
+        let mut monitor = Monitor::start(rig.layout.clone(), &rig.config, rig.interrupt.clone(), job_sets)?;
         monitor.leave_no_lines();
         monitor.begin_load(Drive { rate: Some(RatePlan::fixed(rate)), warmup, log: None }, rig.config.connect_timeout);
         let cpu_before = cpu_time();
-        monitor.see_through(|_| false);
-        team.failure().cloned().map_or(Ok(()), Err)?;
+        monitor.run_to_end(|_| false);
+        job_set.failure().cloned().map_or(Ok(()), Err)?;
         if rig.interrupt.is_raised() {
             let cause = "the search was interrupted, so a higher rate may hold";
             return Err(Error::new(ErrorKind::Stopped, cause, "Go on from the best rate with --throughput"));
@@ -180,7 +180,7 @@ impl Capacity {
 
         let cpu_share =
             (cpu_time() - cpu_before).div_duration_f64(monitor.elapsed()) / rig.layout.used_cores().len() as f64;
-        let (totals, measured) = (team.totals(), monitor.measured());
+        let (totals, measured) = (job_set.totals(), monitor.measured());
         let latency = totals.span(Span::Acknowledgement);
         let missing: u64 = [Count::Unsent, Count::Unknown, Count::SequenceGaps].map(|count| totals[count]).iter().sum();
         let is_sustained = totals[Count::ThrottleMillis] == 0 || measured.records_per_second >= SUSTAINED * rate;

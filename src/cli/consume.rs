@@ -18,7 +18,7 @@ use super::signals::Interrupt;
 use crate::client::consumer::{Ends, Membership, check_none_skipped};
 use crate::config::Isolation;
 use crate::driver::host_error;
-use crate::engine::{Session, Team};
+use crate::engine::{JobSet, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
 use crate::workload::{Page, Printer, PrinterPlan};
@@ -70,20 +70,20 @@ impl Consume {
         // Each shard has only a few pages, and that bounds the channel.
         let (shards, (outlet, pages)) = (layout.shards(), mpsc::channel());
         let Self { topic, group, instance, quiet, num_records: records_max, .. } = self;
-        let team = Team::new(config.split(shards), move |client, seat| {
+        let job_set = JobSet::new(config.split(shards), move |client, shard| {
             let membership = match group.clone() {
                 Some(group) => Membership::Group {
-                    instance: instance.as_ref().map(|name| format!("{group}-{name}-{}", seat.slot)),
+                    instance: instance.as_ref().map(|name| format!("{group}-{name}-{}", shard.slot)),
                     group,
                 },
-                None if seat.is_successor => {
+                None if shard.is_successor => {
                     return Err(Error::new(
                         ErrorKind::Stopped,
                         "a shard stalled, and its place in the topic is lost",
                         "Use --group",
                     ));
                 }
-                None => Membership::Share { part: seat.slot, parts: shards },
+                None => Membership::Share { part: shard.slot, parts: shards },
             };
             let plan = PrinterPlan {
                 topic: topic.clone(),
@@ -93,29 +93,30 @@ impl Consume {
                 outlet: (!quiet).then(|| outlet.clone()),
                 records_max,
             };
-            Ok(Box::new(Printer::new(client, plan, seat.waker.clone())?))
+            Ok(Box::new(Printer::new(client, plan, shard.waker.clone())?))
         });
-        team.order(|orders| orders.ends = ends.map(Arc::new));
+        job_set.order(|orders| orders.ends = ends.map(Arc::new));
 
         let (failures, write_failure) = mpsc::channel();
         let writer =
             std::thread::Builder::new().name("oms-output".into()).spawn(move || write_pages(&pages, output, &failures));
         let writer = writer.map_err(|error| host_error("start a thread", error))?;
-        let mut monitor = Monitor::start(layout, &config, Interrupt::catch()?, vec![(team.clone(), Meter::CONSUMING)])?;
+        let mut monitor =
+            Monitor::start(layout, &config, Interrupt::catch()?, vec![(job_set.clone(), Meter::CONSUMING)])?;
         if !quiet {
             monitor.yield_to_data();
         }
-        monitor.see_through(|monitor| {
+        monitor.run_to_end(|monitor| {
             writer.is_finished() || self.duration.is_some_and(|duration| monitor.elapsed() >= duration)
         });
 
-        let skipped = if self.until_end { team.count(Count::SkippedOffsets) } else { 0 };
+        let skipped = if self.until_end { job_set.count(Count::SkippedOffsets) } else { 0 };
         let failure = match write_failure.try_recv() {
             // A broken pipe only means that whoever reads has had enough, as `head` does.
             Ok(error) if error.kind() != io::ErrorKind::BrokenPipe => Some(unwritable(error)),
-            _ => team.failure().cloned().or(check_none_skipped(skipped).err()),
+            _ => job_set.failure().cloned().or(check_none_skipped(skipped).err()),
         };
-        Report { consumed: Some((&team.totals()).into()), ..Report::new("consume", &monitor, &config) }
+        Report { consumed: Some((&job_set.totals()).into()), ..Report::new("consume", &monitor, &config) }
             .conclude(files, failure)
     }
 }

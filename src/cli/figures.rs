@@ -19,14 +19,14 @@ const STEPS_PER_NINE: u32 = 20;
 
 /// Those for which the run has data.
 pub(super) fn of_run(monitor: &Monitor) -> Vec<Figure> {
-    let (points, teams) = (&monitor.timeline.points, monitor.totals());
+    let (points, job_sets) = (&monitor.timeline.points, monitor.totals());
     let figures = [
-        ("Throughput over time", throughput(points, monitor.teams[0].1.verb)),
+        ("Throughput over time", throughput(points, monitor.job_sets[0].1.verb)),
         ("Median latency over time", latency(points, |(median, _)| median)),
         ("99th percentile of latency over time", latency(points, |(_, tail)| tail)),
-        ("Latency by percentile", percentiles(&teams)),
-        ("Load per broker", load(&teams[0], "broker", |place| place.broker)),
-        ("Load per partition", load(&teams[0], "partition", |place| place.partition)),
+        ("Latency by percentile", percentiles(&job_sets)),
+        ("Load per broker", load(&job_sets[0], "broker", |place| place.broker)),
+        ("Load per partition", load(&job_sets[0], "partition", |place| place.partition)),
     ];
     figures.into_iter().filter_map(|(title, svg)| Some(Figure { title, svg: svg? })).collect()
 }
@@ -47,10 +47,10 @@ fn latency(points: &[Point], pick: fn((u64, u64)) -> u64) -> Option<String> {
 }
 
 /// Each further nine takes as much room as the last, since the tail is what matters.
-fn percentiles(teams: &[Stats]) -> Option<String> {
+fn percentiles(job_sets: &[Stats]) -> Option<String> {
     let quantile = |nines: f64| 1.0 - 0.1_f64.powf(nines);
     let series = SPANS.map(|(span, name)| {
-        let micros = teams.iter().find_map(|totals| totals.span(span));
+        let micros = job_sets.iter().find_map(|totals| totals.span(span));
         let steps = (0..=NINES * STEPS_PER_NINE).map(|step| f64::from(step) / f64::from(STEPS_PER_NINE));
         Series::new(name, steps.filter_map(|x| Some((x, micros?.value_at_quantile(quantile(x)) as f64 / 1e3))))
     });

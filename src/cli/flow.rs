@@ -16,7 +16,7 @@ use crate::EmbeddedBroker;
 use crate::admin::Cluster;
 use crate::config::{Config, Isolation, Reset};
 use crate::driver::{self, host_error};
-use crate::engine::{NewTopic, Session, Team, routers};
+use crate::engine::{JobSet, NewTopic, Session, routers};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::{Format, PriorityRoutes, RouterIds, RouterPlan};
 use crate::startup::{self, Intent};
@@ -46,10 +46,10 @@ pub(super) struct Flow {
     engine: EngineArgs,
 }
 
-struct Teams {
-    generators: Arc<Team>,
-    routers: Arc<Team>,
-    verifiers: Arc<Team>,
+struct JobSets {
+    generators: Arc<JobSet>,
+    routers: Arc<JobSet>,
+    verifiers: Arc<JobSet>,
     ledger: Arc<Ledger>,
 }
 
@@ -85,28 +85,29 @@ impl Flow {
 
         let backlog_bytes =
             if embedded.is_some() { EMBEDDED_BACKLOG_BYTES / shards } else { CLUSTER_BACKLOG_BYTES_PER_SHARD };
-        let teams = Teams::new(&config, shape, loads, &plan, clearance.ids, backlog_bytes);
+        let job_sets = JobSets::new(&config, shape, loads, &plan, clearance.ids, backlog_bytes);
         let meters = [
-            (&teams.generators, Meter::PRODUCING),
-            (&teams.routers, Meter::ROUTING),
-            (&teams.verifiers, Meter::CONSUMING),
+            (&job_sets.generators, Meter::PRODUCING),
+            (&job_sets.routers, Meter::ROUTING),
+            (&job_sets.verifiers, Meter::CONSUMING),
         ];
         let mut monitor =
-            Monitor::start(layout, &config, interrupt, meters.map(|(team, meter)| (team.clone(), meter)).into())?;
+            Monitor::start(layout, &config, interrupt, meters.map(|(job_set, meter)| (job_set.clone(), meter)).into())?;
         monitor.begin_load(drive, config.api_timeout);
-        let checked = teams
+        let checked = job_sets
             .generate(&mut monitor, &config)
-            .and_then(|()| teams.check_to_the_end(&mut monitor, session, &config, &plan));
-        teams.halt(&mut monitor, checked.is_ok());
+            .and_then(|()| job_sets.check_to_the_end(&mut monitor, session, &config, &plan));
+        job_sets.halt(&mut monitor, checked.is_ok());
         let logged = monitor.finish_log();
 
-        let (report, failure) = (teams.report(&monitor, &config, checked.is_ok()), teams.failure().or(checked.err()));
+        let (report, failure) =
+            (job_sets.report(&monitor, &config, checked.is_ok()), job_sets.failure().or(checked.err()));
         let is_clean = failure.is_none() && report.is_clean();
         if embedded.is_none()
-            && (is_clean || teams.generators.count(Count::Submitted) == teams.generators.count(Count::Failed))
+            && (is_clean || job_sets.generators.count(Count::Submitted) == job_sets.generators.count(Count::Failed))
         {
             // Without a coordinator there is no group, and asking for one would only be another wait.
-            let has_group = teams.routers.count(Count::Rebalances) > 0;
+            let has_group = job_sets.routers.count(Count::Rebalances) > 0;
             let deleted = session.delete_topics(&topics);
             if let Err(error) =
                 deleted.and_then(|()| if has_group { session.delete_group(&plan.group) } else { Ok(()) })
@@ -129,7 +130,7 @@ fn start_embedded(config: &mut Config) -> Result<EmbeddedBroker> {
     Ok(broker)
 }
 
-impl Teams {
+impl JobSets {
     fn new(
         config: &Config,
         shape: Shape,
@@ -145,24 +146,28 @@ impl Teams {
         let record_bytes = 200 + shape.mean_content_bytes();
         let slack = (backlog_bytes / record_bytes).clamp(2, BACKLOG_RECORDS_PER_SHARD_MAX) as u64;
         Self {
-            generators: Team::new(share.clone(), {
+            generators: JobSet::new(share.clone(), {
                 let ledger = ledger.clone();
-                move |client, seat| {
+                move |client, shard| {
                     let generator =
-                        Generator::new(shape.clone(), seat.slot as u16, client.context.stats[Count::Submitted]);
-                    // Records that a predecessor had in hand may never reach the verifier.
+                        Generator::new(shape.clone(), shard.slot as u16, client.context.stats[Count::Submitted]);
+                    // Records that a predecessor was still sending may never reach the verifier.
                     let slack = slack + client.context.stats[Count::Unknown];
-                    Ok(Box::new(Load::new(client, loads[seat.slot].clone(), generator.leashed(ledger.clone(), slack))?))
+                    Ok(Box::new(Load::new(
+                        client,
+                        loads[shard.slot].clone(),
+                        generator.leashed(ledger.clone(), slack),
+                    )?))
                 }
             }),
             routers: routers(share.clone(), plan.clone(), ids, {
                 let routes = routes.clone();
                 move || Box::new(routes.clone())
             }),
-            verifiers: Team::new(share, {
+            verifiers: JobSet::new(share, {
                 let ledger = ledger.clone();
-                move |client, seat| {
-                    if seat.is_successor {
+                move |client, shard| {
+                    if shard.is_successor {
                         let cause = "a shard stalled, and with it the verifier's place in the topics is lost";
                         return Err(Error::new(
                             ErrorKind::Stopped,
@@ -170,7 +175,7 @@ impl Teams {
                             "Use fewer shards per core, or raise stall.timeout.ms",
                         ));
                     }
-                    Ok(Box::new(Verifier::new(client, routes.clone(), run, seat.slot, ledger.clone())?))
+                    Ok(Box::new(Verifier::new(client, routes.clone(), run, shard.slot, ledger.clone())?))
                 }
             }),
             ledger,
@@ -178,12 +183,12 @@ impl Teams {
     }
 
     fn failure(&self) -> Option<Error> {
-        [&self.generators, &self.routers, &self.verifiers].into_iter().find_map(|team| team.failure().cloned())
+        [&self.generators, &self.routers, &self.verifiers].into_iter().find_map(|job_set| job_set.failure().cloned())
     }
 
     fn generate(&self, monitor: &mut Monitor, config: &Config) -> Result<()> {
         let (mut last_progress, mut is_stuck) = ((driver::now(), 0), false);
-        monitor.see_through(|_| {
+        monitor.run_to_end(|_| {
             let verified = self.ledger.findings().verified;
             if verified > last_progress.1 || verified >= self.generators.count(Count::Submitted) {
                 last_progress = (driver::now(), verified);
@@ -209,15 +214,16 @@ impl Teams {
         config: &Config,
         plan: &RouterPlan,
     ) -> Result<()> {
-        for (team, topics) in [(&self.routers, std::slice::from_ref(&plan.input)), (&self.verifiers, &plan.outputs)] {
+        for (job_set, topics) in [(&self.routers, std::slice::from_ref(&plan.input)), (&self.verifiers, &plan.outputs)]
+        {
             // The last markers may not be written yet, so the last stable offset would stop short.
             let ends = session.ends(topics, Isolation::Uncommitted)?;
-            team.order(|orders| orders.ends = Some(Arc::new(ends)));
+            job_set.order(|orders| orders.ends = Some(Arc::new(ends)));
             monitor.wait(|monitor| {
-                team.is_finished() || monitor.interrupt.age().is_some_and(|age| age > config.drain_timeout)
+                job_set.is_finished() || monitor.interrupt.age().is_some_and(|age| age > config.drain_timeout)
             });
-            team.failure().cloned().map_or(Ok(()), Err)?;
-            if !team.is_finished() {
+            job_set.failure().cloned().map_or(Ok(()), Err)?;
+            if !job_set.is_finished() {
                 return Err(Error::new(
                     ErrorKind::Stopped,
                     "stopped before every message was checked",
@@ -229,8 +235,8 @@ impl Teams {
     }
 
     fn halt(&self, monitor: &mut Monitor, is_checked: bool) {
-        for team in [&self.routers, &self.verifiers].into_iter().filter(|_| !is_checked) {
-            team.order(|orders| orders.stop_by = Some(driver::now() + Duration::from_secs(1)));
+        for job_set in [&self.routers, &self.verifiers].into_iter().filter(|_| !is_checked) {
+            job_set.order(|orders| orders.stop_by = Some(driver::now() + Duration::from_secs(1)));
         }
         monitor.wait(|_| self.routers.is_finished() && self.verifiers.is_finished());
     }

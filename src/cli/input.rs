@@ -15,7 +15,7 @@ use super::signals::Interrupt;
 use crate::client::producer::Placement;
 use crate::config::Config;
 use crate::driver::{self, host_error};
-use crate::engine::Team;
+use crate::engine::JobSet;
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::workload::jsonl::LineReader;
 use crate::workload::{BAD_LINES_SHOWN, Feed, FeedChunk, Line};
@@ -150,7 +150,12 @@ impl Input {
 impl Connected {
     /// With `kept_partitions`, the topic's number of them, lines go to the partitions that they name.
     /// The thread is never joined: it may be blocked on standard input.
-    pub fn start(self, team: Arc<Team>, interrupt: Interrupt, kept_partitions: Option<usize>) -> Result<Arc<Reading>> {
+    pub fn start(
+        self,
+        job_set: Arc<JobSet>,
+        interrupt: Interrupt,
+        kept_partitions: Option<usize>,
+    ) -> Result<Arc<Reading>> {
         let (Self(mut input, chunks), shared) = (self, Arc::<Reading>::default());
         let reading = shared.clone();
         let read = move || {
@@ -161,14 +166,14 @@ impl Connected {
                 reading.records.fetch_add(chunk.len() as u64, Ordering::Relaxed);
                 reading.last_line.store(line, Ordering::Relaxed);
                 let is_taken = chunk.len() == 0 || chunks.send(chunk).is_ok();
-                team.wake();
+                job_set.wake();
                 is_taken
             });
             if ended != Ok(false) {
                 reading.ending.get_or_init(|| ended.map(drop));
             }
             drop(chunks);
-            team.wake();
+            job_set.wake();
         };
         std::thread::Builder::new()
             .name("oms-input".into())

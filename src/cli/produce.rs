@@ -14,7 +14,7 @@ use super::report::{Produced, Report, ReportFiles};
 use super::signals::Interrupt;
 use super::stdin;
 use crate::config::Config;
-use crate::engine::{Session, Team};
+use crate::engine::{JobSet, Session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::Format;
 use crate::stats::Count;
@@ -84,20 +84,21 @@ impl Produce {
         })?;
 
         let (input, feed) = input.map(Input::with_feed).unzip();
-        let team = match feed {
+        let job_set = match feed {
             Some(feed) => feeder(&config, plans, feed),
             None => generators(&config, plans, shape),
         };
-        let mut monitor = Monitor::start(layout, &config, Interrupt::catch()?, vec![(team.clone(), Meter::PRODUCING)])?;
+        let mut monitor =
+            Monitor::start(layout, &config, Interrupt::catch()?, vec![(job_set.clone(), Meter::PRODUCING)])?;
         monitor.begin_load(drive, config.connect_timeout);
         let reading = input
             .map(|input| {
-                input.start(team.clone(), monitor.interrupt.clone(), self.keep_partitions.then_some(partitions))
+                input.start(job_set.clone(), monitor.interrupt.clone(), self.keep_partitions.then_some(partitions))
             })
             .transpose()?;
-        monitor.see_through(|_| is_input_ignored(Duration::ZERO));
+        monitor.run_to_end(|_| is_input_ignored(Duration::ZERO));
 
-        let (totals, mut failure) = (team.totals(), team.failure().cloned());
+        let (totals, mut failure) = (job_set.totals(), job_set.failure().cloned());
         let mut produced = Produced::from(&totals);
         if let Some(reading) = reading {
             let (unsent, flaw) = reading.finish(totals[Count::Submitted]);
@@ -119,20 +120,20 @@ fn ignored_input(cause: &str) -> Error {
     Error::config(cause, remedy)
 }
 
-/// A team that sends generated records, with a plan for each shard.
-pub(super) fn generators(config: &Config, plans: Vec<LoadPlan>, shape: Shape) -> Arc<Team> {
-    Team::new(config.split(plans.len()), move |client, seat| {
-        let generator = Generator::new(shape.clone(), seat.slot as u16, client.context.stats[Count::Submitted]);
-        Ok(Box::new(Load::new(client, plans[seat.slot].clone(), generator)?))
+/// A job set that sends generated records, with a plan for each shard.
+pub(super) fn generators(config: &Config, plans: Vec<LoadPlan>, shape: Shape) -> Arc<JobSet> {
+    JobSet::new(config.split(plans.len()), move |client, shard| {
+        let generator = Generator::new(shape.clone(), shard.slot as u16, client.context.stats[Count::Submitted]);
+        Ok(Box::new(Load::new(client, plans[shard.slot].clone(), generator)?))
     })
 }
 
-fn feeder(config: &Config, plans: Vec<LoadPlan>, feed: Feed) -> Arc<Team> {
+fn feeder(config: &Config, plans: Vec<LoadPlan>, feed: Feed) -> Arc<JobSet> {
     let feed = Mutex::new(Some(feed));
-    Team::new(config.clone(), move |client, seat| {
+    JobSet::new(config.clone(), move |client, shard| {
         let feed = feed.lock().ok().and_then(|mut feed| feed.take()).ok_or_else(|| {
             Error::new(ErrorKind::Stopped, "the shard that sent the input stalled", "Check the topic for what arrived")
         })?;
-        Ok(Box::new(Load::new(client, plans[seat.slot].clone(), feed)?))
+        Ok(Box::new(Load::new(client, plans[shard.slot].clone(), feed)?))
     })
 }

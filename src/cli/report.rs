@@ -189,10 +189,10 @@ impl From<&Stats> for Consumed {
 }
 
 impl Report {
-    /// What every command reports. The rate and the latency are the first team's.
+    /// What every command reports. The rate and the latency are the first job set's.
     pub fn new(command: &'static str, monitor: &Monitor, config: &Config) -> Self {
-        let (team, meter) = &monitor.teams[0];
-        let (totals, measured) = (team.totals(), monitor.measured());
+        let (job_set, meter) = &monitor.job_sets[0];
+        let (totals, measured) = (job_set.totals(), monitor.measured());
         let percentiles = |span| totals.span(span).map(Percentiles::from);
         Self {
             report_version: REPORT_VERSION,
@@ -207,7 +207,7 @@ impl Report {
             routed: None,
             consumed: None,
             verified: None,
-            rate_control: team.pace(),
+            rate_control: job_set.pace(),
             shard_restarts: totals[Count::ShardRestarts],
             seconds: measured.seconds,
             records_per_second: measured.records_per_second,

@@ -99,7 +99,7 @@ impl Route {
             duration: self.duration,
             prepare: &|_| Ok(()),
         };
-        run.see_through(&config, topology, Some(&self.create))
+        run.run_to_end(&config, topology, Some(&self.create))
     }
 }
 
@@ -151,7 +151,7 @@ impl Replay {
         topology.intent.starts_over = self.start_over;
         let run =
             Run { command: "replay", engine: &self.engine, shards_max: 1, duration: None, prepare: &find_repeats };
-        run.see_through(&config, topology, None)
+        run.run_to_end(&config, topology, None)
     }
 }
 
@@ -171,7 +171,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn see_through(self, config: &Config, topology: Topology, create: Option<&CreateArgs>) -> Result<Verdict> {
+    fn run_to_end(self, config: &Config, topology: Topology, create: Option<&CreateArgs>) -> Result<Verdict> {
         topology.check(config)?;
         let layout = self.engine.layout(self.shards_max)?;
         let (files, survey) = ReportFiles::create(&self.engine.report)?.after(self.command, || {
@@ -185,10 +185,10 @@ impl Run<'_> {
             survey.ends.iter().try_for_each(self.prepare)?;
             Ok(survey)
         })?;
-        let (team, _slots) = topology.into_team(config, survey);
-        let mut monitor = Monitor::start(layout, config, Interrupt::catch()?, vec![(team.clone(), Meter::ROUTING)])?;
-        monitor.see_through(|monitor| self.duration.is_some_and(|duration| monitor.elapsed() >= duration));
-        Report { routed: Some((&team.totals()).into()), ..Report::new(self.command, &monitor, config) }
-            .conclude(files, team.failure().cloned())
+        let (job_set, _slots) = topology.into_job_set(config, survey);
+        let mut monitor = Monitor::start(layout, config, Interrupt::catch()?, vec![(job_set.clone(), Meter::ROUTING)])?;
+        monitor.run_to_end(|monitor| self.duration.is_some_and(|duration| monitor.elapsed() >= duration));
+        Report { routed: Some((&job_set.totals()).into()), ..Report::new(self.command, &monitor, config) }
+            .conclude(files, job_set.failure().cloned())
     }
 }

@@ -66,12 +66,12 @@ impl Timeline {
         self.points.last().map_or(Duration::ZERO, |point| point.end)
     }
 
-    /// Ends an interval at `end`. `records` and `teams` are totals since the start.
-    pub fn add(&mut self, end: Duration, records: u64, target: Option<f64>, teams: &[Stats]) {
+    /// Ends an interval at `end`. `records` and `job_sets` are totals since the start.
+    pub fn add(&mut self, end: Duration, records: u64, target: Option<f64>, job_sets: &[Stats]) {
         let records = records.saturating_sub(std::mem::replace(&mut self.records, records));
         let mut point = Point { start: self.end(), end, records, target, latencies: Default::default() };
         for &span in Span::ALL {
-            let Some(total) = teams.iter().find_map(|totals| totals.span(span)) else { continue };
+            let Some(total) = job_sets.iter().find_map(|totals| totals.span(span)) else { continue };
             let mut interval = total.clone();
             if let Some(earlier) = self.spans[span as usize].replace(total.clone()) {
                 interval.subtract(earlier).expect("totals only grow");

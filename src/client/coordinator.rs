@@ -6,7 +6,7 @@ use oms_protocol::code::{self, Code, Handling, Recovery};
 use oms_protocol::frame::api_of;
 
 use super::metadata::Metadata;
-use super::network::{Call, Endpoint, Lane, Link, Reply, Terms, awaits_other_members};
+use super::network::{Call, Endpoint, Lane, Link, Reply, RequestOptions, awaits_other_members};
 use super::waits::{Obstacle, Reason, Wait};
 use super::{Backoff, Client, text};
 use crate::error::{Error, Result};
@@ -51,7 +51,7 @@ coordinated! {
 }
 
 /// One request, sent again until it gets an answer that no retry would change.
-pub(crate) struct Errand<R> {
+pub(crate) struct RetriedRequest<R> {
     call: Option<Call<R>>,
     /// Where and when the last attempt was sent.
     sent: Option<(Link, Time)>,
@@ -61,7 +61,7 @@ pub(crate) struct Errand<R> {
     wait: Wait,
 }
 
-impl<R> Default for Errand<R> {
+impl<R> Default for RetriedRequest<R> {
     fn default() -> Self {
         Self {
             call: None,
@@ -74,7 +74,7 @@ impl<R> Default for Errand<R> {
     }
 }
 
-impl<R: Coordinated> Errand<R> {
+impl<R: Coordinated> RetriedRequest<R> {
     /// Has the next answer given as a success, and not asked for again, even if some partitions in it have `code`.
     pub fn leave_to_caller(&mut self, code: Code) {
         self.left_to_caller = Some(code);
@@ -95,7 +95,7 @@ impl<R: Coordinated> Errand<R> {
     }
 }
 
-/// How an [`Errand`] ended.
+/// How a [`RetriedRequest`] ended.
 pub(crate) struct Answer<T> {
     pub result: Result<(), Code>,
     pub reply: T,
@@ -153,33 +153,33 @@ impl Coordinator {
         &self.key
     }
 
-    /// Moves `errand` on, and gives its answer once. The errand is then as new.
+    /// Moves `retried` on, and gives its answer once. The request is then as new.
     pub fn run<R: Coordinated>(
         &mut self,
         client: &mut Client,
-        errand: &mut Errand<R>,
-        terms: Terms,
+        retried: &mut RetriedRequest<R>,
+        options: RequestOptions,
         request: impl FnOnce(&Metadata) -> R,
     ) -> Result<Option<Answer<R::Response>>> {
-        match Call::poll_slot(&mut errand.call)? {
+        match Call::poll_slot(&mut retried.call)? {
             Reply::Waiting => {}
             Reply::Lost => {
-                errand.lost_a_reply = true;
-                errand.backoff.fail(&mut client.context);
+                retried.lost_a_reply = true;
+                retried.backoff.fail(&mut client.context);
                 self.endpoint = None;
-                let (link, sent_at) = errand.sent.expect("a call was made");
+                let (link, sent_at) = retried.sent.expect("a call was made");
                 let since = if awaits_other_members(api_of::<R>()) { client.now() } else { sent_at };
                 let obstacle = client.network.obstacle(link);
-                errand.wait.note_since(since, &mut client.context, Reason::Coordinator, self.place(), obstacle);
+                retried.wait.note_since(since, &mut client.context, Reason::Coordinator, self.place(), obstacle);
             }
             Reply::Got(reply) => {
                 // OPERATION_NOT_ATTEMPTED only points at another partition's error.
                 let errors = R::codes(&reply).filter_map(Code::try_from_code);
-                let errors = errors.filter(|code| Some(*code) != errand.left_to_caller);
+                let errors = errors.filter(|code| Some(*code) != retried.left_to_caller);
                 let error = errors.min_by_key(|code| *code == Code::OperationNotAttempted);
                 match error.map(|code| Handling::of(api_of::<R>(), code).recovery()) {
                     None | Some(Recovery::GiveUp) => {
-                        let Errand { backoff, lost_a_reply, .. } = std::mem::take(errand);
+                        let RetriedRequest { backoff, lost_a_reply, .. } = std::mem::take(retried);
                         client.context.clock.again();
                         let result = error.map_or(Ok(()), Err);
                         return Ok(Some(Answer { result, reply, retried: backoff.failures() > 0, lost_a_reply }));
@@ -188,22 +188,22 @@ impl Coordinator {
                     Some(Recovery::FindLeader) => client.metadata.refresh(),
                     Some(Recovery::Retry) => {}
                 }
-                errand.backoff.fail(&mut client.context);
+                retried.backoff.fail(&mut client.context);
                 let (reason, obstacle) = explain_retry(api_of::<R>(), error.expect("a success has returned"));
-                errand.wait.note(&mut client.context, reason, self.place(), obstacle);
+                retried.wait.note(&mut client.context, reason, self.place(), obstacle);
             }
         }
-        if errand.call.is_none()
-            && let Some(endpoint) = self.locate(client, &mut errand.wait)?
-            && errand.backoff.elapsed(&mut client.context)
+        if retried.call.is_none()
+            && let Some(endpoint) = self.locate(client, &mut retried.wait)?
+            && retried.backoff.elapsed(&mut client.context)
         {
             let link = Link::new(endpoint, self.lane);
-            errand.call = Some(client.network.call(link, request(&client.metadata), terms));
-            errand.sent = Some((link, client.now()));
+            retried.call = Some(client.network.call(link, request(&client.metadata), options));
+            retried.sent = Some((link, client.now()));
         }
         // Once the coordinator holds a request for other members' sake, an earlier setback explains nothing.
-        if errand.call.is_none() || !awaits_other_members(api_of::<R>()) {
-            errand.wait.renew(client.now());
+        if retried.call.is_none() || !awaits_other_members(api_of::<R>()) {
+            retried.wait.renew(client.now());
         }
         Ok(None)
     }

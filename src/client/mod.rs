@@ -23,9 +23,9 @@ use crate::error::Result;
 use crate::stats::ShardStats;
 use crate::time::{Clock, Time};
 pub(crate) use backoff::Backoff;
-pub(crate) use coordinator::{Coordinated, Coordinator, Errand};
+pub(crate) use coordinator::{Coordinated, Coordinator, RetriedRequest};
 use metadata::Metadata;
-use network::{Call, Lane, Link, Network, Terms};
+use network::{Call, Lane, Link, Network, RequestOptions};
 use waits::Waits;
 
 /// How many bytes of records a job handles in one turn: enough to fill a large write, few enough that they
@@ -96,7 +96,7 @@ impl Client {
     /// Sends a request that any broker can answer.
     pub fn call_any<R: Request + 'static>(&mut self, request: R) -> Call<R> {
         let link = Link::new(self.metadata.any_endpoint(), Lane::Control);
-        self.network.call(link, request, Terms::quick(&self.context.config))
+        self.network.call(link, request, RequestOptions::quick(&self.context.config))
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Credentials {
 }
 
 impl Config {
-    /// Nothing if the protocol is without SASL.
+    /// `None` if the protocol is without SASL.
     pub(crate) fn credentials(&self) -> Result<Option<Credentials>> {
         if !matches!(self.protocol, Protocol::SaslPlaintext | Protocol::SaslSsl) {
             return Ok(None);
@@ -47,7 +47,7 @@ impl Config {
         matches!(self.protocol, Protocol::Ssl | Protocol::SaslSsl)
     }
 
-    /// Nothing if the protocol is without TLS. The first call reads the certificates and keys.
+    /// `None` if the protocol is without TLS. The first call reads the certificates and keys.
     pub(crate) fn tls(&self) -> Result<Option<Arc<rustls::ClientConfig>>> {
         self.has_tls().then(|| self.tls.get_or_init(|| tls::load(self)).clone()).transpose()
     }

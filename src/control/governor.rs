@@ -166,7 +166,7 @@ impl Governor {
         self.pace.decreases += u64::from(next < rate);
     }
 
-    /// Nothing if the tick says nothing about the cluster.
+    /// `None` if the tick says nothing about the cluster.
     fn feedback(&mut self, elapsed: Duration, reading: &Reading) -> Option<Feedback> {
         let last = &self.last;
         let acknowledged = reading.acknowledged.saturating_sub(last.acknowledged);

@@ -13,7 +13,7 @@ pub(crate) struct BatchSizer {
 }
 
 impl BatchSizer {
-    /// The size to aim for at a shard's `rate`. Nothing is the full `batch.size`.
+    /// The size to aim for at a shard's `rate`. `None` means the full `batch.size`.
     pub fn bytes(&mut self, now: Time, rate: Option<f64>, has_backlog: bool) -> Option<usize> {
         if has_backlog {
             self.full_until = now + BACKLOG_MEMORY;

@@ -12,7 +12,7 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use socket2::Socket;
 
 use super::readiness::{Reactor, ReadySockets, Stream, send_vectored};
-use super::{Doorbell, Machine, Pump, SLEEP_MAX, cycle_all, host_error, now};
+use super::{Machine, Pump, SLEEP_MAX, ShardWaker, cycle_all, host_error, now};
 use crate::client::network::Link;
 use crate::error::Result;
 use crate::time::Time;
@@ -23,8 +23,8 @@ const DOORBELL: u64 = u64::MAX;
 
 type EpollPump = Pump<ReadySockets<EpollReactor>>;
 
-pub(super) fn run<M: Machine>(machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
-    let epoll = Epoll::new(doorbell)?;
+pub(super) fn run<M: Machine>(machines: &mut [M], shard_waker: &Arc<ShardWaker>) -> Result<()> {
+    let epoll = Epoll::new(shard_waker)?;
     let mut pumps: Vec<_> = (0..machines.len()).map(|machine| Some(epoll.pump(machine))).collect();
     while let Some(next) = cycle_all(machines, &mut pumps) {
         epoll.wait_until(next, &mut pumps)?;
@@ -32,7 +32,7 @@ pub(super) fn run<M: Machine>(machines: &mut [M], doorbell: &Arc<Doorbell>) -> R
     Ok(())
 }
 
-/// Drives one network on the caller's thread, a stretch at a time. Connections last between stretches.
+/// Drives one network on the caller's thread, one call at a time. Connections last between calls.
 pub(crate) struct Blocking {
     epoll: Rc<Epoll>,
     pump: Option<EpollPump>,
@@ -40,7 +40,7 @@ pub(crate) struct Blocking {
 
 impl Blocking {
     pub fn new() -> Result<Self> {
-        let epoll = Epoll::new(&Doorbell::new().map_err(|error| host_error("open a socket", error))?)?;
+        let epoll = Epoll::new(&ShardWaker::new().map_err(|error| host_error("open a socket", error))?)?;
         Ok(Self { pump: Some(epoll.pump(0)), epoll })
     }
 
@@ -58,24 +58,24 @@ impl Blocking {
 
 struct Epoll {
     descriptor: OwnedFd,
-    doorbell: Arc<Doorbell>,
+    shard_waker: Arc<ShardWaker>,
     /// Timeouts finer than a millisecond need Linux 5.11, and a seccomp profile that knows the call.
     has_fine_timeouts: Cell<bool>,
 }
 
 impl Epoll {
-    fn new(doorbell: &Arc<Doorbell>) -> Result<Rc<Self>> {
+    fn new(shard_waker: &Arc<ShardWaker>) -> Result<Rc<Self>> {
         let create = || -> io::Result<OwnedFd> {
             let descriptor = epoll::create(CreateFlags::CLOEXEC)?;
-            epoll::add(&descriptor, doorbell.chime(), EventData::new_u64(DOORBELL), EventFlags::IN)?;
+            epoll::add(&descriptor, shard_waker.chime(), EventData::new_u64(DOORBELL), EventFlags::IN)?;
             Ok(descriptor)
         };
         let descriptor = create().map_err(|error| host_error("start epoll", error))?;
-        Ok(Rc::new(Self { descriptor, doorbell: doorbell.clone(), has_fine_timeouts: Cell::new(true) }))
+        Ok(Rc::new(Self { descriptor, shard_waker: shard_waker.clone(), has_fine_timeouts: Cell::new(true) }))
     }
 
     fn pump(self: &Rc<Self>, machine: usize) -> EpollPump {
-        Pump::new(ReadySockets::new(EpollReactor { epoll: self.clone(), machine }), self.doorbell.clone().into())
+        Pump::new(ReadySockets::new(EpollReactor { epoll: self.clone(), machine }), self.shard_waker.clone().into())
     }
 
     /// Sleeps, and tells `pumps` what woke it.
@@ -90,8 +90,8 @@ impl Epoll {
         for event in events {
             let data = { event.data }.u64();
             if data == DOORBELL {
-                let _ = self.doorbell.chime().read(&mut [0; 64]);
-                self.doorbell.answer();
+                let _ = self.shard_waker.chime().read(&mut [0; 64]);
+                self.shard_waker.answer();
                 pumps.iter_mut().flatten().for_each(Pump::wake);
             } else if let Some(pump) = &mut pumps[(data >> 32) as usize]
                 && let Some(stream) = pump.sockets.retry(Link::at(data as u32 as usize))

@@ -19,7 +19,7 @@ use glommio::{LocalExecutor, LocalExecutorBuilder};
 use socket2::{SockRef, Socket};
 
 use super::readiness::{Reactor, ReadySockets, Stream, send_vectored};
-use super::{Doorbell, Machine, Pump, cycle_all, host_error, now, probe};
+use super::{Machine, Pump, ShardWaker, cycle_all, host_error, now, probe};
 use crate::client::network::Link;
 use crate::error::Result;
 
@@ -39,30 +39,30 @@ impl Executor {
         LocalExecutorBuilder::default().io_memory(0).ring_depth(64).make().map(Self).map_err(probe::did_not_start)
     }
 
-    pub fn run<M: Machine>(self, machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
-        self.0.run(drive(machines, doorbell))
+    pub fn run<M: Machine>(self, machines: &mut [M], shard_waker: &Arc<ShardWaker>) -> Result<()> {
+        self.0.run(drive(machines, shard_waker))
     }
 }
 
-async fn drive<M: Machine>(machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
+async fn drive<M: Machine>(machines: &mut [M], shard_waker: &Arc<ShardWaker>) -> Result<()> {
     let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    let task = Rc::new(Task { waker, lookout: RefCell::default() });
-    let chime = doorbell.chime().try_clone().map(|chime| task.watch(OwnedFd::from(chime).into()));
+    let task = Rc::new(Task { waker, watcher: RefCell::default() });
+    let chime = shard_waker.chime().try_clone().map(|chime| task.watch(OwnedFd::from(chime).into()));
     let mut chime = chime.map_err(|error| host_error("open a socket", error))?;
     let mut pumps: Vec<_> =
-        machines.iter().map(|_| Some(Pump::new(ReadySockets::new(task.clone()), doorbell.clone().into()))).collect();
+        machines.iter().map(|_| Some(Pump::new(ReadySockets::new(task.clone()), shard_waker.clone().into()))).collect();
     let mut timer = Timer::new(Duration::ZERO);
 
     poll_fn(|context| {
         while chime.read(&mut [0; 64]).is_ok_and(|rings| rings > 0) {
-            doorbell.answer();
+            shard_waker.answer();
             pumps.iter_mut().flatten().for_each(Pump::wake);
         }
         // glommio does not say which socket woke the task, and each call that blocks renews the interest in its own.
         pumps.iter_mut().flatten().for_each(|pump| pump.sockets.retry_all());
         let Some(next) = cycle_all(machines, &mut pumps) else { return Poll::Ready(Ok(())) };
         let pause = next - now();
-        let is_idle = !task.lookout.borrow_mut().wait(pause.min(NAP)) && pause > NAP;
+        let is_idle = !task.watcher.borrow_mut().wait(pause.min(NAP)) && pause > NAP;
         if is_idle {
             timer.reset(next - now());
         }
@@ -82,20 +82,20 @@ async fn drive<M: Machine>(machines: &mut [M], doorbell: &Arc<Doorbell>) -> Resu
 /// The one task, as its sockets see it.
 struct Task {
     waker: Waker,
-    lookout: RefCell<Lookout>,
+    watcher: RefCell<ReadinessWatcher>,
 }
 
 /// Finds the ready sockets between two cycles. glommio looks at its rings only when the task sleeps or its time
 /// slice ends, and until then what it says of a socket is out of date.
 #[derive(Default)]
-struct Lookout {
+struct ReadinessWatcher {
     /// The sockets that would have blocked in this cycle.
     blocked: Vec<libc::pollfd>,
     /// Those that the last wait reported, less those that a read has emptied since.
     ready: Vec<RawFd>,
 }
 
-impl Lookout {
+impl ReadinessWatcher {
     fn watch(&mut self, socket: RawFd, events: libc::c_short) {
         self.blocked.push(libc::pollfd { fd: socket, events, revents: 0 });
     }
@@ -142,9 +142,9 @@ impl GlommioStream {
         operation(&SockRef::from(&descriptor))
     }
 
-    /// Has the lookout watch for `events`, which glommio already does.
+    /// Has the watcher watch for `events`, which glommio already does.
     fn blocked(&self, events: libc::c_short) -> io::Result<usize> {
-        self.task.lookout.borrow_mut().watch(self.stream.as_raw_fd(), events);
+        self.task.watcher.borrow_mut().watch(self.stream.as_raw_fd(), events);
         Err(ErrorKind::WouldBlock.into())
     }
 }
@@ -152,10 +152,10 @@ impl GlommioStream {
 impl Stream for GlommioStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let socket = self.stream.as_raw_fd();
-        if self.task.lookout.borrow().ready.contains(&socket) {
+        if self.task.watcher.borrow().ready.contains(&socket) {
             let result = self.directly(|mut socket| socket.read(buffer));
             if !result.as_ref().is_ok_and(|bytes| *bytes == buffer.len()) {
-                self.task.lookout.borrow_mut().ready.retain(|ready| *ready != socket);
+                self.task.watcher.borrow_mut().ready.retain(|ready| *ready != socket);
             }
             if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
                 return result;

@@ -3,9 +3,9 @@
 //! Every driver runs the same cycle: take in what has completed, give the machine a turn, submit what it queued.
 //! They differ only in how they carry out what is submitted, and how they sleep.
 
+mod blocking;
 mod clock;
 mod dial;
-mod doorbell;
 mod epoll;
 mod glommio;
 mod probe;
@@ -13,17 +13,17 @@ mod pump;
 mod readiness;
 mod ring;
 mod server;
+mod shard_waker;
 #[cfg(feature = "internals")]
 pub(crate) mod socketless;
 mod sockets;
-mod stretch;
 mod tls;
 
 pub(crate) use clock::{coarse_elapsed, now};
-pub(crate) use doorbell::Doorbell;
 pub(crate) use epoll::Blocking;
 pub(crate) use pump::Pump;
 pub use server::{EmbeddedBroker, EmbeddedBrokerBuilder};
+pub(crate) use shard_waker::ShardWaker;
 #[cfg(test)]
 pub(crate) use sockets::Event;
 pub(crate) use sockets::Sockets;
@@ -55,7 +55,7 @@ use warn_once;
 pub(crate) trait Machine {
     fn network(&mut self) -> &mut Network;
 
-    /// Returns when the next turn is due, or nothing when finished. A finished machine sends nothing more.
+    /// Returns when the next turn is due, or `None` when finished. A finished machine sends nothing more.
     fn turn(&mut self, now: Time) -> Option<Time>;
 }
 
@@ -122,18 +122,18 @@ impl Driver {
     }
 
     /// Runs `machines` on this thread until all have finished.
-    pub fn run<M: Machine>(self, machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
+    pub fn run<M: Machine>(self, machines: &mut [M], shard_waker: &Arc<ShardWaker>) -> Result<()> {
         match self {
-            Self::IoUring => ring::run(ring::Ring::start()?, machines, doorbell),
-            Self::Glommio => glommio::Executor::start()?.run(machines, doorbell),
-            Self::Epoll => epoll::run(machines, doorbell),
+            Self::IoUring => ring::run(ring::Ring::start()?, machines, shard_waker),
+            Self::Glommio => glommio::Executor::start()?.run(machines, shard_waker),
+            Self::Epoll => epoll::run(machines, shard_waker),
             Self::Auto => match ring::Ring::start() {
-                Ok(ring) => ring::run(ring, machines, doorbell),
+                Ok(ring) => ring::run(ring, machines, shard_waker),
                 Err(obstacle) => {
                     if !HAS_FALLEN_BACK.swap(true, Ordering::Relaxed) {
                         tracing::warn!("using epoll: {}", obstacle.cause());
                     }
-                    epoll::run(machines, doorbell)
+                    epoll::run(machines, shard_waker)
                 }
             },
             #[cfg(feature = "internals")]
@@ -156,7 +156,7 @@ impl fmt::Display for Driver {
     }
 }
 
-/// One cycle of each machine that still has its pump. Returns when the next is due, or nothing when all have finished.
+/// One cycle of each machine that still has its pump. Returns when the next is due, or `None` when all have finished.
 fn cycle_all<M: Machine, S: Sockets>(machines: &mut [M], pumps: &mut [Option<Pump<S>>]) -> Option<Time> {
     let mut earliest = None;
     let mut slots = machines.iter_mut().zip(pumps).peekable();

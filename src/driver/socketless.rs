@@ -24,7 +24,7 @@ pub(super) fn run<M: Machine>(machines: &mut [M]) {
     let mut pumps: Vec<_> =
         machines.iter().map(|_| Some(Pump::new(Socketless::new(), Waker::noop().clone()))).collect();
     while cycle_all(machines, &mut pumps).is_some() {
-        // There is no doorbell to hear, so any cycle may be the one with new orders.
+        // There is no waker to hear, so any cycle may be the one with new orders.
         pumps.iter_mut().flatten().for_each(Pump::wake);
     }
 }

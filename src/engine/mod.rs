@@ -1,23 +1,23 @@
 //! Threads: one per shard, pinned to its core, and a supervisor.
 //!
-//! The engine runs [`Team`]s. A team is one kind of job, with one member on every shard. Only orders, snapshots
+//! The engine runs [`JobSet`]s. A job set is one kind of job, with one member on every shard. Only orders, snapshots
 //! of counters and chunks of records ever cross between threads.
 
 mod cores;
+mod job_set;
 mod metrics;
 mod routers;
 mod session;
 mod supervisor;
-mod team;
 #[cfg(test)]
 mod tests;
 mod worker;
 
 pub(crate) use cores::{CoreList, allowed_cores};
+pub(crate) use job_set::{JobSet, ShardInfo};
 pub(crate) use metrics::MetricsServer;
 pub(crate) use routers::routers;
 pub(crate) use session::{NewTopic, Session, listed};
-pub(crate) use team::{Seat, Team};
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -27,7 +27,7 @@ use std::thread::{self, JoinHandle, Thread};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::Config;
-use crate::driver::{Doorbell, Driver, host_error};
+use crate::driver::{Driver, ShardWaker, host_error};
 use crate::error::Result;
 use supervisor::Supervisor;
 
@@ -52,7 +52,7 @@ impl Layout {
     }
 }
 
-/// Dropping it ends its threads at once. To drain, stop the teams and wait for them first.
+/// Dropping it ends its threads at once. To drain, stop the job sets and wait for them first.
 pub(crate) struct Engine {
     status: Arc<Status>,
     supervisor: Option<JoinHandle<()>>,
@@ -68,17 +68,17 @@ struct Status {
 }
 
 impl Engine {
-    pub fn start(layout: &Layout, config: &Config, teams: &[Arc<Team>]) -> Result<Self> {
+    pub fn start(layout: &Layout, config: &Config, job_sets: &[Arc<JobSet>]) -> Result<Self> {
         // Every shard has up to five connections per job to every broker.
         let descriptors = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
 
-        let doorbells = layout.cores.iter().map(|_| Doorbell::new()).collect::<Result<Vec<_>, _>>();
-        let doorbells = doorbells.map_err(|error| host_error("open a socket", error))?;
-        teams.iter().for_each(|team| team.take_seats(&doorbells));
+        let shard_wakers = layout.cores.iter().map(|_| ShardWaker::new()).collect::<Result<Vec<_>, _>>();
+        let shard_wakers = shard_wakers.map_err(|error| host_error("open a socket", error))?;
+        job_sets.iter().for_each(|job_set| job_set.attach(&shard_wakers));
         let status = Arc::<Status>::default();
-        layout.metrics.iter().for_each(|server| server.watch(layout, config, teams, &status));
-        let supervisor = Supervisor::start(layout, config, teams, doorbells, status.clone())?;
+        layout.metrics.iter().for_each(|server| server.watch(layout, config, job_sets, &status));
+        let supervisor = Supervisor::start(layout, config, job_sets, shard_wakers, status.clone())?;
         let thread = thread::Builder::new().name("oms-supervisor".into()).spawn(|| supervisor.run());
         Ok(Self { status, supervisor: Some(thread.map_err(|error| host_error("start a thread", error))?) })
     }

@@ -1,11 +1,11 @@
-//! A team of routers.
+//! A job set of routers.
 
 use std::sync::Arc;
 
-use super::Team;
+use super::JobSet;
 use crate::config::Config;
 use crate::driver;
-use crate::pipeline::{Processor, Router, RouterIds, RouterPlan, RouterSeat, Watch};
+use crate::pipeline::{Processor, Router, RouterIds, RouterPlan, RouterShard, Watch};
 
 /// `config` is each shard's, and `ids` are by shard. `processor` is called on the shard's thread, again for every successor.
 pub(crate) fn routers(
@@ -13,9 +13,11 @@ pub(crate) fn routers(
     plan: RouterPlan,
     ids: Vec<RouterIds>,
     processor: impl Fn() -> Box<dyn Processor> + Send + Sync + 'static,
-) -> Arc<Team> {
-    let seat = |ids| RouterSeat { ids, watch: Watch::default(), stopwatch: driver::coarse_elapsed };
-    let seats = Vec::from_iter(ids.into_iter().map(seat));
+) -> Arc<JobSet> {
+    let shard = |ids| RouterShard { ids, watch: Watch::default(), stopwatch: driver::coarse_elapsed };
+    let shards = Vec::from_iter(ids.into_iter().map(shard));
     let config = config.for_routing();
-    Team::new(config, move |client, seat| Ok(Box::new(Router::new(client, &plan, &seats[seat.slot], processor())?)))
+    JobSet::new(config, move |client, shard| {
+        Ok(Box::new(Router::new(client, &plan, &shards[shard.slot], processor())?))
+    })
 }

@@ -15,10 +15,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::worker::{Pulse, Shard};
-use super::{Layout, Status, Team};
+use super::{JobSet, Layout, Status};
 use crate::client::waits::Warnings;
 use crate::config::Config;
-use crate::driver::{self, Doorbell, host_error};
+use crate::driver::{self, ShardWaker, host_error};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Time;
 
@@ -35,9 +35,9 @@ pub(super) struct Supervisor {
     layout: Layout,
     stall_timeout: Duration,
     restarts_max: usize,
-    teams: Vec<Arc<Team>>,
-    doorbells: Vec<Arc<Doorbell>>,
-    /// By slot. Nothing once a slot's work has ended.
+    job_sets: Vec<Arc<JobSet>>,
+    shard_wakers: Vec<Arc<ShardWaker>>,
+    /// By slot. `None` once a slot's work has ended.
     shards: Vec<Option<Watched>>,
     abandoned: VecDeque<(Instant, JoinHandle<()>)>,
     status: Arc<Status>,
@@ -87,16 +87,16 @@ impl Supervisor {
     pub fn start(
         layout: &Layout,
         config: &Config,
-        teams: &[Arc<Team>],
-        doorbells: Vec<Arc<Doorbell>>,
+        job_sets: &[Arc<JobSet>],
+        shard_wakers: Vec<Arc<ShardWaker>>,
         status: Arc<Status>,
     ) -> Result<Self> {
         let mut supervisor = Self {
             layout: layout.clone(),
             stall_timeout: config.stall_timeout,
             restarts_max: config.restarts_max,
-            teams: teams.to_vec(),
-            doorbells,
+            job_sets: job_sets.to_vec(),
+            shard_wakers,
             shards: Vec::new(),
             abandoned: VecDeque::new(),
             status,
@@ -116,9 +116,9 @@ impl Supervisor {
             core: self.layout.cores[slot],
             is_successor,
             driver: self.layout.driver,
-            doorbell: self.doorbells[slot].clone(),
+            shard_waker: self.shard_wakers[slot].clone(),
             pulse: pulse.clone(),
-            posts: self.teams.iter().map(|team| (team.clone(), team.post(slot))).collect(),
+            snapshots: self.job_sets.iter().map(|job_set| (job_set.clone(), job_set.snapshot(slot))).collect(),
         };
         let notice = EndNotice { pulse: pulse.clone(), status: self.status.clone() };
         let thread = thread::Builder::new().name(format!("oms-shard-{slot}")).spawn(|| {
@@ -141,7 +141,7 @@ impl Supervisor {
             (0..self.shards.len()).for_each(|slot| self.examine(slot, now, slept));
             let active = self.shards.iter().flatten().filter(|shard| shard.lateness.counted < ACTIVE_WITHIN);
             self.status.active_shards.store(active.count(), Ordering::Relaxed);
-            warnings.warn(&Vec::from_iter(self.teams.iter().flat_map(|team| team.waits(now))), now);
+            warnings.warn(&Vec::from_iter(self.job_sets.iter().flat_map(|job_set| job_set.waits(now))), now);
             let tick = self.tick();
             thread::park_timeout(tick);
             slept = (driver::now() - now).min(tick);
@@ -160,7 +160,7 @@ impl Supervisor {
         let Some(shard) = &mut self.shards[slot] else { return };
         shard.lateness.update(shard.pulse.turn_due(), now, slept);
         let has_ended = shard.pulse.has_ended.load(Ordering::Acquire);
-        if self.teams.iter().all(|team| team.post(slot).is_finished.load(Ordering::Acquire)) {
+        if self.job_sets.iter().all(|job_set| job_set.snapshot(slot).is_finished.load(Ordering::Acquire)) {
             self.shards[slot].take_if(|_| has_ended);
         } else if has_ended {
             self.replace(slot, "died".into());
@@ -180,7 +180,7 @@ impl Supervisor {
 
         let successor = if may_restart {
             tracing::warn!("shard {slot} {symptom}; starting a successor");
-            self.teams.iter().for_each(|team| team.write_off(slot, true));
+            self.job_sets.iter().for_each(|job_set| job_set.write_off(slot, true));
             self.spawn(slot, true)
         } else {
             let cause = format_args!("shard {slot} {symptom}, after {} restarts already", self.restarts_max);
@@ -192,9 +192,9 @@ impl Supervisor {
         };
         match successor {
             Ok(successor) => self.shards[slot] = Some(successor),
-            Err(error) => self.teams.iter().for_each(|team| {
-                team.fail(error.clone());
-                team.write_off(slot, false);
+            Err(error) => self.job_sets.iter().for_each(|job_set| {
+                job_set.fail(error.clone());
+                job_set.write_off(slot, false);
             }),
         }
     }
@@ -203,9 +203,9 @@ impl Supervisor {
 impl Drop for Supervisor {
     /// Waits only a moment for the threads: one may be stuck in a processor.
     fn drop(&mut self) {
-        for (shard, doorbell) in self.shards.iter().zip(&self.doorbells) {
+        for (shard, shard_waker) in self.shards.iter().zip(&self.shard_wakers) {
             shard.iter().for_each(|shard| shard.pulse.is_abandoned.store(true, Ordering::Relaxed));
-            doorbell.ring();
+            shard_waker.notify();
         }
         let deadline = Instant::now() + ACTIVE_WITHIN;
         while self.shards.iter().flatten().any(|shard| !shard.thread.is_finished()) && Instant::now() < deadline {

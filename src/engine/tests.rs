@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Engine, Layout, Team, allowed_cores};
+use super::{Engine, JobSet, Layout, allowed_cores};
 use crate::EmbeddedBroker;
 use crate::client::Client;
 use crate::config::Config;
@@ -23,20 +23,20 @@ impl<F: FnMut(&mut Client) -> Status> Job for Scripted<F> {
 }
 
 /// Runs one shard until its job has finished. `turn` is told whether the job is a successor.
-fn run(driver: Driver, turn: fn(&mut Client, bool) -> Status) -> Arc<Team> {
+fn run(driver: Driver, turn: fn(&mut Client, bool) -> Status) -> Arc<JobSet> {
     let broker = EmbeddedBroker::builder().start().unwrap();
     let config = Config::new(&broker.address().to_string()).unwrap().set("stall.timeout.ms", "120000").unwrap();
-    let team = Team::new(config.clone(), move |_, seat| {
-        let is_successor = seat.is_successor;
+    let job_set = JobSet::new(config.clone(), move |_, shard| {
+        let is_successor = shard.is_successor;
         Ok(Box::new(Scripted(move |client: &mut Client| turn(client, is_successor))))
     });
     let layout = Layout { cores: vec![allowed_cores().0[0]], driver, metrics: None };
-    let (_engine, began) = (Engine::start(&layout, &config, std::slice::from_ref(&team)).unwrap(), Instant::now());
-    while !team.is_finished() {
+    let (_engine, began) = (Engine::start(&layout, &config, std::slice::from_ref(&job_set)).unwrap(), Instant::now());
+    while !job_set.is_finished() {
         assert!(began.elapsed() < Duration::from_secs(60), "the job never finished");
         std::thread::sleep(Duration::from_millis(10));
     }
-    team
+    job_set
 }
 
 /// All that this host allows.
@@ -47,7 +47,7 @@ fn drivers() -> impl Iterator<Item = Driver> {
 #[test]
 fn a_shard_that_panics_is_replaced_and_its_records_in_hand_are_unknown() {
     for driver in drivers() {
-        let team = run(driver, |client, is_successor| {
+        let job_set = run(driver, |client, is_successor| {
             let stats = &mut client.context.stats;
             if is_successor {
                 return Status::Finished;
@@ -56,18 +56,18 @@ fn a_shard_that_panics_is_replaced_and_its_records_in_hand_are_unknown() {
             (stats[Count::Submitted], stats[Count::Acknowledged]) = (10, 7);
             Status::Running
         });
-        let counts = [Count::ShardRestarts, Count::Acknowledged, Count::Unknown].map(|count| team.count(count));
-        assert_eq!((counts, team.failure()), ([1, 7, 3], None), "{driver}");
+        let counts = [Count::ShardRestarts, Count::Acknowledged, Count::Unknown].map(|count| job_set.count(count));
+        assert_eq!((counts, job_set.failure()), ([1, 7, 3], None), "{driver}");
     }
 }
 
 #[test]
 fn a_shard_that_never_sleeps_still_gets_its_replies() {
     for driver in drivers() {
-        let team = run(driver, |client, _| {
+        let job_set = run(driver, |client, _| {
             client.context.clock.again();
             if client.metadata.brokers().is_empty() { Status::Running } else { Status::Finished }
         });
-        assert_eq!((team.count(Count::ShardRestarts), team.failure()), (0, None), "{driver}");
+        assert_eq!((job_set.count(Count::ShardRestarts), job_set.failure()), (0, None), "{driver}");
     }
 }

@@ -1,14 +1,14 @@
-//! A shard's thread: builds its tasks, and keeps each in touch with its team between turns.
+//! A shard's thread: builds its tasks, and keeps each in touch with its job set between turns.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::time::Duration;
 
-use super::team::Post;
-use super::{Seat, Team, lock};
+use super::job_set::JobSnapshot;
+use super::{JobSet, ShardInfo, lock};
 use crate::client::network::Network;
 use crate::client::{Client, Context};
-use crate::driver::{Doorbell, Driver, Machine};
+use crate::driver::{Driver, Machine, ShardWaker};
 use crate::error::Result;
 use crate::shard::{Orders, Task};
 use crate::time::Time;
@@ -43,9 +43,9 @@ pub(super) struct Shard {
     pub core: usize,
     pub is_successor: bool,
     pub driver: Driver,
-    pub doorbell: Arc<Doorbell>,
+    pub shard_waker: Arc<ShardWaker>,
     pub pulse: Arc<Pulse>,
-    pub posts: Vec<(Arc<Team>, Arc<Post>)>,
+    pub snapshots: Vec<(Arc<JobSet>, Arc<JobSnapshot>)>,
 }
 
 impl Shard {
@@ -53,34 +53,36 @@ impl Shard {
         if !core_affinity::set_for_current(core_affinity::CoreId { id: self.core }) {
             tracing::warn!("shard {} could not be pinned to core {}", self.slot, self.core);
         }
-        let unfinished = || self.posts.iter().filter(|(_, post)| !post.is_finished.load(Ordering::Acquire));
-        let workers = unfinished().map(|(team, post)| self.hire(team, post)).collect::<Result<Vec<_>>>();
+        let unfinished = || self.snapshots.iter().filter(|(_, snapshot)| !snapshot.is_finished.load(Ordering::Acquire));
+        let workers =
+            unfinished().map(|(job_set, snapshot)| self.make_job(job_set, snapshot)).collect::<Result<Vec<_>>>();
         let result = workers.and_then(|mut workers| {
-            self.driver.run(&mut workers, &self.doorbell).inspect_err(|error| {
-                for worker in workers.iter_mut().filter(|worker| !worker.post.is_finished.load(Ordering::Acquire)) {
+            self.driver.run(&mut workers, &self.shard_waker).inspect_err(|error| {
+                for worker in workers.iter_mut().filter(|worker| !worker.snapshot.is_finished.load(Ordering::Acquire)) {
                     worker.task.abandon(error.clone());
                     worker.report(Time::NEVER, true);
                 }
             })
         });
         if let Err(error) = result {
-            for (team, post) in unfinished() {
-                team.fail(error.clone());
-                team.finish(post);
+            for (job_set, snapshot) in unfinished() {
+                job_set.fail(error.clone());
+                job_set.finish(snapshot);
             }
         }
     }
 
-    fn hire(&self, team: &Arc<Team>, post: &Arc<Post>) -> Result<Worker> {
-        let mut client = Client::new(team.config.clone(), fastrand::u64(..))?;
-        client.context.stats = post.counts();
+    fn make_job(&self, job_set: &Arc<JobSet>, snapshot: &Arc<JobSnapshot>) -> Result<Worker> {
+        let mut client = Client::new(job_set.config.clone(), fastrand::u64(..))?;
+        client.context.stats = snapshot.counts();
         client.context.waits.report_to_engine();
-        let seat = Seat { slot: self.slot, is_successor: self.is_successor, waker: self.doorbell.clone().into() };
-        let job = (team.hire)(&mut client, &seat)?;
+        let shard =
+            ShardInfo { slot: self.slot, is_successor: self.is_successor, waker: self.shard_waker.clone().into() };
+        let job = (job_set.make_job)(&mut client, &shard)?;
         Ok(Worker {
             task: Task::new(client, job),
-            team: team.clone(),
-            post: post.clone(),
+            job_set: job_set.clone(),
+            snapshot: snapshot.clone(),
             pulse: self.pulse.clone(),
             orders: Orders::default(),
             orders_version: 0,
@@ -91,8 +93,8 @@ impl Shard {
 
 struct Worker {
     task: Task,
-    team: Arc<Team>,
-    post: Arc<Post>,
+    job_set: Arc<JobSet>,
+    snapshot: Arc<JobSnapshot>,
     pulse: Arc<Pulse>,
     orders: Orders,
     orders_version: u64,
@@ -104,28 +106,28 @@ impl Worker {
     fn report(&mut self, now: Time, is_last: bool) -> bool {
         let Context { stats, waits, .. } = &mut self.task.client.context;
         if waits.has_news() && !is_last {
-            self.post.publish_waits(waits, now);
+            self.snapshot.publish_waits(waits, now);
         }
-        self.post.publish(stats);
+        self.snapshot.publish(stats);
         // Pairs with the supervisor's fence: either it sees these counts, or we see its mark and send nothing.
         fence(Ordering::SeqCst);
         if self.pulse.is_abandoned.load(Ordering::Relaxed) {
             return false;
         }
         if is_last {
-            lock(&self.team.pooled).absorb(stats);
+            lock(&self.job_set.pooled).absorb(stats);
         } else if now >= self.hand_in_due
             // A reader of the totals never makes a shard wait.
-            && let Ok(mut pooled) = self.team.pooled.try_lock()
+            && let Ok(mut pooled) = self.job_set.pooled.try_lock()
         {
             pooled.absorb(stats);
             self.hand_in_due = now + HAND_IN_INTERVAL;
         }
-        if let Some(failure) = self.task.failure().filter(|_| self.team.failure().is_none()) {
-            self.team.fail(failure.clone());
+        if let Some(failure) = self.task.failure().filter(|_| self.job_set.failure().is_none()) {
+            self.job_set.fail(failure.clone());
         }
         if is_last {
-            self.team.finish(&self.post);
+            self.job_set.finish(&self.snapshot);
         }
         true
     }
@@ -141,7 +143,7 @@ impl Machine for Worker {
             return None;
         }
         self.pulse.set_turn_due(now);
-        self.team.refresh(&mut self.orders, &mut self.orders_version);
+        self.job_set.refresh(&mut self.orders, &mut self.orders_version);
         let next = self.task.turn(now, self.orders.clone());
         if !self.report(now, next.is_none()) {
             return None;

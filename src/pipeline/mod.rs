@@ -20,7 +20,7 @@ pub use format::Format;
 pub(crate) use format::{BodyCompressor, Decoder};
 pub use message::Message;
 pub(crate) use offset_guard::{LOST_OFFSETS_REMEDY, OffsetLookup, Stability};
-pub(crate) use plan::{RouterIds, RouterPlan, RouterSeat};
+pub(crate) use plan::{RouterIds, RouterPlan, RouterShard};
 pub(crate) use processor::{Chain, FormatCheck, Step};
 pub use processor::{Failure, Processor, Verdict};
 pub(crate) use router::Router;

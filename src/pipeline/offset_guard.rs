@@ -13,8 +13,8 @@ use oms_protocol::code::Code;
 use super::RouterPlan;
 use crate::client::consumer::{MemberIdentity, Offsets};
 use crate::client::metadata::TopicRef;
-use crate::client::network::Terms;
-use crate::client::{Client, Coordinator, Errand, text};
+use crate::client::network::RequestOptions;
+use crate::client::{Client, Coordinator, RetriedRequest, text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Time;
 
@@ -31,12 +31,12 @@ pub(crate) enum Stability {
 /// Asks for which partitions of a topic a group has no committed offset.
 pub(crate) struct OffsetLookup {
     coordinator: Coordinator,
-    errand: Errand<OffsetFetchRequest>,
+    retried: RetriedRequest<OffsetFetchRequest>,
 }
 
 impl OffsetLookup {
     pub fn new(group: &str) -> Self {
-        Self { coordinator: Coordinator::of_group(group), errand: Errand::default() }
+        Self { coordinator: Coordinator::of_group(group), retried: RetriedRequest::default() }
     }
 
     /// Gives those of `partitions` that have none, once the coordinator has answered.
@@ -48,8 +48,8 @@ impl OffsetLookup {
         stability: Stability,
     ) -> Result<Option<BTreeSet<i32>>> {
         let group = self.coordinator.key().clone();
-        let terms = Terms::quick(&client.context.config);
-        let answer = self.coordinator.run(client, &mut self.errand, terms, |_| {
+        let options = RequestOptions::quick(&client.context.config);
+        let answer = self.coordinator.run(client, &mut self.retried, options, |_| {
             let wanted = OffsetFetchRequestTopic::default()
                 .with_name(TopicName(text(topic)))
                 .with_partition_indexes(partitions.iter().copied().collect());

@@ -62,7 +62,7 @@ pub(crate) struct RouterIds {
 
 /// What is one shard's own.
 #[derive(Debug, Clone)]
-pub(crate) struct RouterSeat {
+pub(crate) struct RouterShard {
     pub ids: RouterIds,
     pub watch: Watch,
     /// A cheap clock, read between the calls of a processor that may block.

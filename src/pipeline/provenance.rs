@@ -84,7 +84,7 @@ pub(crate) struct DeadLetter<'a> {
 }
 
 impl<'a> DeadLetter<'a> {
-    /// Gives nothing if that router did not fail on it. That router's headers run from the last cause to the last
+    /// Gives `None` if that router did not fail on it. That router's headers run from the last cause to the last
     /// source. Any before them are the record's own, whatever their names.
     pub fn read(headers: Headers<'a>) -> Option<Self> {
         let mut last = None;

@@ -13,7 +13,7 @@ use super::provenance::{self, Source};
 use crate::client::Client;
 use crate::client::consumer::{Fetched, Offsets};
 use crate::client::metadata::{PartitionRef, TopicRef};
-use crate::client::producer::{Delivery, Outcome, RefusedRecord};
+use crate::client::producer::{Outcome, RefusedRecord, SettledBatch};
 use crate::error::ErrorKind;
 use crate::time::Time;
 
@@ -63,7 +63,7 @@ impl Refusals {
     }
 
     /// Learns from a batch that has ended. Returns whether it failed in a way that will not be repeated.
-    pub fn learn(&mut self, client: &Client, delivery: &Delivery) -> bool {
+    pub fn learn(&mut self, client: &Client, delivery: &SettledBatch) -> bool {
         let topic = delivery.partition.topic;
         let (Outcome::Failed(error) | Outcome::Unknown(error)) = &delivery.outcome else { return false };
         // The producer now refuses a computed topic that was deleted, which makes its records unroutable.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::offset_guard::{LOST_OFFSETS_REMEDY, OffsetGuard};
 use super::stage::{Stage, Tally};
-use super::{Processor, RouterPlan, RouterSeat};
+use super::{Processor, RouterPlan, RouterShard};
 use crate::client::consumer::{Consumer, Flow, Membership, MembershipEvent, Offsets};
 use crate::client::transaction::{Claim, Ending, TransactionalProducer};
 use crate::client::waits::{Obstacle, Reason, Wait};
@@ -72,12 +72,12 @@ impl Router {
     pub fn new(
         client: &mut Client,
         plan: &RouterPlan,
-        seat: &RouterSeat,
+        shard: &RouterShard,
         processor: Box<dyn Processor>,
     ) -> Result<Self> {
-        let membership = Membership::Group { group: plan.group.clone(), instance: Some(seat.ids.member.clone()) };
+        let membership = Membership::Group { group: plan.group.clone(), instance: Some(shard.ids.member.clone()) };
         let config = client.context.config.for_routing();
-        let producer = TransactionalProducer::new(&config, &seat.ids.transactional, Claim::Manual)?
+        let producer = TransactionalProducer::new(&config, &shard.ids.transactional, Claim::Manual)?
             .with_records_up_to(2 * config.receive_bytes_max);
         let mut consumer = Consumer::new(client, &[&plan.input], &membership)?;
         if plan.placed.is_some() {
@@ -89,10 +89,10 @@ impl Router {
         Ok(Self {
             consumer,
             producer,
-            stage: Stage::new(client, plan, seat.watch.take_over(), processor)?,
+            stage: Stage::new(client, plan, shard.watch.take_over(), processor)?,
             offset_guard: OffsetGuard::new(client, plan)?,
             place: format!("group '{}'", plan.group),
-            stopwatch: seat.stopwatch,
+            stopwatch: shard.stopwatch,
             filling: Work::default(),
             committing: Work::default(),
             must_abort: false,

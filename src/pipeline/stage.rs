@@ -305,7 +305,7 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Returns nothing if the record is to be tried again.
+    /// Returns `None` if the record is to be tried again.
     #[inline]
     fn make(
         &mut self,

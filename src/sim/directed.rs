@@ -202,19 +202,19 @@ fn a_bounded_router_that_waits_for_an_output_is_not_taken_for_a_stuck_reader() {
 }
 
 #[test]
-fn a_partition_in_transit_is_handed_out_though_its_giver_is_replaced() {
+fn a_partition_in_transit_is_handed_out_though_its_last_owner_is_replaced() {
     let mut world = World::new(7, 1, |_| ());
     create_routed_topics(&mut world, 2);
     let spawn = |world: &mut World, id| {
         spawn_router(world, "partition.assignment.strategy=cooperative-sticky", id, PriorityRoutes::new(INPUT))
     };
-    let giver = spawn(&mut world, "a");
+    let last_owner = spawn(&mut world, "a");
     world.run_for(5 * SECOND);
     let taker = spawn(&mut world, "b");
-    assert!(world.run_until(20 * SECOND, |world| world.stats(giver)[Count::Rebalances] == 2));
+    assert!(world.run_until(20 * SECOND, |world| world.stats(last_owner)[Count::Rebalances] == 2));
     // Its request for the second round dies with it, and a static successor causes no rebalance.
     world.reset_connections(1.0);
-    world.kill(giver);
+    world.kill(last_owner);
     let (successor, load) = (spawn(&mut world, "a"), spawn_load(&mut world, "", 10..=10, 100, 100.0));
     world.run_for(SECOND);
     finish(&mut world, load);

@@ -17,7 +17,7 @@ use crate::client::metadata::TopicRef;
 use crate::client::producer::{Outcome, Placement, Refusal};
 use crate::client::transaction::{AnyProducer, Ending};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::{PriorityRoutes, Processor, Router, RouterPlan, RouterSeat, Watch};
+use crate::pipeline::{PriorityRoutes, Processor, Router, RouterPlan, RouterShard, Watch};
 use crate::shard::{Job, Orders, Status};
 use crate::stats::Gauge;
 use crate::time::Time;
@@ -60,8 +60,8 @@ pub(super) fn spawn_router(world: &mut World, settings: &str, id: &str, processo
     let plan =
         RouterPlan { attempts_max: 3, ..RouterPlan::new(INPUT, PriorityRoutes::new(INPUT).topics(), GROUP, None) };
     let ids = crate::pipeline::RouterIds { member: id.into(), transactional: id.into() };
-    let seat = RouterSeat { ids, watch: Watch::default(), stopwatch: || PROCESSING_TIME.get() };
-    world.spawn(world.config(settings).for_routing(), |client| Router::new(client, &plan, &seat, Box::new(processor)))
+    let shard = RouterShard { ids, watch: Watch::default(), stopwatch: || PROCESSING_TIME.get() };
+    world.spawn(world.config(settings).for_routing(), |client| Router::new(client, &plan, &shard, Box::new(processor)))
 }
 
 /// What a writer was told of one record.

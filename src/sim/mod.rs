@@ -68,7 +68,7 @@ impl Machine for Process {
 
 struct Scheduled {
     process: Process,
-    /// Nothing once the process has ended.
+    /// `None` once the process has ended.
     pump: Option<Pump<SimulatedSockets>>,
     due: Time,
     paused_until: Time,
@@ -107,9 +107,9 @@ impl World {
         settings.fold(Config::new(&self.bootstrap).unwrap(), |config, (key, value)| config.set(key, value).unwrap())
     }
 
-    pub fn spawn<J: Job + 'static>(&mut self, config: Config, hire: impl FnOnce(&mut Client) -> Result<J>) -> Pid {
+    pub fn spawn<J: Job + 'static>(&mut self, config: Config, make_job: impl FnOnce(&mut Client) -> Result<J>) -> Pid {
         let (pid, mut client) = (Pid(self.processes.len()), Client::new(config, self.random.u64(..)).unwrap());
-        let job = Box::new(hire(&mut client).unwrap());
+        let job = Box::new(make_job(&mut client).unwrap());
         // A job gets only the turns that it books, so that a forgotten wake-up stalls it.
         let orders = Orders { turn_interval_max: Some(Duration::MAX), ..Orders::default() };
         self.processes.push(Scheduled {

@@ -24,7 +24,7 @@ pub(crate) struct Node {
     pub is_down: bool,
     /// It reads nothing until then.
     pub frozen_until: Time,
-    /// How fast it takes requests in. Nothing is no limit.
+    /// How fast it takes requests in. `None` means no limit.
     pub bytes_per_second: Option<f64>,
     busy_until: Time,
 }

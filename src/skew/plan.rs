@@ -143,7 +143,7 @@ impl Planner {
     }
 
     /// Lower is better: more relief, then no data to copy, then more room left on the threads and the broker that
-    /// take the load. Nothing if the move would overload a thread.
+    /// take the load. `None` if the move would overload a thread.
     fn rank(&self, before: &Partition, after: &Partition, taker: i32) -> Option<(Reverse<Rate>, bool, Rate, Rate)> {
         let only_in = |one, other| {
             self.layout.threads_of(one).filter(move |thread| self.layout.threads_of(other).all(|it| it != *thread))
@@ -162,7 +162,7 @@ mod tests {
 
     use super::super::{Basis, Broker};
     use super::*;
-    use crate::admin::{self, PartitionDescription, TopicDescription, Topology};
+    use crate::admin::{self, ClusterShape, PartitionDescription, TopicDescription};
 
     const LIMIT: Rate = Rate(100);
 
@@ -200,7 +200,7 @@ mod tests {
     }
 
     /// Four to nine brokers in up to four racks. Some have no replica, and some have fallen out of every ISR.
-    fn seeded_cluster(random: &mut fastrand::Rng) -> Topology {
+    fn seeded_cluster(random: &mut fastrand::Rng) -> ClusterShape {
         let racks = random.u8(1..=4);
         let mut ids = Vec::from_iter(0..random.i32(4..10));
         let brokers = ids.iter().map(|id| {
@@ -218,11 +218,11 @@ mod tests {
             PartitionDescription { index, leader, replicas, isr }
         });
         let topic = TopicDescription { name: "orders".into(), is_internal: false, partitions: partitions.collect() };
-        Topology { brokers, controller: 0, topics: vec![topic] }
+        ClusterShape { brokers, controller: 0, topics: vec![topic] }
     }
 
     /// How many of `replicas` are lost, at worst, with `racks` racks.
-    fn worst_loss(cluster: &Topology, replicas: &[i32], racks: usize) -> usize {
+    fn worst_loss(cluster: &ClusterShape, replicas: &[i32], racks: usize) -> usize {
         let mut by_rack = HashMap::<_, usize>::new();
         replicas.iter().for_each(|id| *by_rack.entry(&cluster.brokers[id].rack).or_default() += 1);
         let mut counts = Vec::from_iter(by_rack.into_values());

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::{Basis, Broker, DEFAULT_FETCHERS, Layout, Partition, Rate};
-use crate::admin::{ByPartition, Cluster, Topology};
+use crate::admin::{ByPartition, Cluster, ClusterShape};
 use crate::client::consumer::{EARLIEST, LATEST};
 use crate::config::Isolation;
 use crate::error::{ErrorKind, Result};
@@ -86,8 +86,8 @@ pub(crate) fn survey(cluster: &mut Cluster, asks_fetchers: bool) -> Result<Layou
     Ok(layout)
 }
 
-impl From<&Topology> for Layout {
-    fn from(topology: &Topology) -> Self {
+impl From<&ClusterShape> for Layout {
+    fn from(topology: &ClusterShape) -> Self {
         let in_sync = topology.brokers_in_sync();
         let brokers = topology.brokers.iter().map(|(id, broker)| {
             let takes_replicas = in_sync.contains(id);

@@ -5,7 +5,7 @@
 
 use super::settings::{self, ByTopic, MIN_IN_SYNC, UNCLEAN_ELECTION};
 use super::warn_of;
-use crate::admin::{Cluster, Settings, TopicDescription, Topology};
+use crate::admin::{Cluster, ClusterShape, Settings, TopicDescription};
 use crate::error::{ErrorKind, Result};
 
 const REPLICAS_MIN: usize = 3;
@@ -60,13 +60,13 @@ impl InternalTopics {
     }
 
     /// Whether no group has ever had an offset, nor can be asked for one.
-    pub fn rules_out_offsets(&self, cluster: &Topology) -> bool {
+    pub fn rules_out_offsets(&self, cluster: &ClusterShape) -> bool {
         self.planned.iter().any(|topic| topic.name == OFFSETS && topic.replicas > cluster.brokers.len())
     }
 }
 
 /// `written` describes the outputs and the error topic.
-pub(super) fn warn(written: &Topology, settings: &ByTopic, internal: &InternalTopics) {
+pub(super) fn warn(written: &ClusterShape, settings: &ByTopic, internal: &InternalTopics) {
     let brokers = written.brokers.len();
     for Planned { name, key, replicas } in internal.planned.iter().filter(|topic| topic.replicas > brokers) {
         tracing::warn!(

@@ -9,7 +9,7 @@ use oms_protocol::wire::Encode;
 use super::{Source, Supply};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Delivery, Outcome, Placement, Producer, Refusal, Run};
+use crate::client::producer::{Outcome, Placement, Producer, Refusal, Run, SettledBatch};
 use crate::error::{Error, ErrorKind, Printable};
 use crate::time::Time;
 
@@ -158,7 +158,7 @@ impl Source for Feed {
         &self.runs
     }
 
-    fn skips_refused(&mut self, delivery: &Delivery) -> bool {
+    fn skips_refused(&mut self, delivery: &SettledBatch) -> bool {
         let refused = &delivery.manifest.refused;
         for record in refused {
             let line = restore(record.tag, LINE_BITS, self.last_line);

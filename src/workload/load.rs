@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::pacer::Pacer;
-use super::receipt::Receipt;
+use super::receipt::BatchReceipt;
 use super::uncommitted::Uncommitted;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Delivery, Outcome, Producer, Refusal, Run};
+use crate::client::producer::{Outcome, Producer, Refusal, Run, SettledBatch};
 use crate::client::transaction::{AnyProducer, Ending};
 use crate::client::{BACKLOG_BYTES_MAX, Client, TURN_BYTES};
 use crate::control::BatchSizer;
@@ -54,7 +54,7 @@ pub(crate) trait Source {
     }
 
     /// Whether the load goes on after a batch has failed, since the fault lies with its records alone.
-    fn skips_refused(&mut self, _: &Delivery) -> bool {
+    fn skips_refused(&mut self, _: &SettledBatch) -> bool {
         false
     }
 
@@ -82,7 +82,7 @@ pub(crate) struct LoadPlan {
     /// Comes before the duration.
     pub warmup: Duration,
     pub duration: Option<Duration>,
-    /// Whether no record that was due is ever let off: each is sent, however late, or counted as unsent.
+    /// Whether no record that was due is ever skipped: each is sent, however late, or counted as unsent.
     pub is_schedule: bool,
     /// By what fraction of the time between two records the first is put off, so that shards take turns.
     pub phase: f64,
@@ -139,7 +139,7 @@ impl<S: Source> Load<S> {
             };
             // A successor, or a load that began before it was connected, has had no other chance to say so.
             client.context.stats[Gauge::Ready] = 1;
-            let receipt = Receipt::new(client, delivery);
+            let receipt = BatchReceipt::new(client, delivery);
             let runs = self.source.due_times(&delivery.manifest.runs, now);
             match &mut self.uncommitted {
                 Some(uncommitted) => uncommitted.hold(receipt, runs),

@@ -11,7 +11,7 @@ const GRACE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Pacer {
-    /// Nothing is unlimited.
+    /// `None` means no limit.
     bucket: Option<TokenBucket>,
     /// Nothing for a successor. It does not make up for its predecessor's stall, which was not the cluster's.
     not_before: Option<Time>,

@@ -2,13 +2,13 @@
 
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::producer::{Delivery, Run};
+use crate::client::producer::{Run, SettledBatch};
 use crate::stats::{Count, Place, ShardStats, Span};
 use crate::time::Time;
 
 /// A batch that a broker has acknowledged. Its runs are tagged with when their records were due.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Receipt {
+pub(super) struct BatchReceipt {
     place: Place,
     pub records: u64,
     bytes: u64,
@@ -16,8 +16,8 @@ pub(super) struct Receipt {
     answered_at: Time,
 }
 
-impl Receipt {
-    pub fn new(client: &mut Client, Delivery { partition, manifest, .. }: &Delivery) -> Self {
+impl BatchReceipt {
+    pub fn new(client: &mut Client, SettledBatch { partition, manifest, .. }: &SettledBatch) -> Self {
         Self {
             place: Place { partition: partition.index, broker: leader_id(client, *partition) },
             records: manifest.records.into(),

@@ -1,6 +1,6 @@
 //! A load's acknowledged batches, held back until their transaction has ended. Only committed records count.
 
-use super::receipt::Receipt;
+use super::receipt::BatchReceipt;
 use crate::client::Client;
 use crate::client::producer::Run;
 use crate::stats::{Count, ShardStats};
@@ -9,12 +9,12 @@ use crate::time::Time;
 #[derive(Default)]
 pub(super) struct Uncommitted {
     /// Each with how many of `runs` are its own.
-    receipts: Vec<(Receipt, usize)>,
+    receipts: Vec<(BatchReceipt, usize)>,
     runs: Vec<Run>,
 }
 
 impl Uncommitted {
-    pub fn hold(&mut self, receipt: Receipt, runs: &[Run]) {
+    pub fn hold(&mut self, receipt: BatchReceipt, runs: &[Run]) {
         self.receipts.push((receipt, runs.len()));
         self.runs.extend_from_slice(runs);
     }

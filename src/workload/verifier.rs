@@ -64,7 +64,7 @@ impl Verifier {
 }
 
 impl Inspector {
-    /// Returns nothing if the record should not be where it is.
+    /// Returns `None` if the record should not be where it is.
     #[inline]
     fn inspect(&mut self, client: &mut Client, fetched: &Fetched<'_>) -> Option<Sighting> {
         let Message { header, body } = Message::decode(fetched.record.value, &mut self.inflater).ok()?;

@@ -6,6 +6,7 @@ mod cluster_tools;
 mod codecs;
 mod commands;
 mod containers;
+mod errors;
 mod flow;
 mod handles;
 mod limits;

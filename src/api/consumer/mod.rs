@@ -1,8 +1,8 @@
-//! The consumer handle. It asks its shard's `waiter` for one batch at a time.
+//! The consumer handle. It asks its shard's `job` for one batch at a time.
 
 #[cfg(test)]
 pub(super) mod harness;
-mod waiter;
+mod job;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -10,14 +10,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::check_id;
-use super::crew::{self, Crew};
+use super::engine_handle::{self, EngineHandle};
 use super::pending::{Completion, block_for};
 use crate::client::consumer::{LATEST, Membership};
 use crate::config::{Config, Reset};
-use crate::engine::{Session, Team, lock};
+use crate::engine::{JobSet, Session, lock};
 use crate::error::{Error, ErrorKind, PartitionLabel, Result};
 use crate::pipeline::{Decoder, Format, Message, Schemas};
-use waiter::{Hatch, Serving, Waiter};
+use job::{ConsumerJob, Mailbox, PreparedBatch};
 
 /// Reads topics in batches, and commits only what it is told to. Each message is read at least once.
 ///
@@ -40,10 +40,10 @@ use waiter::{Hatch, Serving, Waiter};
 /// # Ok::<(), oms_engine::Error>(())
 /// ```
 pub struct Consumer {
-    hatch: Arc<Mutex<Hatch>>,
+    mailbox: Arc<Mutex<Mailbox>>,
     settings: ConsumerBuilder,
     inflated_bytes_max: usize,
-    crew: Crew,
+    engine_handle: EngineHandle,
 }
 
 /// What a [`Consumer`] is to read.
@@ -111,16 +111,18 @@ impl ConsumerBuilder {
             latest.push((topic.clone(), session.list_offsets(topic, config.isolation, LATEST)?));
         }
 
-        let hatch = Arc::<Mutex<Hatch>>::default();
-        let (hiring, winding_up, topics) = (hatch.clone(), hatch.clone(), self.topics.clone());
-        let team = Team::new(config.clone(), move |client, seat| {
-            if seat.is_successor {
+        let mailbox = Arc::<Mutex<Mailbox>>::default();
+        let (for_job, winding_up, topics) = (mailbox.clone(), mailbox.clone(), self.topics.clone());
+        let job_set = JobSet::new(config.clone(), move |client, shard| {
+            if shard.is_successor {
                 return Err(Error::new(ErrorKind::Stopped, "the consumer's shard died or stalled", "Connect again"));
             }
-            Ok(Box::new(Waiter::new(client, &topics, &membership, &latest, hiring.clone())?))
+            Ok(Box::new(ConsumerJob::new(client, &topics, &membership, &latest, for_job.clone())?))
         });
-        let crew = Crew::start(crew::layout(None)?, config, team, move |reason| Hatch::wind_up(&winding_up, reason))?;
-        Ok(Consumer { hatch, settings: self, inflated_bytes_max: config.receive_bytes_max, crew })
+        let engine_handle = EngineHandle::start(engine_handle::layout(None)?, config, job_set, move |reason| {
+            Mailbox::wind_up(&winding_up, reason)
+        })?;
+        Ok(Consumer { mailbox, settings: self, inflated_bytes_max: config.receive_bytes_max, engine_handle })
     }
 }
 
@@ -130,7 +132,7 @@ impl Consumer {
         ConsumerBuilder::default()
     }
 
-    /// Blocks until there are messages, or returns nothing at `timeout`.
+    /// Blocks until there are messages, or returns `None` at `timeout`.
     ///
     /// # Errors
     ///
@@ -141,20 +143,20 @@ impl Consumer {
 
     /// Like [`poll`](Self::poll), on any runtime and without a timeout. Cancelling it loses nothing.
     pub async fn next_batch(&mut self) -> Result<Batch> {
-        let serving = poll_fn(|context| {
-            let mut hatch = lock(&self.hatch);
-            let was_asking = hatch.is_asking();
-            let served = hatch.ask(context.waker());
-            drop(hatch);
+        let prepared = poll_fn(|context| {
+            let mut mailbox = lock(&self.mailbox);
+            let was_asking = mailbox.is_asking();
+            let served = mailbox.ask(context.waker());
+            drop(mailbox);
             // A shard that has been asked serves as soon as it can, so polling again need not wake it.
             if served.is_pending() && !was_asking {
-                self.crew.team.wake();
+                self.engine_handle.job_set.wake();
             }
             served
         });
-        let serving = serving.await?;
+        let prepared = prepared.await?;
         Ok(Batch {
-            serving,
+            prepared,
             decoder: Decoder::new(self.settings.format, &self.settings.schemas, self.inflated_bytes_max),
         })
     }
@@ -164,15 +166,15 @@ impl Consumer {
     /// It fails with [`ErrorKind::Interrupted`] if the group has rebalanced since. The consumer goes on, and
     /// the messages come again, here or at another member.
     pub fn commit(&self, batch: &Batch) -> Completion {
-        let ticket = lock(&self.hatch).commit(&batch.serving.mark);
-        self.crew.team.wake();
+        let ticket = lock(&self.mailbox).commit(&batch.prepared.mark);
+        self.engine_handle.job_set.wake();
         Completion::of([ticket])
     }
 
     /// Finishes the commits that were asked for, and leaves the group, within `timeout`. Dropping the consumer
     /// does the same within `drain.timeout.ms`, and blocks. Neither commits anything by itself.
     pub fn close(&self, timeout: Duration) -> Completion {
-        Completion::of([self.crew.stop_within(timeout)])
+        Completion::of([self.engine_handle.stop_within(timeout)])
     }
 }
 
@@ -184,7 +186,7 @@ impl fmt::Debug for Consumer {
 
 /// From one message to `max.poll.records`, in order within each partition.
 pub struct Batch {
-    serving: Serving,
+    prepared: PreparedBatch,
     decoder: Decoder,
 }
 
@@ -196,7 +198,7 @@ impl Batch {
     /// A record that is not in the consumer's format gives an [`ErrorKind::Input`] that says where it is. The next
     /// call goes on after it.
     pub fn next_message(&mut self) -> Option<Result<Message<'_>>> {
-        let Serving { records, topics, .. } = &mut self.serving;
+        let PreparedBatch { records, topics, .. } = &mut self.prepared;
         let (mut record, (partition, offset)) = records.take()?;
         let topic = &topics[&partition.topic];
         record.offset = offset;
@@ -211,6 +213,6 @@ impl Batch {
 
 impl fmt::Debug for Batch {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Batch").field("records", &self.serving.records.len()).finish_non_exhaustive()
+        out.debug_struct("Batch").field("records", &self.prepared.records.len()).finish_non_exhaustive()
     }
 }

@@ -15,7 +15,7 @@ use crate::workload::FeedChunk;
 /// Large enough that waking the shard costs a record little, and small enough to be read from the cache.
 const CHUNK_BYTES: usize = 256 << 10;
 pub(super) const CHUNK_RECORDS_MAX: usize = 4096;
-/// A record's number takes this many bits of its tag, and the serial of its parcel the rest.
+/// A record's number takes this many bits of its tag, and the serial of its submission the rest.
 const NUMBER_BITS: u32 = u16::BITS;
 
 /// Where a record goes, and its place among those of all threads.

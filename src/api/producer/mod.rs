@@ -1,8 +1,8 @@
-//! The producer handle. Senders fill a shard's `inbox`, and its `courier` empties it.
+//! The producer handle. Senders fill a shard's `inbox`, and its `job` empties it.
 
 mod chunk;
-mod courier;
 mod inbox;
+mod job;
 mod linger;
 mod record;
 mod timestamp;
@@ -19,13 +19,13 @@ use std::time::Duration;
 use oms_protocol::partitioner::partition_for_key;
 
 use super::check_id;
-use super::crew::{self, Crew, closed};
+use super::engine_handle::{self, EngineHandle, closed};
 use super::pending::{Completion, Delivery, block_on};
 use crate::config::Config;
-use crate::engine::{Session, Team};
+use crate::engine::{JobSet, Session};
 use crate::error::{Error, ErrorKind, Printable, Result};
-use courier::Courier;
-use inbox::{Errand, Inbox};
+use inbox::{Command, Inbox};
+use job::ProducerJob;
 
 /// How many keyless records in a row go to one shard.
 const KEYLESS_RUN: usize = 256;
@@ -52,7 +52,7 @@ struct Shared {
     /// By shard.
     inboxes: Arc<[Arc<Inbox>]>,
     keyless: AtomicUsize,
-    crew: Crew,
+    engine_handle: EngineHandle,
 }
 
 /// The settings of a [`Producer`] that go beyond its [`Config`].
@@ -83,17 +83,17 @@ impl ProducerBuilder {
     /// If a setting is wrong, no broker answers, or the id is refused.
     pub fn connect(self, config: &Config) -> Result<Producer> {
         config.validate()?;
-        let (layout, id) = (crew::layout(self.cores.as_deref())?, self.transactional_id);
+        let (layout, id) = (engine_handle::layout(self.cores.as_deref())?, self.transactional_id);
         id.iter().try_for_each(|id| check_id("transactional id", id))?;
         if id.is_some() && layout.shards() > 1 {
             return Err(Error::config("a transaction lives on one shard", "Name one core, or none"));
         }
         Session::connect(config)?;
         let inboxes: Arc<[Arc<Inbox>]> = layout.cores.iter().map(|_| Arc::default()).collect();
-        let (hiring, winding_up) = (inboxes.clone(), inboxes.clone());
-        let team = Team::new(config.split(layout.shards()), move |client, seat| {
-            let inbox = hiring[seat.slot].clone();
-            if seat.is_successor {
+        let (for_job, winding_up) = (inboxes.clone(), inboxes.clone());
+        let job_set = JobSet::new(config.split(layout.shards()), move |client, shard| {
+            let inbox = for_job[shard.slot].clone();
+            if shard.is_successor {
                 let remedy = "Check the topic for what arrived, and the log for the cause";
                 let loss = Error::new(ErrorKind::Stopped, "the producer's shard died or stalled", remedy);
                 inbox.write_off(&loss);
@@ -101,11 +101,11 @@ impl ProducerBuilder {
                     return Err(loss);
                 }
             }
-            Ok(Box::new(Courier::new(client, inbox, id.as_deref(), seat.waker.clone())?))
+            Ok(Box::new(ProducerJob::new(client, inbox, id.as_deref(), shard.waker.clone())?))
         });
         let wind_up = move |reason| winding_up.iter().for_each(|inbox| inbox.wind_up(&reason));
-        let crew = Crew::start(layout, config, team, wind_up)?;
-        let producer = Producer(Arc::new(Shared { inboxes, keyless: 0.into(), crew }));
+        let engine_handle = EngineHandle::start(layout, config, job_set, wind_up)?;
+        let producer = Producer(Arc::new(Shared { inboxes, keyless: 0.into(), engine_handle }));
         producer.flush().wait().map(|()| producer)
     }
 }
@@ -154,7 +154,7 @@ impl Producer {
     ///
     /// It fails if any record has failed since the last flush, so deliveries need not be kept.
     pub fn flush(&self) -> Completion {
-        Completion::of(self.0.inboxes.iter().map(|inbox| inbox.request(Errand::Flush)))
+        Completion::of(self.0.inboxes.iter().map(|inbox| inbox.request(Command::Flush)))
     }
 
     /// Commits the records that any clone has handed in since the last commit or abort.
@@ -162,12 +162,12 @@ impl Producer {
     /// If one of them failed, all are aborted, this fails, and the producer is ready for the next transaction.
     /// If the error [is in doubt](Error::is_in_doubt), they may all have been committed.
     pub fn commit(&self) -> Completion {
-        Completion::of([self.0.inboxes[0].request(Errand::Commit)])
+        Completion::of([self.0.inboxes[0].request(Command::Commit)])
     }
 
     /// Aborts the records that any clone has handed in since the last commit or abort.
     pub fn abort(&self) -> Completion {
-        Completion::of([self.0.inboxes[0].request(Errand::Abort)])
+        Completion::of([self.0.inboxes[0].request(Command::Abort)])
     }
 
     /// Closes the producer for every clone, and sends what is pending. At `timeout`, what is left fails.
@@ -175,14 +175,14 @@ impl Producer {
     /// It fails as [`flush`](Self::flush) does, and if a transaction was open, which is aborted.
     pub fn close(&self, timeout: Duration) -> Completion {
         self.0.inboxes.iter().for_each(|inbox| inbox.close(closed()));
-        Completion::of([self.0.crew.stop_within(timeout)])
+        Completion::of([self.0.engine_handle.stop_within(timeout)])
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let was_running = !self.crew.team.is_finished();
-        if let (Err(error), true) = (Completion::of([self.crew.stop()]).wait(), was_running) {
+        let was_running = !self.engine_handle.job_set.is_finished();
+        if let (Err(error), true) = (Completion::of([self.engine_handle.stop()]).wait(), was_running) {
             tracing::error!("a producer was dropped, and not all its records arrived: {}", Printable(error.cause()));
         }
     }

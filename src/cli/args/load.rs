@@ -66,7 +66,7 @@ enum RateControlName {
 
 /// A load, checked and ready to begin.
 pub(in crate::cli) struct Drive {
-    /// Nothing is unlimited.
+    /// `None` means no limit.
     pub rate: Option<RatePlan>,
     pub warmup: Duration,
     pub log: Option<IntervalLog>,

@@ -21,7 +21,7 @@ pub(in crate::cli) struct RuleArgs {
 }
 
 impl RuleArgs {
-    /// Nothing if the user gave none.
+    /// `None` if the user gave none.
     pub fn rules(&self, input: &str, format: Format, schemas: &Schemas) -> Result<Option<Rules>> {
         if self.rules.is_empty() && self.file.is_none() {
             return Ok(None);

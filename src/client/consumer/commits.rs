@@ -8,14 +8,14 @@ use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartiti
 use super::group::{Group, MemberIdentity};
 use super::reading::{Offsets, Readings};
 use crate::client::metadata::{Metadata, PartitionRef, by_topic};
-use crate::client::network::Terms;
-use crate::client::{Client, Coordinator, Errand};
+use crate::client::network::RequestOptions;
+use crate::client::{Client, Coordinator, RetriedRequest};
 use crate::error::Result;
 
 /// One commit at a time keeps them in order. Those asked for meanwhile are merged.
 #[derive(Default)]
 pub(super) struct OffsetCommits {
-    request: Errand<OffsetCommitRequest>,
+    request: RetriedRequest<OffsetCommitRequest>,
     committing: Offsets,
     queued: BTreeMap<PartitionRef, i64>,
     /// The generation of the last attempt.
@@ -49,8 +49,8 @@ impl OffsetCommits {
         let Some(member) = group.identity().filter(|member| member.may_commit_after(self.outdated)) else {
             return Ok(());
         };
-        let terms = Terms::quick(&client.context.config);
-        let answer = coordinator.run(client, &mut self.request, terms, |metadata| {
+        let options = RequestOptions::quick(&client.context.config);
+        let answer = coordinator.run(client, &mut self.request, options, |metadata| {
             self.sent_in = member.generation;
             request(metadata, &member, &self.committing)
         })?;

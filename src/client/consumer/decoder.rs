@@ -57,7 +57,7 @@ enum Records {
     Converted,
 }
 
-pub(super) struct Decoder {
+pub(super) struct BatchDecoder {
     pub queues: Queues,
     /// Belongs to the part whose turn it is.
     open: Option<OpenBatch>,
@@ -121,7 +121,7 @@ fn pass(reading: &mut Reading, offset: i64) {
     reading.position = reading.position.max(offset.min(reading.end));
 }
 
-impl Decoder {
+impl BatchDecoder {
     pub fn new(inflated_bytes_max: usize) -> Self {
         Self {
             queues: Queues::default(),
@@ -190,7 +190,7 @@ impl Decoder {
                 let mut cursor = open.cursor;
                 let record = cursor
                     .next(records)
-                    .map_err(|flaw| corrupt_batch(client, partition, reading.position, &flaw).with_source(flaw))?;
+                    .map_err(|flaw| corrupt_batch(client, partition, reading.position, flaw).with_source(flaw))?;
                 let Some(record) = record.filter(|record| record.offset < reading.end) else {
                     // Compaction may have taken the batch's last records, or all of them.
                     pass(reading, open.header.next_offset());

@@ -16,7 +16,7 @@ use super::reply;
 use super::session::{FIRST_LAST_EPOCH_VERSION, FetchPosition, Session};
 use super::setback::{Setback, no_answer, no_leader};
 use crate::client::metadata::PartitionRef;
-use crate::client::network::{Call, Link, Received, Reply, Terms};
+use crate::client::network::{Call, Link, Received, Reply, RequestOptions};
 use crate::client::waits::{Obstacle, RAISE_QUOTA, Reason};
 use crate::client::{Backoff, Client, text};
 use crate::config::Isolation;
@@ -231,8 +231,9 @@ impl Fetcher {
             .with_max_bytes(reply_bytes_max(client).min(share_bytes) as i32)
             .with_isolation_level((config.isolation == Isolation::Committed).into())
             .with_rack_id(rack.map(text).unwrap_or_default());
-        let terms = Terms { timeout: config.request_timeout + config.fetch_wait_max, version_max: session.version() };
-        self.in_flight.push((link, client.network.call(link, request, terms)));
+        let options =
+            RequestOptions { timeout: config.request_timeout + config.fetch_wait_max, version_max: session.version() };
+        self.in_flight.push((link, client.network.call(link, request, options)));
         true
     }
 
@@ -258,8 +259,9 @@ impl Fetcher {
         self.broker(link).setback.end();
         let session = &mut self.broker(link).session;
         if session.is_open() && client.network.trouble(link).is_none() && client.ready(link, 1).is_some() {
-            let terms = Terms { version_max: session.version(), ..Terms::quick(&client.context.config) };
-            let call = client.network.call(link, session.closing_request(), terms);
+            let options =
+                RequestOptions { version_max: session.version(), ..RequestOptions::quick(&client.context.config) };
+            let call = client.network.call(link, session.closing_request(), options);
             self.in_flight.push((link, call));
         } else if session.is_empty() {
             self.brokers.remove(&link);

@@ -14,8 +14,8 @@ use super::assignor::{self, Partitions, Share, Subscription};
 use super::handout::Handout;
 use super::rebalance::{Phase, RebalanceWait};
 use crate::client::metadata::{Metadata, PartitionRef, TopicRef};
-use crate::client::network::Terms;
-use crate::client::{Backoff, Client, Coordinator, Errand, text};
+use crate::client::network::RequestOptions;
+use crate::client::{Backoff, Client, Coordinator, RetriedRequest, text};
 use crate::config::Assignor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
@@ -90,7 +90,7 @@ pub(super) struct Group {
 }
 
 enum State {
-    Joining(Errand<JoinGroupRequest>),
+    Joining(RetriedRequest<JoinGroupRequest>),
     /// Waits for metadata that is newer than the join. The leader hands out partitions by it. Any member needs it to
     /// know which incarnation of a topic the group's offsets belong to.
     Assigning {
@@ -99,16 +99,16 @@ enum State {
     },
     Syncing {
         request: Box<SyncGroupRequest>,
-        errand: Errand<SyncGroupRequest>,
+        retried: RetriedRequest<SyncGroupRequest>,
         since: Time,
     },
     Stable {
-        heartbeat: Errand<HeartbeatRequest>,
+        heartbeat: RetriedRequest<HeartbeatRequest>,
         due: Time,
         rejoin: Option<RejoinReason>,
     },
     Leaving {
-        errand: Errand<LeaveGroupRequest>,
+        retried: RetriedRequest<LeaveGroupRequest>,
         until: Time,
         to_return: bool,
     },
@@ -123,7 +123,7 @@ impl Group {
             instance_id: instance_id.map(text),
             member_id: StrBytes::new(),
             generation: -1,
-            state: State::Joining(Errand::default()),
+            state: State::Joining(RetriedRequest::default()),
             owned: Vec::new(),
             owned_since: -1,
             is_cooperative: false,
@@ -186,7 +186,7 @@ impl Group {
     pub fn release_all_but(&mut self, client: &mut Client, held: impl Iterator<Item = PartitionRef>) {
         if matches!(self.state, State::Stable { rejoin: Some(_), .. }) && self.changes.is_empty() {
             self.owned = held.collect();
-            self.state = State::Joining(Errand::default());
+            self.state = State::Joining(RetriedRequest::default());
             client.context.clock.again();
         }
     }
@@ -202,7 +202,8 @@ impl Group {
     }
 
     fn start_leaving(&mut self, client: &mut Client, to_return: bool) {
-        self.state = State::Leaving { errand: Errand::default(), until: client.now() + LEAVE_PATIENCE, to_return };
+        self.state =
+            State::Leaving { retried: RetriedRequest::default(), until: client.now() + LEAVE_PATIENCE, to_return };
         client.context.clock.again();
     }
 
@@ -225,8 +226,8 @@ impl Group {
     /// While the coordinator is not found or puts us off, the wait is for it and not for the other members.
     fn note_wait(&mut self, client: &mut Client) {
         let phase = match &self.state {
-            State::Joining(errand) if errand.is_in_flight() => Phase::Joining,
-            State::Joining(errand) if errand.has_failed() => return self.rebalance.end(),
+            State::Joining(retried) if retried.is_in_flight() => Phase::Joining,
+            State::Joining(retried) if retried.has_failed() => return self.rebalance.end(),
             State::Joining(_) | State::Leaving { to_return: true, .. } => return,
             State::Assigning { .. } => Phase::Assigning,
             State::Syncing { .. } => Phase::Syncing,
@@ -242,11 +243,11 @@ impl Group {
             return Ok(());
         }
         let (config, id) = (client.context.config.clone(), self.id());
-        let State::Joining(errand) = &mut self.state else { return Ok(()) };
+        let State::Joining(retried) = &mut self.state else { return Ok(()) };
         let answer = self.coordinator.run(
             client,
-            errand,
-            Terms::within(config.rebalance_timeout + JOIN_MARGIN),
+            retried,
+            RequestOptions::within(config.rebalance_timeout + JOIN_MARGIN),
             |metadata| {
                 let topics = self.topics.iter().map(|topic| metadata.topic(*topic).name.0.clone()).collect();
                 let subscription =
@@ -271,7 +272,7 @@ impl Group {
             Ok(()) => {
                 let is_successor = self.instance_id.is_some() && self.member_id.is_empty();
                 self.handout = if is_successor || answer.reply.skip_assignment {
-                    Handout::Inherited { leader: answer.reply.leader.clone(), errand: Box::default() }
+                    Handout::Inherited { leader: answer.reply.leader.clone(), retried: Box::default() }
                 } else {
                     Handout::NotOurs
                 };
@@ -358,14 +359,15 @@ impl Group {
             .with_protocol_type(Some(PROTOCOL_TYPE))
             .with_protocol_name(protocol)
             .with_assignments(shares);
-        self.state = State::Syncing { request: Box::new(request), errand: Errand::default(), since: client.now() };
+        self.state =
+            State::Syncing { request: Box::new(request), retried: RetriedRequest::default(), since: client.now() };
         client.context.clock.again();
     }
 
     fn sync(&mut self, client: &mut Client) -> Result<()> {
-        let State::Syncing { request, errand, since } = &mut self.state else { return Ok(()) };
-        let terms = Terms::within(client.context.config.rebalance_timeout + JOIN_MARGIN);
-        let Some(answer) = self.coordinator.run(client, errand, terms, |_| (**request).clone())? else {
+        let State::Syncing { request, retried, since } = &mut self.state else { return Ok(()) };
+        let options = RequestOptions::within(client.context.config.rebalance_timeout + JOIN_MARGIN);
+        let Some(answer) = self.coordinator.run(client, retried, options, |_| (**request).clone())? else {
             return Ok(());
         };
         if let Err(code) = answer.result {
@@ -392,7 +394,7 @@ impl Group {
         // What a cooperative member gives up is handed out only in another round.
         let rejoin = owned.iter().any(|partition| !partitions.contains(partition)).then_some(RejoinReason::Rebalance);
         self.state = State::Stable {
-            heartbeat: Errand::default(),
+            heartbeat: RetriedRequest::default(),
             due: client.now() + client.context.config.heartbeat_interval,
             rejoin,
         };
@@ -408,13 +410,13 @@ impl Group {
         let State::Stable { heartbeat, due, .. } = &mut self.state else { return Ok(()) };
         let config = client.context.config.clone();
         // A coordinator that has frozen must be given up on while the session lasts.
-        let terms = Terms::within(config.request_timeout.min(config.session_timeout / 2));
+        let options = RequestOptions::within(config.request_timeout.min(config.session_timeout / 2));
         let request = HeartbeatRequest::default()
             .with_group_id(member.group)
             .with_generation_id(member.generation)
             .with_member_id(member.member_id)
             .with_group_instance_id(member.instance_id);
-        let Some(answer) = self.coordinator.run(client, heartbeat, terms, |_| request)? else { return Ok(()) };
+        let Some(answer) = self.coordinator.run(client, heartbeat, options, |_| request)? else { return Ok(()) };
         let sent_after = std::mem::replace(due, client.now() + config.heartbeat_interval);
         match answer.result {
             // Not before a heartbeat, so that the other members have had time to fetch their shares.
@@ -453,7 +455,7 @@ impl Group {
         if code != Code::RebalanceInProgress || self.restarts > PROMPT_RESTARTS_MAX {
             self.pause.fail(&mut client.context);
         }
-        self.state = State::Joining(Errand::default());
+        self.state = State::Joining(RetriedRequest::default());
         Ok(())
     }
 
@@ -487,14 +489,14 @@ impl Group {
             .with_member_id(self.member_id.clone())
             .with_group_instance_id(self.instance_id.clone());
         let request = LeaveGroupRequest::default().with_group_id(self.id()).with_members(vec![member]);
-        let State::Leaving { errand, until, to_return } = &mut self.state else { return Ok(()) };
-        let terms = Terms::quick(&client.context.config);
+        let State::Leaving { retried, until, to_return } = &mut self.state else { return Ok(()) };
+        let options = RequestOptions::quick(&client.context.config);
         // Without a member id, the request would remove whoever holds the instance id by now.
         if self.member_id.is_empty()
             || client.context.clock.reached(*until)
-            || self.coordinator.run(client, errand, terms, |_| request)?.is_some()
+            || self.coordinator.run(client, retried, options, |_| request)?.is_some()
         {
-            self.state = if *to_return { State::Joining(Errand::default()) } else { State::Left };
+            self.state = if *to_return { State::Joining(RetriedRequest::default()) } else { State::Left };
             self.member_id = StrBytes::new();
             client.context.clock.again();
         }

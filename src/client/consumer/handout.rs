@@ -12,8 +12,8 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::assignor::{Partitions, Share, Subscription};
 use crate::client::metadata::{Metadata, TopicRef};
-use crate::client::network::Terms;
-use crate::client::{Client, Coordinator, Errand};
+use crate::client::network::RequestOptions;
+use crate::client::{Client, Coordinator, RetriedRequest};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub(super) enum Handout {
     /// We may have replaced the leader. A broker before 3.2 does not say so, and names the predecessor as `leader`.
     Inherited {
         leader: StrBytes,
-        errand: Box<Errand<DescribeGroupsRequest>>,
+        retried: Box<RetriedRequest<DescribeGroupsRequest>>,
     },
     Known(Vec<(TopicRef, usize)>),
     /// The coordinator would not say. A rebalance makes it known.
@@ -42,10 +42,10 @@ impl Handout {
 
     /// Call while the group is stable.
     pub fn look_up(&mut self, client: &mut Client, coordinator: &mut Coordinator, member_id: &StrBytes) -> Result<()> {
-        let Self::Inherited { leader, errand } = self else { return Ok(()) };
+        let Self::Inherited { leader, retried } = self else { return Ok(()) };
         let request = DescribeGroupsRequest::default().with_groups(vec![GroupId(coordinator.key().clone())]);
-        let terms = Terms::quick(&client.context.config);
-        let Some(answer) = coordinator.run(client, errand, terms, |_| request)? else { return Ok(()) };
+        let options = RequestOptions::quick(&client.context.config);
+        let Some(answer) = coordinator.run(client, retried, options, |_| request)? else { return Ok(()) };
         let Some(group) = answer.reply.groups.first().filter(|_| answer.result.is_ok()) else {
             *self = Self::Unknown;
             return Ok(());

@@ -10,7 +10,7 @@ use super::offsets::{EARLIEST, LATEST, answers_by_partition, list_offsets};
 use super::reading::{Lease, Place, Readings};
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
+use crate::client::network::{Call, Endpoint, Lane, Link, Reply, RequestOptions};
 use crate::config::Isolation;
 
 /// One survey at a time for each leader.
@@ -94,8 +94,8 @@ impl Survey {
         let wanted = Vec::from_iter(logs.map(|(partition, log)| (*partition, (log.leader_epoch, timestamp))));
         if !wanted.is_empty() {
             let request = list_offsets(&client.metadata, isolation, &wanted);
-            let terms = Terms::quick(&client.context.config);
-            self.calls.push_back((boundary, client.network.call(Link::new(leader, Lane::Control), request, terms)));
+            let options = RequestOptions::quick(&client.context.config);
+            self.calls.push_back((boundary, client.network.call(Link::new(leader, Lane::Control), request, options)));
         }
     }
 

@@ -45,7 +45,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
 use crate::time::Time;
 use commits::OffsetCommits;
-use decoder::{Budget, Decoder};
+use decoder::{BatchDecoder, Budget};
 use fetcher::Fetcher;
 use lag::Surveys;
 use member::Member;
@@ -88,7 +88,7 @@ pub(crate) struct Consumer {
     resets: Resets,
     validations: Validations,
     fetcher: Fetcher,
-    decoder: Decoder,
+    decoder: BatchDecoder,
     surveys: Surveys,
     review_due: Time,
     commit_due: Time,
@@ -132,7 +132,7 @@ impl Consumer {
             resets: Resets::default(),
             validations: Validations::default(),
             fetcher: Fetcher::default(),
-            decoder: Decoder::new(client.context.config.receive_bytes_max),
+            decoder: BatchDecoder::new(client.context.config.receive_bytes_max),
             surveys: Surveys::default(),
             review_due: Time::default(),
             commit_due: Time::default(),
@@ -144,18 +144,17 @@ impl Consumer {
         })
     }
 
-    /// Reads exactly `stretches`, by topic and partition, without a group.
-    pub fn over(client: &mut Client, stretches: &BTreeMap<(String, i32), Range<i64>>) -> Result<Self> {
-        let mut names: Vec<_> = stretches.keys().map(|(name, _)| name.as_str()).collect();
+    /// Reads exactly `ranges`, by topic and partition, without a group.
+    pub fn over(client: &mut Client, ranges: &BTreeMap<(String, i32), Range<i64>>) -> Result<Self> {
+        let mut names: Vec<_> = ranges.keys().map(|(name, _)| name.as_str()).collect();
         names.dedup();
         let mut consumer =
             Self { source: Source::Fixed, ..Self::new(client, &names, &Membership::Share { part: 0, parts: 1 })? };
-        for ((name, index), stretch) in stretches {
+        for ((name, index), range) in ranges {
             let partition = PartitionRef { topic: client.metadata.expect(name)?, index: *index };
-            consumer.readings.add(partition, Place::Known, client).settle_at(stretch.start);
+            consumer.readings.add(partition, Place::Known, client).settle_at(range.start);
         }
-        consumer
-            .bound(client, &stretches.iter().map(|(partition, stretch)| (partition.clone(), stretch.end)).collect());
+        consumer.bound(client, &ranges.iter().map(|(partition, range)| (partition.clone(), range.end)).collect());
         Ok(consumer)
     }
 

@@ -11,9 +11,9 @@ use oms_protocol::code::{self, Code, Handling, Recovery};
 use super::reading::{Lease, Offsets, Place, Reading, Readings};
 use super::setback::{no_answer, no_leader};
 use crate::client::metadata::{Metadata, PartitionRef, by_topic};
-use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
+use crate::client::network::{Call, Endpoint, Lane, Link, Reply, RequestOptions};
 use crate::client::waits::{Obstacle, Reason};
-use crate::client::{Backoff, Client, Coordinator, Errand};
+use crate::client::{Backoff, Client, Coordinator, RetriedRequest};
 use crate::config::{Isolation, Reset};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
@@ -25,10 +25,10 @@ pub(crate) const LATEST: i64 = -1;
 /// A group's committed offsets. Replaced whenever positions are, which discards any stale reply.
 #[derive(Default)]
 pub(super) struct CommittedOffsets {
-    lookup: Errand<OffsetFetchRequest>,
+    lookup: RetriedRequest<OffsetFetchRequest>,
     lookup_pause: Backoff,
     estimate: Estimate,
-    survey: Errand<OffsetFetchRequest>,
+    survey: RetriedRequest<OffsetFetchRequest>,
     survey_pause: Backoff,
 }
 
@@ -123,12 +123,12 @@ type OffsetAnswers = BTreeMap<PartitionRef, Result<i64, Code>>;
 fn fetch_offsets<T>(
     client: &mut Client,
     coordinator: &mut Coordinator,
-    errand: &mut Errand<OffsetFetchRequest>,
+    retried: &mut RetriedRequest<OffsetFetchRequest>,
     partitions: &[(PartitionRef, T)],
     require_stable: bool,
 ) -> Result<Option<OffsetAnswers>> {
-    let (id, terms) = (GroupId(coordinator.key().clone()), Terms::quick(&client.context.config));
-    let answer = coordinator.run(client, errand, terms, |metadata| {
+    let (id, options) = (GroupId(coordinator.key().clone()), RequestOptions::quick(&client.context.config));
+    let answer = coordinator.run(client, retried, options, |metadata| {
         let topics = by_topic(
             metadata,
             partitions,
@@ -283,8 +283,11 @@ impl Resets {
                 readings.get_mut(*partition).expect("it was just listed").is_busy = true;
             }
             let request = list_offsets(&client.metadata, client.context.config.isolation, &wanted);
-            let call =
-                client.network.call(Link::new(leader, Lane::Control), request, Terms::quick(&client.context.config));
+            let call = client.network.call(
+                Link::new(leader, Lane::Control),
+                request,
+                RequestOptions::quick(&client.context.config),
+            );
             self.calls.push(Lookup { call, asked });
         }
         Ok(())

@@ -135,7 +135,7 @@ impl Reading {
         self.setback.end();
     }
 
-    /// Whether the offset to look up is the first, not the last. Nothing if there is to be no reset.
+    /// Whether the offset to look up is the first, not the last. `None` if there is to be no reset.
     pub fn resets_to_start(&self, policy: Reset) -> Option<bool> {
         match (self.place, policy) {
             (Place::Start, _) | (_, Reset::Earliest) => Some(true),

@@ -14,7 +14,7 @@ use super::reading::{Lease, OutOfRange, Place, Reading, Readings, Validation};
 use super::setback::{no_answer, no_leader};
 use crate::client::Client;
 use crate::client::metadata::{PartitionRef, by_topic};
-use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
+use crate::client::network::{Call, Endpoint, Lane, Link, Reply, RequestOptions};
 use crate::client::waits::{Obstacle, Reason};
 use crate::error::{Error, Result};
 
@@ -90,8 +90,8 @@ impl Validations {
                 OffsetForLeaderTopic::default().with_topic(topic.name.clone()).with_partitions(partitions)
             });
             let request = OffsetForLeaderEpochRequest::default().with_replica_id(BrokerId(-1)).with_topics(topics);
-            let terms = Terms::quick(&client.context.config);
-            let call = client.network.call(Link::new(leader, Lane::Control), request, terms);
+            let options = RequestOptions::quick(&client.context.config);
+            let call = client.network.call(Link::new(leader, Lane::Control), request, options);
             self.requests.push(Request { call, asked });
         }
     }

@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
-use super::network::{Call, Endpoint, Lane, Link, Network, Reply, Terms};
+use super::network::{Call, Endpoint, Lane, Link, Network, Reply, RequestOptions};
 use super::waits::{Obstacle, Reason, Wait};
 use super::{Backoff, Context};
 use crate::error::{Error, ErrorKind, PartitionLabel, Result};
@@ -207,7 +207,7 @@ impl Metadata {
         PartitionLabel { topic: self.name(partition.topic).to_owned(), index: partition.index }
     }
 
-    /// How many partitions `topic` has, nothing while that is being found out, or why it cannot be used.
+    /// How many partitions `topic` has, `None` while that is being found out, or why it cannot be used.
     pub fn partition_count(&mut self, topic: TopicRef, context: &mut Context) -> Result<Option<usize>> {
         match self.topic(topic).leaders.len() {
             0 => self.await_description(topic, context).map(|()| None),
@@ -390,7 +390,7 @@ impl Metadata {
         let request = MetadataRequest::default()
             .with_topics(Some(topics.iter().map(named).collect()))
             .with_allow_auto_topic_creation(false);
-        let call = network.call(Link::new(broker, Lane::Control), request, Terms::quick(&context.config));
+        let call = network.call(Link::new(broker, Lane::Control), request, RequestOptions::quick(&context.config));
         Inquiry { call, broker, asked_at: context.clock.now(), topics }
     }
 

@@ -30,25 +30,25 @@ impl Received {
 }
 
 /// How a request ended.
-pub(crate) struct Completion {
+pub(crate) struct RequestOutcome {
     /// The request, with the buffers that it borrowed. No one else holds it any more.
     pub frame: Rc<Frame>,
-    /// Nothing if the connection failed first.
+    /// `None` if the connection failed first.
     pub received: Option<Received>,
     /// Whether the whole request left this process, so that the broker may have acted on it.
     pub written: bool,
 }
 
-/// Where a connection leaves a [`Completion`]. It can be used again once that is taken.
+/// Where a connection leaves a [`RequestOutcome`]. It can be used again once that is taken.
 #[derive(Clone, Default)]
-pub(crate) struct Ticket(Rc<Cell<Option<Completion>>>);
+pub(crate) struct ReplySlot(Rc<Cell<Option<RequestOutcome>>>);
 
-impl Ticket {
-    pub fn take(&self) -> Option<Completion> {
+impl ReplySlot {
+    pub fn take(&self) -> Option<RequestOutcome> {
         self.0.take()
     }
 
-    pub(super) fn complete(self, completion: Completion) {
+    pub(super) fn complete(self, completion: RequestOutcome) {
         self.0.set(Some(completion));
     }
 
@@ -59,12 +59,12 @@ impl Ticket {
 
 /// How long a request may take, and in which versions it may be sent.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct RequestOptions {
     pub timeout: Duration,
     pub version_max: i16,
 }
 
-impl Terms {
+impl RequestOptions {
     pub fn within(timeout: Duration) -> Self {
         Self { timeout, version_max: i16::MAX }
     }
@@ -85,8 +85,8 @@ type Encoder = Box<dyn FnOnce(i16, &mut Vec<u8>) -> Result<(), FrameError>>;
 /// A request that waits for its connection, which decides the version.
 pub(super) struct Deferred {
     pub api: ApiKey,
-    pub terms: Terms,
-    pub ticket: Ticket,
+    pub options: RequestOptions,
+    pub reply_slot: ReplySlot,
     pub encode: Encoder,
 }
 
@@ -99,23 +99,23 @@ pub(crate) enum Reply<T> {
 
 /// A request in flight.
 pub(crate) struct Call<R> {
-    ticket: Ticket,
+    reply_slot: ReplySlot,
     request: PhantomData<R>,
 }
 
 impl<R: Request + 'static> Call<R> {
-    pub(super) fn new(request: R, terms: Terms) -> (Self, Deferred) {
-        let ticket = Ticket::default();
+    pub(super) fn new(request: R, options: RequestOptions) -> (Self, Deferred) {
+        let reply_slot = ReplySlot::default();
         let encode = Box::new(move |version, out: &mut Vec<u8>| frame::encode(&request, version, out));
         (
-            Self { ticket: ticket.clone(), request: PhantomData },
-            Deferred { api: frame::api_of::<R>(), terms, ticket, encode },
+            Self { reply_slot: reply_slot.clone(), request: PhantomData },
+            Deferred { api: frame::api_of::<R>(), options, reply_slot, encode },
         )
     }
 
     /// Gives the outcome once, and `Waiting` before and after.
     pub fn poll_raw(&self) -> Reply<Received> {
-        match self.ticket.take() {
+        match self.reply_slot.take() {
             None => Reply::Waiting,
             Some(completion) => completion.received.map_or(Reply::Lost, Reply::Got),
         }

@@ -8,13 +8,13 @@
 mod call;
 mod connection;
 mod frame;
-mod inbox;
+mod reply_reader;
 mod sasl;
 mod scram;
 
-pub(crate) use call::{Call, Completion, Received, Reply, Terms, Ticket, awaits_other_members};
+pub(crate) use call::{Call, Received, Reply, ReplySlot, RequestOptions, RequestOutcome, awaits_other_members};
 pub(crate) use frame::{Frame, Outgoing, Splice};
-pub(crate) use inbox::Incoming;
+pub(crate) use reply_reader::Incoming;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -35,7 +35,7 @@ use crate::pool::Pool;
 use crate::stats::Count;
 use crate::time::with_bookings;
 use connection::{Connection, Fault};
-use inbox::ReplyPools;
+use reply_reader::ReplyPools;
 use sasl::{Identity, Login};
 
 const ENDPOINTS_MAX: usize = 10_000;
@@ -190,8 +190,8 @@ impl Network {
     }
 
     /// Sends `request` as soon as the connection is up, in the newest version that both ends speak.
-    pub fn call<R: Request + 'static>(&mut self, link: Link, request: R, terms: Terms) -> Call<R> {
-        let (call, deferred) = Call::new(request, terms);
+    pub fn call<R: Request + 'static>(&mut self, link: Link, request: R, options: RequestOptions) -> Call<R> {
+        let (call, deferred) = Call::new(request, options);
         self.enlist(link).defer(deferred);
         self.touched.insert(link.index());
         call
@@ -214,7 +214,7 @@ impl Network {
         link: Link,
         header: RequestHeader,
         mut frame: Rc<Frame>,
-        ticket: &Ticket,
+        reply_slot: &ReplySlot,
         timeout: Duration,
     ) {
         let unshared = Rc::get_mut(&mut frame).expect("the sender has given it up");
@@ -222,7 +222,7 @@ impl Network {
         if let Some(pool) = &self.zero_copy_pool {
             unshared.prepare_zero_copy(pool);
         }
-        self.connections[link.index()].enqueue(header, frame, ticket.clone(), timeout);
+        self.connections[link.index()].enqueue(header, frame, reply_slot.clone(), timeout);
         self.touched.insert(link.index());
     }
 
@@ -429,45 +429,45 @@ mod tests {
     use crate::client::Client;
     use crate::time::Time;
 
-    /// A client whose produce link has failed, while the driver was sending a request with this ticket.
-    fn cut_while_sending() -> (Client, Link, Ticket, Outgoing) {
+    /// A client whose produce link has failed, while the driver was sending a request with this reply slot.
+    fn cut_while_sending() -> (Client, Link, ReplySlot, Outgoing) {
         let mut client = Client::new(Config::new("localhost:1").unwrap(), 0).unwrap();
         let link = Link::new(client.metadata.any_endpoint(), Lane::Produce);
         client.ready(link, 1);
         client.end_turn();
-        let (ticket, mut frame) = (Ticket::default(), Frame::default());
+        let (reply_slot, mut frame) = (ReplySlot::default(), Frame::default());
         let header = client.network.begin(link, ApiKey::Produce, 12, &mut frame);
-        client.network.send(link, header, Rc::new(frame), &ticket, Duration::from_secs(1));
+        client.network.send(link, header, Rc::new(frame), &reply_slot, Duration::from_secs(1));
         let outgoing = client.network.take_output(link).unwrap();
         client.network.broke(link, "it was cut".into());
         client.begin_turn(Time::default()).unwrap();
         let mut actions = std::iter::from_fn(|| client.network.take_action());
         assert!(actions.any(|action| matches!(action, Action::Close(closed) if closed == link)));
-        (client, link, ticket, outgoing)
+        (client, link, reply_slot, outgoing)
     }
 
     #[test]
     fn a_lost_request_gets_its_memory_back_only_once_the_socket_is_closed() {
         for has_left in [false, true] {
-            let (mut client, link, ticket, outgoing) = cut_while_sending();
+            let (mut client, link, reply_slot, outgoing) = cut_while_sending();
             let bytes = outgoing.parts().map(<[u8]>::len).sum::<usize>() - usize::from(!has_left);
             client.network.sent(link, outgoing, bytes);
-            assert!(ticket.take().is_none());
+            assert!(reply_slot.take().is_none());
             client.network.closed(link);
             assert!(client.network.is_stirred());
-            assert!(ticket.take().is_some_and(|lost| lost.received.is_none() && lost.written == has_left));
+            assert!(reply_slot.take().is_some_and(|lost| lost.received.is_none() && lost.written == has_left));
         }
     }
 
     #[test]
     fn a_frame_that_the_kernel_holds_outlasts_its_socket() {
-        let (mut client, link, ticket, outgoing) = cut_while_sending();
+        let (mut client, link, reply_slot, outgoing) = cut_while_sending();
         let held = outgoing.frames.last().cloned();
         client.network.sent(link, outgoing, 0);
         client.network.closed(link);
-        assert!(ticket.take().is_none());
+        assert!(reply_slot.take().is_none());
         drop(held);
         client.network.released(link);
-        assert!(ticket.take().is_some());
+        assert!(reply_slot.take().is_some());
     }
 }

@@ -13,7 +13,7 @@ use oms_protocol::code::{self, Code};
 
 use super::call::Deferred;
 use super::scram::{self, ExpectedProof, Opening, SaltedPassword};
-use super::{Call, Reply, Terms};
+use super::{Call, Reply, RequestOptions};
 use crate::client::{Context, text};
 use crate::config::{Address, Credentials, Mechanism};
 use crate::error::{Error, ErrorKind, Result};
@@ -81,11 +81,11 @@ impl Login {
         if matches!(self.state, State::Valid { renew_at } if context.clock.reached(renew_at)) {
             self.state = State::Due;
         }
-        let terms = Terms::within(context.config.request_timeout);
+        let options = RequestOptions::within(context.config.request_timeout);
         let (awaited, message) = match &self.state {
             State::Due if is_quiet => {
                 let mechanism = text(self.identity.credentials.mechanism.name());
-                let (call, request) = Call::new(SaslHandshakeRequest::default().with_mechanism(mechanism), terms);
+                let (call, request) = Call::new(SaslHandshakeRequest::default().with_mechanism(mechanism), options);
                 self.state = State::Proposing(call);
                 return Ok(Some(request));
             }
@@ -103,7 +103,7 @@ impl Login {
                 next
             }
         };
-        let (call, request) = Call::new(SaslAuthenticateRequest::default().with_auth_bytes(message.into()), terms);
+        let (call, request) = Call::new(SaslAuthenticateRequest::default().with_auth_bytes(message.into()), options);
         self.state = State::Exchanging { call, awaited, sent_at: context.clock.now() };
         Ok(Some(request))
     }

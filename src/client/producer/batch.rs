@@ -40,13 +40,13 @@ pub(crate) struct Manifest {
     /// The records that made the batch fail, if a broker has blamed any.
     pub refused: Box<[RefusedRecord]>,
     /// Which transaction the records belong to.
-    pub(super) cohort: u64,
+    pub(super) transaction: u64,
     /// Tried on a record that is too large for its topic.
     pub(super) spare_codec: Codec,
 }
 
 impl Manifest {
-    pub(super) fn new(runs: Vec<Run>, opened_at: Time, cohort: u64) -> Self {
+    pub(super) fn new(runs: Vec<Run>, opened_at: Time, transaction: u64) -> Self {
         Self {
             runs,
             records: 0,
@@ -54,7 +54,7 @@ impl Manifest {
             opened_at,
             sent_at: None,
             refused: Box::default(),
-            cohort,
+            transaction,
             spare_codec: Codec::None,
         }
     }
@@ -76,7 +76,7 @@ impl Manifest {
 }
 
 /// A batch that has ended.
-pub(crate) struct Delivery {
+pub(crate) struct SettledBatch {
     pub partition: PartitionRef,
     pub outcome: Outcome,
     pub manifest: Manifest,

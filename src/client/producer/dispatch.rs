@@ -14,7 +14,7 @@ use super::nodes::NodeRef;
 use super::{Producer, is_sound};
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::network::{Frame, Lane, Link, Splice, Ticket};
+use crate::client::network::{Frame, Lane, Link, ReplySlot, Splice};
 use crate::client::waits::Obstacle;
 use crate::config::Acks;
 use crate::error::Result;
@@ -31,7 +31,7 @@ pub(super) struct Requests {
 
 #[derive(Default)]
 pub(super) struct Request {
-    pub ticket: Ticket,
+    pub reply_slot: ReplySlot,
     /// In the order of the frame's splices: sorted by partition.
     pub queues: Vec<usize>,
 }
@@ -140,7 +140,7 @@ impl Producer {
             };
             // A batch that is out of time ends once those before it have been answered.
             if client.now() < manifest.opened_at + self.delivery_timeout
-                && self.cohorts.admits(queue, manifest.cohort)
+                && self.transactions.admits(queue, manifest.transaction)
                 && queue.may_send(link)
                 && queue.backoff.elapsed(&mut client.context)
             {
@@ -193,11 +193,11 @@ impl Producer {
     fn send_request(&mut self, client: &mut Client, link: Link, batches: &mut [Candidate]) -> Result<()> {
         let config = client.context.config.clone();
         let versions = client.ready(link, usize::MAX).expect("candidates have ready links");
-        let version_max = self.cohorts.protocol.map_or(i16::MAX, |protocol| protocol.version_max(ApiKey::Produce));
+        let version_max = self.transactions.protocol.map_or(i16::MAX, |protocol| protocol.version_max(ApiKey::Produce));
         let version = versions.choose(ApiKey::Produce, version_max)?;
         let timeout = config.request_timeout.min(self.delivery_timeout);
         let preamble = Preamble {
-            transactional_id: self.cohorts.transactional_id.as_deref(),
+            transactional_id: self.transactions.transactional_id.as_deref(),
             acks: if config.acks == Acks::All { -1 } else { 1 },
             timeout_ms: wire_millis(timeout),
         };
@@ -219,10 +219,10 @@ impl Producer {
             }
         }
         writer.finish();
-        client.network.send(link, header, shared_frame, &request.ticket, timeout);
+        client.network.send(link, header, shared_frame, &request.reply_slot, timeout);
         request.queues.iter().for_each(|queue| self.recount(*queue));
         self.nodes.get(NodeRef::of(Some(link.endpoint()))).in_flight.push_back(request);
-        self.cohorts.has_sent = true;
+        self.transactions.has_sent = true;
         Ok(())
     }
 }

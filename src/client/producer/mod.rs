@@ -6,7 +6,6 @@
 //! remakes a refused batch; `window` bounds a transaction.
 
 mod batch;
-mod cohort;
 mod compress;
 mod dispatch;
 mod identity;
@@ -16,9 +15,10 @@ mod queue;
 mod replies;
 mod split;
 mod totals;
+mod transactional;
 mod window;
 
-pub(crate) use batch::{Delivery, Filler, Manifest, Outcome, Run};
+pub(crate) use batch::{Filler, Manifest, Outcome, Run, SettledBatch};
 pub(crate) use split::RefusedRecord;
 
 use std::time::Duration;
@@ -37,7 +37,6 @@ use crate::pool::Pool;
 use crate::stats::{Count, ShardStats};
 use crate::time::Time;
 use batch::OpenBatch;
-use cohort::Cohorts;
 use compress::{BatchCompressor, Prospects};
 use dispatch::Requests;
 use identity::Identity;
@@ -45,6 +44,7 @@ use linger::Linger;
 use nodes::Nodes;
 use queue::{Guarantee, Queue, SpareLists};
 use totals::Totals;
+use transactional::Transactions;
 use window::Window;
 
 /// What a keyed batch starts with, until its partition has shown how much it gets.
@@ -79,7 +79,7 @@ impl From<Error> for Refusal {
 pub(crate) struct Producer {
     guarantee: Guarantee,
     identity: Identity,
-    cohorts: Cohorts,
+    transactions: Transactions,
     pool: Pool,
     /// Only transactions have one.
     window: Option<Window>,
@@ -98,7 +98,7 @@ pub(crate) struct Producer {
     leaders_learned_at: Time,
     linger: Linger,
     requests: Requests,
-    deliveries: Vec<Delivery>,
+    deliveries: Vec<SettledBatch>,
     spare_runs: Vec<Vec<Run>>,
     spare_lists: SpareLists,
     batch_bytes_max: usize,
@@ -134,7 +134,7 @@ impl Producer {
         Ok(Self {
             guarantee,
             identity: Identity::new(guarantee),
-            cohorts: Cohorts::default(),
+            transactions: Transactions::default(),
             compressor: BatchCompressor::new(config),
             spare_codec: Codec::None,
             window: None,
@@ -159,7 +159,7 @@ impl Producer {
         })
     }
 
-    /// Encodes `record` into a batch. `tag` comes back with its [`Delivery`].
+    /// Encodes `record` into a batch. `tag` comes back with its [`SettledBatch`].
     #[inline(always)]
     pub fn append<V: Encode>(
         &mut self,
@@ -288,7 +288,7 @@ impl Producer {
             none => {
                 let opened_at = self.linger.opening_time(client.now());
                 let runs = self.spare_runs.pop().unwrap_or_default();
-                *none = Some(OpenBatch::new(buffer, Manifest::new(runs, opened_at, self.cohorts.filling())));
+                *none = Some(OpenBatch::new(buffer, Manifest::new(runs, opened_at, self.transactions.filling())));
                 self.queues[queue].goes_along = !is_sticky;
                 let node = self.list(client, queue);
                 self.nodes.book(node, self.linger.deadline(opened_at));
@@ -299,7 +299,7 @@ impl Producer {
         }
         let unenlisted = self.totals.unenlisted;
         self.recount(queue);
-        if self.totals.unenlisted > unenlisted && self.cohorts.needs_enlisting() {
+        if self.totals.unenlisted > unenlisted && self.transactions.needs_enlisting() {
             // The transaction, which tells the coordinator of the partition, may have had its part of this turn.
             client.context.clock.again();
         }
@@ -332,7 +332,7 @@ impl Producer {
     /// Follows every change to a queue's batches.
     fn recount(&mut self, queue: usize) {
         let queue = &mut self.queues[queue];
-        let share = queue.totals(self.cohorts.released());
+        let share = queue.totals(self.transactions.released());
         self.totals.replace(std::mem::replace(&mut queue.counted, share), share);
         if let Some(oldest) = queue.oldest().filter(|_| !queue.has_in_flight()) {
             self.first_expiry = self.first_expiry.min(oldest.opened_at + self.delivery_timeout);
@@ -463,7 +463,7 @@ impl Producer {
     }
 
     /// Visits the batches that have ended. Those of one partition come in order.
-    pub fn drain_deliveries(&mut self, mut visit: impl FnMut(&Delivery)) {
+    pub fn drain_deliveries(&mut self, mut visit: impl FnMut(&SettledBatch)) {
         for mut delivery in self.deliveries.drain(..) {
             visit(&delivery);
             delivery.manifest.runs.clear();
@@ -482,7 +482,7 @@ impl Producer {
 
     fn collect(&mut self, queue: usize) {
         while let Some(delivery) = self.queues[queue].pop_settled(&mut self.spare_lists) {
-            self.cohorts.note(&delivery.outcome);
+            self.transactions.note(&delivery.outcome);
             if let (Some(window), Outcome::Acknowledged { .. }) = (&mut self.window, &delivery.outcome) {
                 let manifest = &delivery.manifest;
                 window.note_acknowledged(manifest.payload_bytes + manifest.records as usize * RECORD_OVERHEAD_BYTES);
@@ -517,7 +517,7 @@ impl TopicState {
     }
 }
 
-impl Delivery {
+impl SettledBatch {
     /// Counts the records under their outcome, and returns the error if there was one.
     pub fn count(&self, stats: &mut ShardStats) -> Option<&Error> {
         let (count, error) = match &self.outcome {

@@ -18,7 +18,7 @@ use oms_protocol::batch::{self, ProducerIdentity};
 use oms_protocol::code::{self, Code, Handling};
 use oms_protocol::produce::{Answer, RecordErrors};
 
-use super::batch::{Batch, Delivery, OpenBatch, Outcome};
+use super::batch::{Batch, OpenBatch, Outcome, SettledBatch};
 use super::nodes::NodeRef;
 use super::split::Culprits;
 use super::totals::Totals;
@@ -152,10 +152,10 @@ impl Queue {
         self.open.is_some() || self.backlog() > 0
     }
 
-    /// Its share of the totals, while the cohorts up to `released` may go out.
+    /// Its share of the totals, while the transactions up to `released` may go out.
     pub fn totals(&self, released: u64) -> Totals {
-        let is_released = self.oldest().is_some_and(|oldest| oldest.cohort <= released);
-        let batches = self.batches.iter().take_while(|batch| batch.manifest.cohort <= released);
+        let is_released = self.oldest().is_some_and(|oldest| oldest.transaction <= released);
+        let batches = self.batches.iter().take_while(|batch| batch.manifest.transaction <= released);
         Totals {
             occupied: usize::from(!self.is_empty()),
             backlog: self.backlog(),
@@ -439,7 +439,7 @@ impl Queue {
     }
 
     /// The oldest batch, if it has ended. Its buffer goes back to the pool.
-    pub fn pop_settled(&mut self, spare: &mut SpareLists) -> Option<Delivery> {
+    pub fn pop_settled(&mut self, spare: &mut SpareLists) -> Option<SettledBatch> {
         let outcome = self.batches.front_mut()?.outcome.take()?;
         let manifest = self.batches.pop_front()?.manifest;
         if self.batches.is_empty() {
@@ -450,7 +450,7 @@ impl Queue {
                 self.wait.end();
             }
         }
-        Some(Delivery { partition: self.partition, outcome, manifest })
+        Some(SettledBatch { partition: self.partition, outcome, manifest })
     }
 }
 

@@ -13,7 +13,7 @@ use super::nodes::NodeRef;
 use super::queue::Guarantee;
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::network::{Completion, Link};
+use crate::client::network::{Link, RequestOutcome};
 use crate::client::waits::Obstacle;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::Buffer;
@@ -43,7 +43,8 @@ impl Producer {
         while let Some(link) = client.network.next_produce_news() {
             let node = NodeRef::of(Some(link.endpoint()));
             self.nodes.book_now(node);
-            while let Some(completion) = self.nodes.get(node).in_flight.front().and_then(|oldest| oldest.ticket.take())
+            while let Some(completion) =
+                self.nodes.get(node).in_flight.front().and_then(|oldest| oldest.reply_slot.take())
             {
                 let request = self.nodes.get(node).in_flight.pop_front().expect("it was just looked at");
                 result = result.and(self.complete(client, link, request, completion));
@@ -104,9 +105,9 @@ impl Producer {
         client: &mut Client,
         link: Link,
         mut request: Request,
-        completion: Completion,
+        completion: RequestOutcome,
     ) -> Result<()> {
-        let Completion { mut frame, received, written } = completion;
+        let RequestOutcome { mut frame, received, written } = completion;
         let mut returned = std::mem::take(&mut self.requests.returned);
         returned.extend(Rc::get_mut(&mut frame).expect("it has been given back").recycle().map(Some));
         let read = received.as_ref().map(|received| {
@@ -127,7 +128,7 @@ impl Producer {
         // A batch that the reply leaves out is as good as unanswered.
         for (queue, records) in request.queues.drain(..).zip(returned.drain(..)) {
             if let Some(records) = records {
-                self.cohorts.has_strays |= written;
+                self.transactions.has_strays |= written;
                 self.queues[queue].lost(records, written, client);
             }
             self.collect(queue);

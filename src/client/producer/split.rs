@@ -40,7 +40,7 @@ impl Batch {
 
     /// An uncompressed batch without a stamp, of the records whose index `is_chosen`.
     fn part(&self, is_chosen: impl Fn(i32) -> bool) -> Self {
-        let mut manifest = Manifest::new(Vec::new(), self.manifest.opened_at, self.manifest.cohort);
+        let mut manifest = Manifest::new(Vec::new(), self.manifest.opened_at, self.manifest.transaction);
         manifest.spare_codec = self.manifest.spare_codec;
         let mut part = OpenBatch::new(Buffer::on_heap(0), manifest);
         self.visit_records(|index, record, tag| {

@@ -10,10 +10,10 @@ pub(super) struct Totals {
     pub in_flight: usize,
     /// The memory that open batches hold.
     pub open_bytes: usize,
-    /// Queues that hold a batch of the released cohort, and those of them that the coordinator has not been told of.
+    /// Queues that hold a batch of the released transaction, and those of them that the coordinator has not been told of.
     pub released: usize,
     pub unenlisted: usize,
-    /// The size of the released cohort's sealed batches that are not on the wire.
+    /// The size of the released transaction's sealed batches that are not on the wire.
     pub released_bytes: usize,
 }
 

@@ -6,7 +6,7 @@ use super::machine::Ending;
 use super::producer::{Claim, TransactionalProducer};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Delivery, Producer};
+use crate::client::producer::{Producer, SettledBatch};
 use crate::config::Config;
 use crate::error::{Error, Result};
 
@@ -62,7 +62,7 @@ impl AnyProducer {
         self.within().send(client)
     }
 
-    pub fn drain_deliveries(&mut self, visit: impl FnMut(&Delivery)) {
+    pub fn drain_deliveries(&mut self, visit: impl FnMut(&SettledBatch)) {
         self.within().drain_deliveries(visit);
     }
 

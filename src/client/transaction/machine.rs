@@ -20,9 +20,9 @@ use oms_protocol::version::TransactionProtocol;
 
 use crate::client::consumer::{MemberIdentity, Offsets};
 use crate::client::metadata::{Metadata, PartitionRef, by_topic};
-use crate::client::network::Terms;
+use crate::client::network::RequestOptions;
 use crate::client::producer::Producer;
-use crate::client::{Client, Coordinated, Coordinator, Errand};
+use crate::client::{Client, Coordinated, Coordinator, RetriedRequest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
 use crate::time::{Time, wire_millis};
@@ -43,7 +43,7 @@ pub(super) struct Transaction {
     protocol: TransactionProtocol,
     identity: ProducerIdentity,
     state: State,
-    enlistment: Errand<AddPartitionsToTxnRequest>,
+    enlistment: RetriedRequest<AddPartitionsToTxnRequest>,
     /// When the first request that can open a transaction was queued, or a little before.
     begun_at: Option<Time>,
     /// Whether the coordinator may consider a transaction open, other than for batches.
@@ -62,15 +62,15 @@ enum State {
     /// Waits for [`Transaction::initialize`].
     Dormant,
     /// With a current identity this bumps its epoch. Without, it fences whoever held the id before.
-    Initializing(Errand<InitProducerIdRequest>),
+    Initializing(RetriedRequest<InitProducerIdRequest>),
     Open,
     Committing(Option<OffsetCommit>),
     /// Waits for what is in flight, which must not land after the abort.
-    Aborting(Error, Errand<TxnOffsetCommitRequest>),
+    Aborting(Error, RetriedRequest<TxnOffsetCommitRequest>),
     /// In place of an abort's EndTxn: makes sure that the id is still ours, since claiming it fences whoever has it.
-    Confirming(Error, Errand<AddPartitionsToTxnRequest>),
+    Confirming(Error, RetriedRequest<AddPartitionsToTxnRequest>),
     /// Without a reason, the verdict is commit.
-    Ending(Option<Error>, Errand<EndTxnRequest>),
+    Ending(Option<Error>, RetriedRequest<EndTxnRequest>),
 }
 
 /// What an open or committing transaction is to do next.
@@ -86,8 +86,8 @@ struct OffsetCommit {
     /// A generation that a rebalance has ended. The offsets wait for the next.
     outdated: Option<i32>,
     /// Protocol 1 tells the transaction coordinator of the group first.
-    registration: Option<Errand<AddOffsetsToTxnRequest>>,
-    commit: Errand<TxnOffsetCommitRequest>,
+    registration: Option<RetriedRequest<AddOffsetsToTxnRequest>>,
+    commit: RetriedRequest<TxnOffsetCommitRequest>,
 }
 
 impl Transaction {
@@ -98,7 +98,7 @@ impl Transaction {
             protocol: TransactionProtocol::V1,
             identity: ProducerIdentity::NONE,
             state: State::Dormant,
-            enlistment: Errand::default(),
+            enlistment: RetriedRequest::default(),
             begun_at: None,
             has_registered: false,
             has_strays: false,
@@ -122,7 +122,7 @@ impl Transaction {
     /// Claims the transactional id. This aborts what an earlier holder left open, and fences it.
     pub fn initialize(&mut self) {
         self.identity = ProducerIdentity::NONE;
-        self.state = State::Initializing(Errand::default());
+        self.state = State::Initializing(RetriedRequest::default());
     }
 
     /// Whether a commit or an abort can start.
@@ -137,10 +137,11 @@ impl Transaction {
 
     /// Commits the records appended so far, and a group's offsets with them. The transaction must be open.
     pub fn commit(&mut self, client: &mut Client, producer: &mut Producer, offsets: Offsets) {
-        producer.close_cohort(client);
+        producer.close_transaction(client);
         self.draining_since = Some(client.now());
-        let registration = (self.protocol == TransactionProtocol::V1).then(Errand::default);
-        let commit = OffsetCommit { offsets, sent_in: -1, outdated: None, registration, commit: Errand::default() };
+        let registration = (self.protocol == TransactionProtocol::V1).then(RetriedRequest::default);
+        let commit =
+            OffsetCommit { offsets, sent_in: -1, outdated: None, registration, commit: RetriedRequest::default() };
         self.state = State::Committing(Some(commit).filter(|commit| !commit.offsets.is_empty()));
         client.context.clock.again();
     }
@@ -148,7 +149,7 @@ impl Transaction {
     /// Aborts, unless a verdict is already on its way.
     pub fn abort(&mut self, client: &mut Client, producer: &mut Producer, reason: Error) {
         let offset_commit = match &mut self.state {
-            State::Open | State::Committing(None) => Errand::default(),
+            State::Open | State::Committing(None) => RetriedRequest::default(),
             State::Committing(Some(offsets)) => {
                 self.has_strays |= offsets.registration.is_none();
                 std::mem::take(&mut offsets.commit)
@@ -179,9 +180,9 @@ impl Transaction {
                 if offset_commit.wind_down() && !producer.has_in_flight() {
                     let has_strays = self.has_strays || producer.has_strays();
                     self.state = if has_strays && self.protocol == TransactionProtocol::V1 {
-                        State::Confirming(reason.clone(), Errand::default())
+                        State::Confirming(reason.clone(), RetriedRequest::default())
                     } else {
-                        State::Ending(Some(reason.clone()), Errand::default())
+                        State::Ending(Some(reason.clone()), RetriedRequest::default())
                     };
                     client.context.clock.again();
                 }
@@ -198,8 +199,8 @@ impl Transaction {
         }
     }
 
-    fn terms(&self, client: &Client, api: ApiKey) -> Terms {
-        Terms { version_max: self.protocol.version_max(api), ..Terms::quick(&client.context.config) }
+    fn options(&self, client: &Client, api: ApiKey) -> RequestOptions {
+        RequestOptions { version_max: self.protocol.version_max(api), ..RequestOptions::quick(&client.context.config) }
     }
 
     fn id(&self) -> TransactionalId {
@@ -212,9 +213,9 @@ impl Transaction {
             .with_transaction_timeout_ms(wire_millis(client.context.config.transaction_timeout))
             .with_producer_id(ProducerId(self.identity.id))
             .with_producer_epoch(self.identity.epoch);
-        let terms = self.terms(client, ApiKey::InitProducerId);
-        let State::Initializing(errand) = &mut self.state else { return Ok(None) };
-        let Some(answer) = self.coordinator.run(client, errand, terms, |_| request)? else { return Ok(None) };
+        let options = self.options(client, ApiKey::InitProducerId);
+        let State::Initializing(retried) = &mut self.state else { return Ok(None) };
+        let Some(answer) = self.coordinator.run(client, retried, options, |_| request)? else { return Ok(None) };
         match answer.result {
             Ok(()) => {
                 self.protocol = client.network.transaction_protocol();
@@ -274,7 +275,7 @@ impl Transaction {
             self.end_draining(client, producer);
         }
         if matches!(self.state, State::Committing(None)) && !has_batches {
-            self.state = State::Ending(None, Errand::default());
+            self.state = State::Ending(None, RetriedRequest::default());
         }
         Ok(Advance::GoOn)
     }
@@ -285,9 +286,9 @@ impl Transaction {
         }
         self.has_registered = true;
         let id = self.id();
-        let terms = self.terms(client, ApiKey::AddPartitionsToTxn);
+        let options = self.options(client, ApiKey::AddPartitionsToTxn);
         let request = |metadata: &Metadata| add_partitions(metadata, id, self.identity, producer.unenlisted());
-        let Some(answer) = self.coordinator.run(client, &mut self.enlistment, terms, request)? else {
+        let Some(answer) = self.coordinator.run(client, &mut self.enlistment, options, request)? else {
             return Ok(Advance::GoOn);
         };
         self.has_strays |= answer.lost_a_reply;
@@ -307,7 +308,7 @@ impl Transaction {
         let State::Committing(Some(_)) = self.state else { return Ok(Advance::GoOn) };
         let id = self.id();
         let identity = self.identity;
-        let terms = self.terms(client, ApiKey::TxnOffsetCommit);
+        let options = self.options(client, ApiKey::TxnOffsetCommit);
         let State::Committing(Some(pending)) = &mut self.state else { return Ok(Advance::GoOn) };
         self.has_registered = true;
 
@@ -317,7 +318,7 @@ impl Transaction {
                 .with_producer_id(ProducerId(identity.id))
                 .with_producer_epoch(identity.epoch)
                 .with_group_id(member.group.clone());
-            let Some(answer) = self.coordinator.run(client, registration, terms, |_| request)? else {
+            let Some(answer) = self.coordinator.run(client, registration, options, |_| request)? else {
                 return Ok(Advance::GoOn);
             };
             pending.registration = None;
@@ -330,7 +331,7 @@ impl Transaction {
         }
 
         let coordinator = self.group_coordinator.get_or_insert_with(|| Coordinator::of_offsets(&member.group));
-        let answer = coordinator.run(client, &mut pending.commit, terms, |metadata| {
+        let answer = coordinator.run(client, &mut pending.commit, options, |metadata| {
             pending.sent_in = member.generation;
             offset_commit(metadata, id, identity, member, &pending.offsets)
         })?;
@@ -366,22 +367,22 @@ impl Transaction {
 
     /// Adding a partition that the transaction has already changes nothing, and is refused to a fenced producer.
     fn confirm(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Option<Ending>> {
-        let (id, identity, terms) = (self.id(), self.identity, self.terms(client, ApiKey::AddPartitionsToTxn));
-        let State::Confirming(reason, errand) = &mut self.state else { return Ok(None) };
+        let (id, identity, options) = (self.id(), self.identity, self.options(client, ApiKey::AddPartitionsToTxn));
+        let State::Confirming(reason, retried) = &mut self.state else { return Ok(None) };
         let reason = reason.clone();
         let mut codes = Vec::new();
         if let Some(partition) = producer.any_enlisted(client) {
             // The partition may be gone for good, and then asking again would never end.
-            errand.leave_to_caller(Code::UnknownTopicOrPartition);
+            retried.leave_to_caller(Code::UnknownTopicOrPartition);
             let request = |metadata: &Metadata| add_partitions(metadata, id, identity, [partition]);
-            let Some(answer) = self.coordinator.run(client, errand, terms, request)? else { return Ok(None) };
+            let Some(answer) = self.coordinator.run(client, retried, options, request)? else { return Ok(None) };
             codes.extend(AddPartitionsToTxnRequest::codes(&answer.reply).map(code::check));
         }
         let fence = codes.iter().find_map(|result| result.err().filter(|code| is_fence(*code)));
         // Any other error comes before the coordinator has looked at the epoch. An owner that commits offsets has its
         // group to ask instead. For the others, only an EndTxn can tell.
         if fence.is_none() && codes != [Ok(())] && self.group_coordinator.is_none() {
-            self.state = State::Ending(Some(reason), Errand::default());
+            self.state = State::Ending(Some(reason), RetriedRequest::default());
             client.context.clock.again();
             return Ok(None);
         }
@@ -393,8 +394,8 @@ impl Transaction {
     }
 
     fn end(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Option<Ending>> {
-        let (id, identity, terms) = (self.id(), self.identity, self.terms(client, ApiKey::EndTxn));
-        let State::Ending(abort_reason, errand) = &mut self.state else { return Ok(None) };
+        let (id, identity, options) = (self.id(), self.identity, self.options(client, ApiKey::EndTxn));
+        let State::Ending(abort_reason, retried) = &mut self.state else { return Ok(None) };
         let ending = abort_reason.clone().map_or(Ending::Committed, Ending::Aborted);
         let is_commit = abort_reason.is_none();
         // Brokers refuse to end a transaction that never began.
@@ -409,7 +410,7 @@ impl Transaction {
             .with_producer_id(ProducerId(identity.id))
             .with_producer_epoch(identity.epoch)
             .with_committed(is_commit);
-        let Some(answer) = self.coordinator.run(client, errand, terms, |_| request)? else { return Ok(None) };
+        let Some(answer) = self.coordinator.run(client, retried, options, |_| request)? else { return Ok(None) };
         let ending = match answer.result {
             Ok(()) => {
                 self.conclude(client, producer, &ending);
@@ -423,19 +424,19 @@ impl Transaction {
                     self.open(producer);
                 } else {
                     producer.hold();
-                    self.state = State::Initializing(Errand::default());
+                    self.state = State::Initializing(RetriedRequest::default());
                 }
                 return Ok(Some(ending));
             }
             // None of our requests got through to open it.
             Err(Code::InvalidTxnState) if !is_commit => {
-                self.state = State::Initializing(Errand::default());
+                self.state = State::Initializing(RetriedRequest::default());
                 ending
             }
             Err(Code::TransactionAbortable) if is_commit && !answer.retried => {
                 self.state = State::Ending(
                     Some(self.reason_to_abort("commit", ApiKey::EndTxn, Code::TransactionAbortable)),
-                    Errand::default(),
+                    RetriedRequest::default(),
                 );
                 return Ok(None);
             }
@@ -452,7 +453,7 @@ impl Transaction {
     }
 
     fn conclude(&mut self, client: &mut Client, producer: &mut Producer, ending: &Ending) {
-        self.enlistment = Errand::default();
+        self.enlistment = RetriedRequest::default();
         client.context.clock.again();
         match ending {
             Ending::Committed => client.context.stats[Count::TransactionsCommitted] += 1,

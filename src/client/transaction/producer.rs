@@ -10,7 +10,7 @@ use oms_protocol::code::Code;
 use super::machine::{Ending, Transaction};
 use crate::client::Client;
 use crate::client::consumer::{MemberIdentity, Offsets};
-use crate::client::producer::{Delivery, Producer};
+use crate::client::producer::{Producer, SettledBatch};
 use crate::config::Config;
 use crate::error::{Error, Result};
 
@@ -70,7 +70,7 @@ impl TransactionalProducer {
         self.producer.send(client)
     }
 
-    pub fn drain_deliveries(&mut self, visit: impl FnMut(&Delivery)) {
+    pub fn drain_deliveries(&mut self, visit: impl FnMut(&SettledBatch)) {
         self.producer.drain_deliveries(visit);
     }
 

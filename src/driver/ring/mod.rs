@@ -17,20 +17,20 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Doorbell, Machine, Pump, SLEEP_MAX, cycle_all, host_error, now};
+use super::{Machine, Pump, SLEEP_MAX, ShardWaker, cycle_all, host_error, now};
 use crate::error::Result;
 use sockets::RingSockets;
 
-pub(super) fn run<M: Machine>(ring: Ring, machines: &mut [M], doorbell: &Arc<Doorbell>) -> Result<()> {
+pub(super) fn run<M: Machine>(ring: Ring, machines: &mut [M], shard_waker: &Arc<ShardWaker>) -> Result<()> {
     let ring = Rc::new(RefCell::new(ring));
-    ring.borrow_mut().listen_to(doorbell.clone());
+    ring.borrow_mut().listen_to(shard_waker.clone());
     let mut pumps: Vec<_> =
-        machines.iter().map(|_| Some(Pump::new(RingSockets::new(ring.clone()), doorbell.clone().into()))).collect();
+        machines.iter().map(|_| Some(Pump::new(RingSockets::new(ring.clone()), shard_waker.clone().into()))).collect();
     while let Some(next) = cycle_all(machines, &mut pumps) {
         let replies = pumps.iter().flatten().map(Pump::awaited_replies).sum();
         let mut ring = ring.borrow_mut();
         ring.enter((next - now()).min(SLEEP_MAX), replies).map_err(|error| host_error("wait on io_uring", error))?;
-        if ring.take_doorbell() {
+        if ring.take_shard_waker() {
             pumps.iter_mut().flatten().for_each(Pump::wake);
         }
     }

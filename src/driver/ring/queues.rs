@@ -12,7 +12,7 @@ use io_uring::{EnterFlags, IoUring, Submitter, cqueue, opcode, squeue};
 use rustix::process::{Resource, getrlimit};
 
 use super::operation::{CANCELLATION, DOORBELL, Operation};
-use crate::driver::{Doorbell, probe};
+use crate::driver::{ShardWaker, probe};
 use crate::error::{Error, Result};
 
 /// A cycle that submits more enters the kernel more than once.
@@ -54,7 +54,7 @@ pub(in crate::driver) struct Ring {
     completions: Vec<Option<VecDeque<cqueue::Entry>>>,
     free_slots: Vec<u32>,
     /// A receive on its socket is under way for as long as this is set.
-    doorbell: Option<Arc<Doorbell>>,
+    shard_waker: Option<Arc<ShardWaker>>,
     is_closing: bool,
     has_rung: bool,
 }
@@ -71,7 +71,7 @@ impl Ring {
             has_new_send: false,
             completions: Vec::new(),
             free_slots: (0..slots as u32).rev().collect(),
-            doorbell: None,
+            shard_waker: None,
             is_closing: false,
             has_rung: false,
         })
@@ -132,17 +132,17 @@ impl Ring {
         self.completions[machine].as_mut()?.pop_front()
     }
 
-    pub(super) fn listen_to(&mut self, doorbell: Arc<Doorbell>) {
+    pub(super) fn listen_to(&mut self, shard_waker: Arc<ShardWaker>) {
         // No one reads it, so all rings share it. It outlives any receive that a closing ring still carries out.
         static SINK: [AtomicU8; 64] = [const { AtomicU8::new(0) }; 64];
-        let chime = Fd(self.doorbell.insert(doorbell).chime().as_raw_fd());
+        let chime = Fd(self.shard_waker.insert(shard_waker).chime().as_raw_fd());
         let receive = opcode::Recv::new(chime, SINK.as_ptr().cast_mut().cast(), SINK.len() as u32);
-        // SAFETY: the doorbell is kept until the completion, and atomics may be written through a shared reference.
+        // SAFETY: the waker is kept until the completion, and atomics may be written through a shared reference.
         unsafe { self.push(receive.build().user_data(DOORBELL)) };
     }
 
-    /// Whether the doorbell has rung since the last call.
-    pub(super) fn take_doorbell(&mut self) -> bool {
+    /// Whether the waker was notified since the last call.
+    pub(super) fn take_shard_waker(&mut self) -> bool {
         std::mem::take(&mut self.has_rung)
     }
 
@@ -229,18 +229,18 @@ impl Ring {
                 }
             }
         }
-        if let Some(doorbell) = self.doorbell.take_if(|_| has_rung) {
-            doorbell.answer();
+        if let Some(shard_waker) = self.shard_waker.take_if(|_| has_rung) {
+            shard_waker.answer();
             self.has_rung = true;
             if !self.is_closing {
-                self.listen_to(doorbell);
+                self.listen_to(shard_waker);
             }
         }
     }
 }
 
 impl Drop for Ring {
-    /// The shard's successor has the same doorbell, which would never ring again if a closed ring took one of its
+    /// The shard's successor has the same waker, which would never wake it if a closed ring took one of its
     /// bytes and left it unanswered.
     fn drop(&mut self) {
         self.is_closing = true;
@@ -248,7 +248,7 @@ impl Drop for Ring {
         unsafe { self.push(opcode::AsyncCancel::new(DOORBELL).build().user_data(CANCELLATION)) };
         for _ in 0..3 {
             self.has_rung = false;
-            if self.doorbell.is_none() || self.enter(Duration::from_millis(10), 0).is_err() {
+            if self.shard_waker.is_none() || self.enter(Duration::from_millis(10), 0).is_err() {
                 break;
             }
         }

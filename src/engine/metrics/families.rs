@@ -1,4 +1,4 @@
-//! The metrics, built from the teams' totals at each scrape. Their names are part of the product's promise.
+//! The metrics, built from the job sets' totals at each scrape. Their names are part of the product's promise.
 
 use hdrhistogram::Histogram;
 use prometheus::core::Collector;
@@ -113,10 +113,10 @@ pub(super) fn gather(subject: &Subject) -> Vec<MetricFamily> {
     out.0
 }
 
-/// Each kind of job has counts of its own, so the teams' can be summed.
+/// Each kind of job has counts of its own, so the job sets' can be summed.
 fn totals(subject: &Subject) -> Stats {
     let mut sum = Stats::default();
-    for mut totals in subject.teams.iter().map(|team| team.totals()) {
+    for mut totals in subject.job_sets.iter().map(|job_set| job_set.totals()) {
         Count::ALL.iter().for_each(|&count| sum[count] = u64::wrapping_add(sum[count], totals[count]));
         Gauge::ALL.iter().for_each(|&gauge| sum[gauge] += totals[gauge]);
         sum.absorb(&mut totals);
@@ -151,7 +151,7 @@ impl Families {
     }
 
     fn rate(&mut self, subject: &Subject) {
-        let Some(pace) = subject.teams.iter().find_map(|team| team.pace()) else { return };
+        let Some(pace) = subject.job_sets.iter().find_map(|job_set| job_set.pace()) else { return };
         let target = [(None, pace.target_per_second)];
         self.gauge("target_records_per_second", "The rate that the process aims for.", target);
         let adjustments = [("up", pace.increases), ("down", pace.decreases), ("cut", pace.cuts)];
@@ -169,14 +169,14 @@ impl Families {
             "1 while every shard is active, connected and placed, and none is stalled.",
             [(None, is_ready)],
         );
-        // Every team counts each restart.
-        let restarts = subject.teams.first().map_or(0, |team| team.count(Count::ShardRestarts));
+        // Every job set counts each restart.
+        let restarts = subject.job_sets.first().map_or(0, |job_set| job_set.count(Count::ShardRestarts));
         self.counter("shard_restarts", "Shards replaced after a stall or a panic.", [(None, restarts as f64)]);
     }
 
     fn waits(&mut self, subject: &Subject) {
         let now = driver::now();
-        let waits = Vec::from_iter(subject.teams.iter().flat_map(|team| team.waits(now)));
+        let waits = Vec::from_iter(subject.job_sets.iter().flat_map(|job_set| job_set.waits(now)));
         let longest = Reason::ALL.map(|reason| {
             let spans = waits.iter().filter(|waiting| waiting.reason == reason).map(|waiting| now - waiting.since);
             (Some(("reason", reason.label())), spans.max().unwrap_or_default().as_secs_f64())

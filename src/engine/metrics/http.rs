@@ -109,7 +109,7 @@ fn serve(mut stream: &TcpStream, respond: &impl Fn(&str) -> Response) -> io::Res
     stream.write_all((head + body).as_bytes())
 }
 
-/// The method and the target. Nothing if the request is malformed, cut short or too large.
+/// The method and the target. `None` if the request is malformed, cut short or too large.
 fn read_request(mut stream: &TcpStream) -> io::Result<Option<(String, String)>> {
     let (deadline, mut buffer, mut len) = (Instant::now() + PATIENCE, vec![0; REQUEST_BYTES_MAX], 0);
     loop {

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
-use super::{Layout, Status, Team, lock};
+use super::{JobSet, Layout, Status, lock};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use http::{Listener, Response};
@@ -26,7 +26,7 @@ pub(crate) struct MetricsServer {
 /// The engine that is watched.
 #[derive(Default)]
 struct Subject {
-    teams: Vec<Arc<Team>>,
+    job_sets: Vec<Arc<JobSet>>,
     status: Arc<Status>,
     shards: usize,
     send_pool_bytes: usize,
@@ -54,9 +54,9 @@ impl MetricsServer {
         self.listener.address
     }
 
-    pub(super) fn watch(&self, layout: &Layout, config: &Config, teams: &[Arc<Team>], status: &Arc<Status>) {
+    pub(super) fn watch(&self, layout: &Layout, config: &Config, job_sets: &[Arc<JobSet>], status: &Arc<Status>) {
         *lock(&self.subject) = Some(Arc::new(Subject {
-            teams: teams.to_vec(),
+            job_sets: job_sets.to_vec(),
             status: status.clone(),
             shards: layout.shards(),
             send_pool_bytes: config.send_pool_bytes,
@@ -91,15 +91,15 @@ impl Subject {
     /// Only what a restart could cure. An outage of the brokers is not among that, and the supervisor replaces
     /// stalled shards by itself until it gives up, which is a failure.
     fn sickness(&self) -> Option<&'static str> {
-        self.teams.iter().any(|team| team.failure().is_some()).then_some("the engine has failed")
+        self.job_sets.iter().any(|job_set| job_set.failure().is_some()).then_some("the engine has failed")
     }
 
     fn unreadiness(&self) -> Option<String> {
-        if self.teams.iter().any(|team| team.is_stopping() || team.is_finished()) {
+        if self.job_sets.iter().any(|job_set| job_set.is_stopping() || job_set.is_finished()) {
             Some("stopping".into())
-        } else if let Some(stall) = self.teams.iter().find_map(|team| team.stall()) {
+        } else if let Some(stall) = self.job_sets.iter().find_map(|job_set| job_set.stall()) {
             Some(stall.to_string())
-        } else if self.teams.is_empty() || !self.teams.iter().all(|team| team.is_ready()) {
+        } else if self.job_sets.is_empty() || !self.job_sets.iter().all(|job_set| job_set.is_ready()) {
             Some("not every shard is connected and placed".into())
         } else {
             (self.active_shards() < self.shards).then(|| "not every shard is active".into())

@@ -6,8 +6,8 @@ use kafka_protocol::messages::*;
 use oms_protocol::code::Code;
 
 use super::Session;
-use crate::client::network::{Call, Reply, Terms};
-use crate::client::{Backoff, Coordinator, Errand, text};
+use crate::client::network::{Call, Reply, RequestOptions};
+use crate::client::{Backoff, Coordinator, RetriedRequest, text};
 use crate::error::{Error, Result};
 use crate::pipeline::{OffsetLookup, Stability};
 
@@ -52,11 +52,11 @@ impl Session {
     }
 
     pub fn delete_group(&mut self, group: &str) -> Result<()> {
-        let (mut coordinator, mut errand, attempt) =
-            (Coordinator::of_group(group), Errand::default(), format!("delete group '{group}'"));
+        let (mut coordinator, mut retried, attempt) =
+            (Coordinator::of_group(group), RetriedRequest::default(), format!("delete group '{group}'"));
         let answer = self.drive(&attempt, |client| {
             let request = |_: &_| DeleteGroupsRequest::default().with_groups_names(vec![GroupId(text(group))]);
-            coordinator.run(client, &mut errand, Terms::quick(&client.context.config), request)
+            coordinator.run(client, &mut retried, RequestOptions::quick(&client.context.config), request)
         })?;
         match answer.result {
             Ok(()) | Err(Code::GroupIdNotFound) => Ok(()),

@@ -14,7 +14,7 @@ use oms_protocol::code::{self, Code, Recovery};
 
 use crate::client::consumer::{Ends, LATEST, list_offsets, listed_offsets};
 use crate::client::metadata::{PartitionRef, TopicRef};
-use crate::client::network::{Call, Endpoint, Lane, Link, Reply, Terms};
+use crate::client::network::{Call, Endpoint, Lane, Link, Reply, RequestOptions};
 use crate::client::{Backoff, Client, text};
 use crate::config::{Config, Isolation};
 use crate::driver::{self, Blocking};
@@ -113,11 +113,11 @@ impl Session {
                 backoff.fail(&mut client.context);
             }
             if call.is_none() && backoff.elapsed(&mut client.context) {
-                let (link, terms) = (
+                let (link, options) = (
                     Link::new(client.metadata.controller(), Lane::Transaction),
-                    Terms::within(client.context.config.request_timeout),
+                    RequestOptions::within(client.context.config.request_timeout),
                 );
-                call = Some(client.network.call(link, request.clone(), terms));
+                call = Some(client.network.call(link, request.clone(), options));
             }
             Ok(None)
         })
@@ -265,7 +265,7 @@ impl Session {
                     Some(client.network.call(
                         Link::new(leader, Lane::Fetch),
                         request,
-                        Terms::quick(&client.context.config),
+                        RequestOptions::quick(&client.context.config),
                     ))
                 }));
             }

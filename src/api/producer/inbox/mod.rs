@@ -2,9 +2,9 @@
 //!
 //! - A sender locks only its own stripe, and shares nothing with other stripes but the counter that numbers records.
 //! - The open chunks are sealed together, with every stripe locked. So a send that has returned is in an earlier
-//!   parcel than any that begins later, or in the same with a lower number.
+//!   submission than any that begins later, or in the same with a lower number.
 //! - Stripes are locked in their order and before the queue, and nobody is woken under any lock.
-//! - The inbox keeps the board of everything that is not settled, even once the shard has taken it. So whatever
+//! - The inbox keeps the result table of everything that is not settled, even once the shard has taken it. So whatever
 //!   happens to the shard, someone else can still resolve every ticket.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -17,7 +17,7 @@ use crossbeam_utils::CachePadded;
 use super::chunk::{CHUNK_RECORDS_MAX, Chunk, Chunks};
 use super::record::{Encoder, Record};
 use super::timestamp::Timestamps;
-use crate::api::pending::{Board, Issuer, Ticket, wake_all};
+use crate::api::pending::{Issuer, ResultTable, Ticket, wake_all};
 use crate::driver;
 use crate::engine::lock;
 use crate::error::Error;
@@ -31,7 +31,7 @@ const CHUNKS_MAX: usize = 2 * STRIPES;
 /// They are woken at this many, so that a wake-up is good for several chunks. The open ones alone never exceed it.
 const CHUNKS_TO_RESUME: usize = STRIPES;
 
-pub(super) enum Errand {
+pub(super) enum Command {
     Send(Chunks),
     /// A record that could not be encoded. It takes its turn, so that it spoils the right transaction.
     Reject(Error),
@@ -40,23 +40,23 @@ pub(super) enum Errand {
     Abort,
 }
 
-impl Errand {
+impl Command {
     /// How much it counts towards [`CHUNKS_MAX`].
     fn weight(&self) -> usize {
         if let Self::Send(chunks) = self { chunks.chunks() } else { 1 }
     }
 }
 
-pub(super) struct Parcel {
+pub(super) struct Submission {
     /// Parcels are numbered in the order that they were handed in.
     pub serial: u64,
-    pub errand: Errand,
-    pub board: Board,
+    pub command: Command,
+    pub table: ResultTable,
     /// Of records: when the first was sent.
     pub queued_at: Time,
 }
 
-/// A shard's right to take parcels, which ends when it is written off.
+/// A shard's right to take submissions, which ends when it is written off.
 pub(super) struct Reader {
     generation: u64,
     waker: Waker,
@@ -79,10 +79,10 @@ struct Stripe {
 
 #[derive(Default)]
 struct Queue {
-    /// The board of the open chunks, and when the first was opened.
-    open: Option<(Board, Time)>,
-    queued: VecDeque<Parcel>,
-    taken: BTreeMap<u64, Board>,
+    /// The result table of the open chunks, and when the first was opened.
+    open: Option<(ResultTable, Time)>,
+    queued: VecDeque<Submission>,
+    taken: BTreeMap<u64, ResultTable>,
     serial: u64,
     /// The open chunks, and the weight of what is queued.
     chunks: usize,
@@ -94,27 +94,27 @@ struct Queue {
     unreported: Option<Error>,
     /// How many shards have been written off.
     generation: u64,
-    /// The shard, while it has found no parcel.
-    awaiting_parcel: Option<Waker>,
+    /// The shard, while it has found no submission.
+    awaiting_submission: Option<Waker>,
     /// The shard, while it has found no open chunk either.
     awaiting_record: Option<Waker>,
     awaiting_room: Vec<Waker>,
 }
 
 impl Queue {
-    fn push(&mut self, errand: Errand, board: Board, queued_at: Time) {
+    fn push(&mut self, command: Command, table: ResultTable, queued_at: Time) {
         self.serial += 1;
-        self.queued.push_back(Parcel { serial: self.serial, errand, board, queued_at });
+        self.queued.push_back(Submission { serial: self.serial, command, table, queued_at });
     }
 
-    fn enqueue(&mut self, errand: Errand) -> Ticket {
+    fn enqueue(&mut self, command: Command) -> Ticket {
         if let Some(reason) = &self.closure {
             return Ticket::failed(reason.clone());
         }
-        let board = Board::default();
-        let ticket = board.issue();
-        self.chunks += errand.weight();
-        self.push(errand, board, driver::now());
+        let table = ResultTable::default();
+        let ticket = table.issue();
+        self.chunks += command.weight();
+        self.push(command, table, driver::now());
         ticket
     }
 
@@ -152,7 +152,7 @@ impl Inbox {
         ticket.map_or_else(|| self.append_to_new_chunk(stripe, record, waker), Poll::Ready)
     }
 
-    /// Returns nothing unless the stripe has a chunk with room.
+    /// Returns `None` unless the stripe has a chunk with room.
     #[inline(always)]
     fn append(&self, stripe: &mut Stripe, record: &Record<'_>) -> Option<Ticket> {
         let (chunk, issuer) = stripe.open.as_mut().filter(|(chunk, _)| !chunk.is_full())?;
@@ -176,7 +176,7 @@ impl Inbox {
                 }
                 std::task::ready!(queue.poll_room(waker));
                 queue.chunks += 1;
-                let issuer = queue.open.get_or_insert_with(|| (Board::default(), driver::now())).0.issuer();
+                let issuer = queue.open.get_or_insert_with(|| (ResultTable::default(), driver::now())).0.issuer();
                 stripe.open = Some((queue.spare.pop().unwrap_or_default(), issuer));
                 idle_shard = queue.awaiting_record.take();
             }
@@ -192,14 +192,14 @@ impl Inbox {
 
     #[cold]
     fn reject(&self, error: Error, waker: &Waker) -> Poll<Ticket> {
-        self.seal_and(|queue| queue.poll_room(waker).map(|()| queue.enqueue(Errand::Reject(error))))
+        self.seal_and(|queue| queue.poll_room(waker).map(|()| queue.enqueue(Command::Reject(error))))
     }
 
     /// Never waits. Flushes in a row are one.
-    pub fn request(&self, errand: Errand) -> Ticket {
-        self.seal_and(|queue| match (&errand, queue.queued.back()) {
-            (Errand::Flush, Some(Parcel { errand: Errand::Flush, board, .. })) => board.issue(),
-            _ => queue.enqueue(errand),
+    pub fn request(&self, command: Command) -> Ticket {
+        self.seal_and(|queue| match (&command, queue.queued.back()) {
+            (Command::Flush, Some(Submission { command: Command::Flush, table, .. })) => table.issue(),
+            _ => queue.enqueue(command),
         })
     }
 
@@ -216,19 +216,19 @@ impl Inbox {
     fn seal_and<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
         let mut queue = self.seal();
         let result = change(&mut queue);
-        let idle_shard = if queue.queued.is_empty() { None } else { queue.awaiting_parcel.take() };
+        let idle_shard = if queue.queued.is_empty() { None } else { queue.awaiting_submission.take() };
         drop(queue);
         wake_all(idle_shard);
         result
     }
 
-    /// Queues the open chunks as one parcel. None can be opened until the queue that this returns is unlocked.
+    /// Queues the open chunks as one submission. None can be opened until the queue that this returns is unlocked.
     fn seal(&self) -> MutexGuard<'_, Queue> {
         let mut stripes = self.stripes.each_ref().map(|stripe| lock(stripe));
         let mut queue = lock(&self.queue);
-        if let Some((board, opened_at)) = queue.open.take() {
+        if let Some((table, opened_at)) = queue.open.take() {
             let chunks = stripes.iter_mut().filter_map(|stripe| stripe.open.take()).map(|(chunk, _)| chunk);
-            queue.push(Errand::Send(Chunks::new(chunks.collect())), board, opened_at);
+            queue.push(Command::Send(Chunks::new(chunks.collect())), table, opened_at);
             self.open_records.store(0, Ordering::Relaxed);
         }
         queue
@@ -241,29 +241,29 @@ impl Inbox {
         Reader { generation: lock(&self.queue).generation, waker }
     }
 
-    /// The next parcel. Without one, the reader is woken when there is one.
-    pub fn take(&self, reader: &Reader) -> Option<Parcel> {
+    /// The next submission. Without one, the reader is woken when there is one.
+    pub fn take(&self, reader: &Reader) -> Option<Submission> {
         let mut queue = lock(&self.queue);
         // A stalled shard may come back to life in the middle of a turn, and would never settle what it took.
         if reader.generation != queue.generation {
             return None;
         }
-        let Some(parcel) = queue.queued.pop_front() else {
-            queue.awaiting_parcel.get_or_insert_with(|| reader.waker.clone());
+        let Some(submission) = queue.queued.pop_front() else {
+            queue.awaiting_submission.get_or_insert_with(|| reader.waker.clone());
             return None;
         };
-        queue.taken.insert(parcel.serial, parcel.board.clone());
-        queue.chunks -= parcel.errand.weight();
+        queue.taken.insert(submission.serial, submission.table.clone());
+        queue.chunks -= submission.command.weight();
         if queue.chunks <= CHUNKS_TO_RESUME {
             let senders = std::mem::take(&mut queue.awaiting_room);
             drop(queue);
             wake_all(senders);
         }
-        Some(parcel)
+        Some(submission)
     }
 
-    /// Like [`take`](Self::take), with the open chunks too. Without a parcel, the next record wakes the reader.
-    pub fn collect(&self, reader: &Reader) -> Option<Parcel> {
+    /// Like [`take`](Self::take), with the open chunks too. Without a submission, the next record wakes the reader.
+    pub fn collect(&self, reader: &Reader) -> Option<Submission> {
         let mut queue = lock(&self.queue);
         if reader.generation != queue.generation {
             return None;
@@ -287,7 +287,7 @@ impl Inbox {
         }
     }
 
-    /// Forgets a parcel whose tickets are all settled.
+    /// Forgets a submission whose tickets are all settled.
     pub fn release(&self, serial: u64) {
         lock(&self.queue).taken.remove(&serial);
     }
@@ -307,9 +307,9 @@ impl Inbox {
         let taken = std::mem::take(&mut queue.taken);
         drop(queue);
         let reason = reason.in_doubt();
-        for board in taken.into_values() {
+        for table in taken.into_values() {
             self.note_failure(&reason);
-            board.conclude(Err(reason.clone()));
+            table.conclude(Err(reason.clone()));
         }
     }
 
@@ -318,7 +318,7 @@ impl Inbox {
         self.close(reason.clone());
         self.write_off(reason);
         let queued = std::mem::take(&mut lock(&self.queue).queued);
-        queued.into_iter().for_each(|parcel| parcel.board.conclude(Err(reason.clone())));
+        queued.into_iter().for_each(|submission| submission.table.conclude(Err(reason.clone())));
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Wake;
 
 use super::*;
-use crate::api::crew::closed;
+use crate::api::engine_handle::closed;
 use crate::sim::allocations;
 
 #[derive(Default)]
@@ -26,12 +26,12 @@ fn offer(inbox: &Inbox, topic: &str, sender: &Waker) -> bool {
     inbox.offer(&Record::new(topic, &[7; 100]), sender).is_ready()
 }
 
-/// Returns how many records the parcel had.
-fn recycle(inbox: &Inbox, parcel: Parcel) -> usize {
-    let Errand::Send(chunks) = parcel.errand else { panic!("the parcel has no records") };
+/// Returns how many records the submission had.
+fn recycle(inbox: &Inbox, submission: Submission) -> usize {
+    let Command::Send(chunks) = submission.command else { panic!("the submission has no records") };
     let records = chunks.records();
     inbox.recycle(chunks);
-    inbox.release(parcel.serial);
+    inbox.release(submission.serial);
     records
 }
 
@@ -64,7 +64,8 @@ fn a_full_inbox_keeps_nothing_of_a_record_and_wakes_its_sender_once_there_is_roo
     let first = recycle(&inbox, inbox.take(&reader).unwrap());
     assert!(!offer(&inbox, "a", Waker::noop()), "another sender has overtaken the one that waits");
 
-    let taken: usize = std::iter::from_fn(|| inbox.collect(&reader)).map(|parcel| recycle(&inbox, parcel)).sum();
+    let taken: usize =
+        std::iter::from_fn(|| inbox.collect(&reader)).map(|submission| recycle(&inbox, submission)).sum();
     assert_eq!(first + taken, accepted);
     assert_eq!(wakes.get(), 1);
 }
@@ -91,7 +92,7 @@ fn a_shard_that_was_written_off_leaves_records_to_its_successor() {
     let successor = inbox.reader(Waker::noop().clone());
     assert!(offer(&inbox, "a", Waker::noop()));
     assert!(inbox.collect(&stalled).is_none());
-    drop(inbox.request(Errand::Flush));
+    drop(inbox.request(Command::Flush));
     assert!(inbox.take(&stalled).is_none());
     assert_eq!(recycle(&inbox, inbox.take(&successor).unwrap()), 1);
 }

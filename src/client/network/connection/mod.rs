@@ -14,9 +14,9 @@ use oms_protocol::frame::{self, RequestHeader};
 use oms_protocol::version::{self, Versions};
 
 use super::call::Deferred;
-use super::inbox::{Inbox, Oversized, ReplyPools};
+use super::reply_reader::{Oversized, ReplyPools, ReplyReader};
 use super::sasl::Login;
-use super::{Call, Completion, Frame, Incoming, Lane, Outgoing, Received, Reply, Terms, Ticket};
+use super::{Call, Frame, Incoming, Lane, Outgoing, Received, Reply, ReplySlot, RequestOptions, RequestOutcome};
 use crate::client::waits::{Obstacle, Wait};
 use crate::client::{Backoff, Context};
 use crate::config::{Address, Config};
@@ -35,7 +35,7 @@ pub(super) struct Connection {
     config: Rc<Config>,
     state: State,
     socket: Socket,
-    /// Nothing without SASL.
+    /// `None` without SASL.
     login: Option<Box<Login>>,
     /// Whether the broker has answered anything beyond the handshakes.
     has_served: bool,
@@ -49,9 +49,9 @@ pub(super) struct Connection {
     /// `None` while the driver has it.
     outgoing: Option<Outgoing>,
     /// Requests that have ended, oldest first, while the kernel still holds the frame of the first.
-    unreleased: VecDeque<(Ticket, Completion)>,
+    unreleased: VecDeque<(ReplySlot, RequestOutcome)>,
     next_correlation_id: i32,
-    inbox: Inbox,
+    reply_reader: ReplyReader,
     /// When the broker became free to answer the oldest request. Timeouts count from here.
     waiting_since: Option<Time>,
     /// Since when it has been up with nothing to do.
@@ -105,7 +105,7 @@ struct Exchange {
     frame: Rc<Frame>,
     len: usize,
     timeout: Duration,
-    ticket: Ticket,
+    reply_slot: ReplySlot,
 }
 
 impl Connection {
@@ -126,7 +126,7 @@ impl Connection {
             outgoing: Some(Outgoing::default()),
             unreleased: VecDeque::new(),
             next_correlation_id: 0,
-            inbox: Inbox::default(),
+            reply_reader: ReplyReader::default(),
             waiting_since: None,
             idle_since: None,
             throttled_at: Time::default(),
@@ -165,7 +165,7 @@ impl Connection {
 
     /// Whether a reply waits for room in its pool.
     pub fn is_starved(&self) -> bool {
-        self.socket == Socket::Open && self.inbox.is_starved()
+        self.socket == Socket::Open && self.reply_reader.is_starved()
     }
 
     pub fn versions(&self) -> Option<&Versions> {
@@ -219,7 +219,7 @@ impl Connection {
     }
 
     pub fn defer(&mut self, request: Deferred) {
-        self.deferred.retain(|waiting| !waiting.ticket.is_abandoned());
+        self.deferred.retain(|waiting| !waiting.reply_slot.is_abandoned());
         self.deferred.push_back(request);
     }
 
@@ -232,9 +232,9 @@ impl Connection {
     }
 
     /// `frame` is [finished](Frame::finish).
-    pub fn enqueue(&mut self, header: RequestHeader, frame: Rc<Frame>, ticket: Ticket, timeout: Duration) {
+    pub fn enqueue(&mut self, header: RequestHeader, frame: Rc<Frame>, reply_slot: ReplySlot, timeout: Duration) {
         self.idle_since = None;
-        self.exchanges.push_back(Exchange { header, len: frame.len(), frame, timeout, ticket });
+        self.exchanges.push_back(Exchange { header, len: frame.len(), frame, timeout, reply_slot });
     }
 
     fn encode(&mut self, request: Deferred, version: i16) {
@@ -243,7 +243,7 @@ impl Connection {
         match (request.encode)(version, &mut frame.bytes) {
             Ok(()) => {
                 frame.finish();
-                self.enqueue(header, Rc::new(frame), request.ticket, request.terms.timeout);
+                self.enqueue(header, Rc::new(frame), request.reply_slot, request.options.timeout);
             }
             Err(flaw) => {
                 let cause = format_args!("cannot encode a {:?} request: {flaw}", request.api);
@@ -319,8 +319,8 @@ impl Connection {
             && self.is_logged_in()
             && let Some(request) = self.deferred.pop_front()
         {
-            match versions.choose(request.api, request.terms.version_max) {
-                Ok(_) if request.ticket.is_abandoned() => {}
+            match versions.choose(request.api, request.options.version_max) {
+                Ok(_) if request.reply_slot.is_abandoned() => {}
                 Ok(version) => self.encode(request, version),
                 Err(unsupported) => self.fault = Some(Fault::Fatal(unsupported.into())),
             }
@@ -329,7 +329,7 @@ impl Connection {
             // The wait is ours, not the broker's.
             self.waiting_since = None;
             self.take_replies(pools);
-            if !self.inbox.is_starved() {
+            if !self.reply_reader.is_starved() {
                 context.clock.again();
             }
         }
@@ -352,7 +352,7 @@ impl Connection {
         let request = ApiVersionsRequest::default()
             .with_client_software_name(StrBytes::from_static_str(env!("CARGO_PKG_NAME")))
             .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
-        let (call, deferred) = Call::new(request, Terms::within(self.config.connect_timeout));
+        let (call, deferred) = Call::new(request, RequestOptions::within(self.config.connect_timeout));
         self.encode(deferred, version);
         self.state = State::Negotiating { call, version };
     }
@@ -390,7 +390,7 @@ impl Connection {
     /// Gives the socket up. Its requests are reported lost once it is [closed](Self::closed).
     fn reset(&mut self) {
         for request in self.deferred.drain(..) {
-            request.ticket.complete(Completion { frame: Rc::default(), received: None, written: false });
+            request.reply_slot.complete(RequestOutcome { frame: Rc::default(), received: None, written: false });
         }
         self.state = State::Unused;
         self.socket = Socket::Closing;
@@ -404,14 +404,14 @@ impl Connection {
     /// The socket is gone, and the driver has handed back every send and receive.
     pub fn closed(&mut self) {
         for (index, exchange) in self.exchanges.drain(..).enumerate() {
-            let lost = Completion { frame: exchange.frame, received: None, written: index < self.written };
-            self.unreleased.push_back((exchange.ticket, lost));
+            let lost = RequestOutcome { frame: exchange.frame, received: None, written: index < self.written };
+            self.unreleased.push_back((exchange.reply_slot, lost));
         }
         self.socket = Socket::Closed;
         self.written = 0;
         self.written_bytes = 0;
         self.waiting_since = None;
-        self.inbox = Inbox::default();
+        self.reply_reader = ReplyReader::default();
         self.release();
     }
 
@@ -420,8 +420,8 @@ impl Connection {
     pub fn release(&mut self) -> bool {
         let before = self.unreleased.len();
         while self.unreleased.front().is_some_and(|(_, ended)| Rc::strong_count(&ended.frame) == 1) {
-            let (ticket, ended) = self.unreleased.pop_front().expect("it was just looked at");
-            ticket.complete(ended);
+            let (reply_slot, ended) = self.unreleased.pop_front().expect("it was just looked at");
+            reply_slot.complete(ended);
         }
         self.unreleased.len() < before
     }
@@ -467,12 +467,12 @@ impl Connection {
     }
 
     pub fn take_input(&mut self) -> Option<Incoming> {
-        if self.is_usable() { self.inbox.lend() } else { None }
+        if self.is_usable() { self.reply_reader.lend() } else { None }
     }
 
     /// Takes back what `take_input` gave. Returns whether the next turn has anything to see to.
     pub fn received(&mut self, incoming: Incoming, pools: &ReplyPools) -> bool {
-        self.inbox.take_back(incoming);
+        self.reply_reader.take_back(incoming);
         self.is_usable() && (self.take_replies(pools) || self.is_starved())
     }
 
@@ -481,7 +481,7 @@ impl Connection {
         let len_max = if self.versions().is_some() { self.config.receive_bytes_max } else { HANDSHAKE_REPLY_BYTES_MAX };
         let unanswered = self.exchanges.len();
         while self.fault.is_none() {
-            self.fault = match self.inbox.next(self.lane, len_max, pools) {
+            self.fault = match self.reply_reader.next(self.lane, len_max, pools) {
                 Ok(None) => return self.exchanges.len() < unanswered,
                 Ok(Some(frame)) => self.answer_oldest(frame).err().map(|flaw| self.corrupt(flaw)),
                 Err(Oversized(size)) => Some(self.oversized(size)),
@@ -526,7 +526,8 @@ impl Connection {
             self.wait.end();
         }
         let received = Some(Received { frame, body_start, version: header.version });
-        self.unreleased.push_back((exchange.ticket, Completion { frame: exchange.frame, received, written: true }));
+        self.unreleased
+            .push_back((exchange.reply_slot, RequestOutcome { frame: exchange.frame, received, written: true }));
         self.release();
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! A team, its engine, and a keeper: a thread that sees the team to its end, however that comes about.
+//! A job set, its engine, and a keeper: a thread that sees the job set to its end, however that comes about.
 //!
 //! Shards may die or hang, and the handle may be gone. The keeper outlives them all, so it is the one who can
 //! promise that nobody waits for ever.
@@ -7,10 +7,10 @@ use std::sync::{Arc, LazyLock, atomic};
 use std::thread;
 use std::time::Duration;
 
-use super::pending::{Board, Completion, Ticket};
+use super::pending::{Completion, ResultTable, Ticket};
 use crate::config::Config;
 use crate::driver::{self, Driver, host_error};
-use crate::engine::{CoreList, Engine, Layout, Team, allowed_cores};
+use crate::engine::{CoreList, Engine, JobSet, Layout, allowed_cores};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shard::Orders;
 use crate::time::Clock;
@@ -19,55 +19,56 @@ use crate::time::Clock;
 /// how late the supervisor notices one that hangs between two turns.
 const TURN_INTERVAL_MAX: Duration = Duration::from_secs(1);
 
-/// Dropping it stops the team, and waits for what is in hand for up to `drain.timeout.ms`.
-pub(super) struct Crew {
-    pub team: Arc<Team>,
-    ending: Board,
+/// Dropping it stops the job set, and waits for the work in progress for up to `drain.timeout.ms`.
+pub(super) struct EngineHandle {
+    pub job_set: Arc<JobSet>,
+    ending: ResultTable,
 }
 
-impl Crew {
+impl EngineHandle {
     /// `wind_up` is told why no shard will answer any more.
     pub fn start(
         layout: Layout,
         config: &Config,
-        team: Arc<Team>,
+        job_set: Arc<JobSet>,
         wind_up: impl FnOnce(Error) + Send + 'static,
     ) -> Result<Self> {
-        team.order(|orders| orders.turn_interval_max = Some(TURN_INTERVAL_MAX));
-        let (engine, ending) = (Engine::start(&layout, config, std::slice::from_ref(&team))?, Board::default());
+        job_set.order(|orders| orders.turn_interval_max = Some(TURN_INTERVAL_MAX));
+        let (engine, ending) =
+            (Engine::start(&layout, config, std::slice::from_ref(&job_set))?, ResultTable::default());
         let keep = {
-            let (team, ending) = (team.clone(), ending.clone());
+            let (job_set, ending) = (job_set.clone(), ending.clone());
             move || {
-                team.wait_until_finished();
-                wind_up(team.failure().cloned().unwrap_or_else(closed));
+                job_set.wait_until_finished();
+                wind_up(job_set.failure().cloned().unwrap_or_else(closed));
                 drop((engine, layout));
-                ending.conclude(team.failure().cloned().map_or(Ok(()), Err));
+                ending.conclude(job_set.failure().cloned().map_or(Ok(()), Err));
             }
         };
         let keeper = thread::Builder::new().name("oms-keeper".into()).spawn(keep);
         keeper.map_err(|error| host_error("start a thread", error))?;
-        Ok(Self { team, ending })
+        Ok(Self { job_set, ending })
     }
 
-    /// Resolves, with the team's failure if it had one, once its threads are gone.
+    /// Resolves, with the job set's failure if it had one, once its threads are gone.
     pub fn ended(&self) -> Ticket {
         self.ending.issue()
     }
 
-    /// Has the team finish what is in hand within `timeout`, or by an earlier deadline if it has one.
+    /// Has the job set finish the work in progress within `timeout`, or by an earlier deadline if it has one.
     pub fn stop_within(&self, timeout: Duration) -> Ticket {
         let deadline = driver::now() + timeout;
-        self.team.order(|orders| orders.stop_by = Some(orders.stop_by.map_or(deadline, |old| old.min(deadline))));
+        self.job_set.order(|orders| orders.stop_by = Some(orders.stop_by.map_or(deadline, |old| old.min(deadline))));
         self.ended()
     }
 
     pub fn stop(&self) -> Ticket {
-        self.team.stop();
+        self.job_set.stop();
         self.ended()
     }
 }
 
-impl Drop for Crew {
+impl Drop for EngineHandle {
     fn drop(&mut self) {
         // A failure was the business of whoever waited for it.
         let _ = Completion::of([self.stop()]).wait();

@@ -1,7 +1,7 @@
 //! What a transaction needs of its producer.
 //!
-//! The batches of one transaction are a cohort. While one cohort commits, the next is already being
-//! filled, and is held back until its transaction can begin. So a commit does not idle the processor.
+//! Transactions are numbered, and each batch belongs to one. While one commits, the next is already being filled. Its
+//! batches are held back until it is *released*, when it can begin. So a commit does not idle the processor.
 
 use std::time::Duration;
 
@@ -17,14 +17,14 @@ use crate::client::{Client, text};
 use crate::config::Config;
 use crate::error::{Error, Result};
 
-/// Without transactions there is only ever cohort 0, and it is released.
+/// Without transactions there is only ever transaction 0, and it is released.
 #[derive(Default)]
-pub(super) struct Cohorts {
+pub(super) struct Transactions {
     pub transactional_id: Option<StrBytes>,
     pub protocol: Option<TransactionProtocol>,
     filling: u64,
     released: u64,
-    /// Whether any batch of the released cohort was sent.
+    /// Whether any batch of the released transaction was sent.
     pub has_sent: bool,
     /// Whether a request with such a batch went unanswered, and so may still be on its way.
     pub has_strays: bool,
@@ -32,7 +32,7 @@ pub(super) struct Cohorts {
     failure: Option<Error>,
 }
 
-impl Cohorts {
+impl Transactions {
     pub fn filling(&self) -> u64 {
         self.filling
     }
@@ -46,8 +46,8 @@ impl Cohorts {
         self.protocol == Some(TransactionProtocol::V1)
     }
 
-    pub fn admits(&self, queue: &Queue, cohort: u64) -> bool {
-        cohort <= self.released && self.failure.is_none() && (queue.enlisted || !self.needs_enlisting())
+    pub fn admits(&self, queue: &Queue, transaction: u64) -> bool {
+        transaction <= self.released && self.failure.is_none() && (queue.enlisted || !self.needs_enlisting())
     }
 
     pub fn note(&mut self, outcome: &Outcome) {
@@ -67,21 +67,21 @@ impl Producer {
             ));
         }
         let mut producer = Self::with_guarantee(config, Guarantee::Transactional)?;
-        producer.cohorts.transactional_id = Some(text(transactional_id));
+        producer.transactions.transactional_id = Some(text(transactional_id));
         // The coordinator aborts by then, so a later acknowledgement is worth nothing.
         producer.delivery_timeout = config.delivery_timeout.min(config.transaction_timeout);
         producer.window = Some(Window::new(producer.delivery_timeout, producer.pool.capacity()));
         Ok(producer)
     }
 
-    /// Lets the cohort being filled go out under `identity`. Sequences restart if that is new.
+    /// Lets the transaction being filled go out under `identity`. Sequences restart if that is new.
     pub(in crate::client) fn release(&mut self, identity: ProducerIdentity, protocol: TransactionProtocol) {
         self.identity.current = Some(identity);
-        let cohorts = &mut self.cohorts;
-        cohorts.protocol = Some(protocol);
-        cohorts.released = cohorts.filling;
-        cohorts.has_sent = false;
-        cohorts.has_strays = false;
+        let transactions = &mut self.transactions;
+        transactions.protocol = Some(protocol);
+        transactions.released = transactions.filling;
+        transactions.has_sent = false;
+        transactions.has_strays = false;
         if protocol == TransactionProtocol::V1 {
             self.queues.iter_mut().for_each(|queue| queue.enlisted = false);
         }
@@ -95,10 +95,10 @@ impl Producer {
     }
 
     /// Records appended from now on belong to the next transaction.
-    pub(in crate::client) fn close_cohort(&mut self, client: &mut Client) {
+    pub(in crate::client) fn close_transaction(&mut self, client: &mut Client) {
         (0..self.queues.len()).for_each(|queue| self.seal(client, queue));
         self.nodes.book_all_now();
-        self.cohorts.filling += 1;
+        self.transactions.filling += 1;
     }
 
     /// The bytes of sealed batches that have not left, without those that wait for an earlier transaction to end.
@@ -106,17 +106,17 @@ impl Producer {
         self.totals.released_bytes
     }
 
-    /// Whether any batch of the released cohort has yet to end.
+    /// Whether any batch of the released transaction has yet to end.
     pub(in crate::client) fn has_released_batches(&self) -> bool {
         self.totals.released > 0
     }
 
     pub(in crate::client) fn has_sent(&self) -> bool {
-        self.cohorts.has_sent
+        self.transactions.has_sent
     }
 
     pub(in crate::client) fn has_strays(&self) -> bool {
-        self.cohorts.has_strays
+        self.transactions.has_strays
     }
 
     /// A partition of the transaction that still exists, under protocol 1.
@@ -138,7 +138,7 @@ impl Producer {
     }
 
     pub(in crate::client) fn failure(&self) -> Option<&Error> {
-        self.cohorts.failure.as_ref()
+        self.transactions.failure.as_ref()
     }
 
     /// The partitions that wait to be added to the transaction, under protocol 1.
@@ -157,9 +157,9 @@ impl Producer {
         }
     }
 
-    /// Drops the batches of every cohort, and readies the producer for a fresh transaction.
+    /// Drops the batches of every transaction, and readies the producer for a fresh one.
     pub(in crate::client) fn discard(&mut self, reason: &Error) {
         self.fail_all(reason);
-        self.cohorts.failure = None;
+        self.transactions.failure = None;
     }
 }

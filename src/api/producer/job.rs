@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::chunk::{Chunks, number_of, serial_of};
-use super::inbox::{Errand, Inbox, Parcel, Reader};
+use super::inbox::{Command, Inbox, Reader, Submission};
 use super::linger::Linger;
-use crate::api::crew::check_deadline;
-use crate::api::pending::{Board, Receipt, SettledRun};
+use crate::api::engine_handle::check_deadline;
+use crate::api::pending::{Receipt, ResultTable, SettledRun};
 use crate::client::producer::{Outcome, Refusal};
 use crate::client::transaction::{AnyProducer, Ending};
 use crate::client::{Client, TURN_BYTES};
@@ -16,39 +16,39 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, Orders, Status};
 use crate::time::Time;
 
-pub(super) struct Courier {
+pub(super) struct ProducerJob {
     producer: AnyProducer,
     reader: Reader,
     linger: Linger,
     /// Taken from the inbox, and not yet dealt with in full.
-    current: Option<Parcel>,
-    books: Books,
-    /// A commit or an abort that has begun. Later parcels wait for it.
-    ending: Option<Parcel>,
+    current: Option<Submission>,
+    outstanding: Outstanding,
+    /// A commit or an abort that has begun. Later submissions wait for it.
+    ending: Option<Submission>,
     /// Whether the open transaction has records.
     has_records: bool,
     has_failed: bool,
 }
 
 /// Who waits for what.
-struct Books {
+struct Outstanding {
     inbox: Arc<Inbox>,
-    /// By serial: a parcel's board, and how many of its records have not ended.
-    parcels: BTreeMap<u64, (Board, usize)>,
-    /// Each ends when every earlier parcel has.
-    flushes: VecDeque<Parcel>,
+    /// By serial: a submission's result table, and how many of its records have not ended.
+    submissions: BTreeMap<u64, (ResultTable, usize)>,
+    /// Each ends when every earlier submission has.
+    flushes: VecDeque<Submission>,
     is_transactional: bool,
     /// Why the transaction cannot commit. Until the user has ended it, every record fails.
     spoiled: Option<Error>,
 }
 
-impl Books {
-    /// Settles records of one parcel.
+impl Outstanding {
+    /// Settles records of one submission.
     fn settle(&mut self, serial: u64, runs: impl Iterator<Item = SettledRun>) {
-        let Some((board, left)) = self.parcels.get_mut(&serial) else { return };
-        board.settle(runs.inspect(|run| *left -= run.records));
+        let Some((table, left)) = self.submissions.get_mut(&serial) else { return };
+        table.settle(runs.inspect(|run| *left -= run.records));
         if *left == 0 {
-            self.parcels.remove(&serial);
+            self.submissions.remove(&serial);
             self.inbox.release(serial);
         }
     }
@@ -61,9 +61,9 @@ impl Books {
         }
     }
 
-    fn conclude(&self, parcel: &Parcel, result: Result<()>) {
-        parcel.board.conclude(result);
-        self.inbox.release(parcel.serial);
+    fn conclude(&self, submission: &Submission, result: Result<()>) {
+        submission.table.conclude(result);
+        self.inbox.release(submission.serial);
     }
 
     fn collect(&mut self, producer: &mut AnyProducer) {
@@ -86,7 +86,7 @@ impl Books {
                 self.settle(serial_of(runs[0].tag), settled);
             }
         });
-        let oldest = self.parcels.keys().next().map_or(u64::MAX, |serial| *serial);
+        let oldest = self.submissions.keys().next().map_or(u64::MAX, |serial| *serial);
         while self.flushes.front().is_some_and(|flush| flush.serial < oldest) {
             self.conclude(&self.flushes[0], self.inbox.take_failure().map_or(Ok(()), Err));
             self.flushes.pop_front();
@@ -94,7 +94,7 @@ impl Books {
     }
 }
 
-impl Courier {
+impl ProducerJob {
     pub fn new(client: &Client, inbox: Arc<Inbox>, transactional_id: Option<&str>, waker: Waker) -> Result<Self> {
         let config = &client.context.config;
         let is_transactional = transactional_id.is_some();
@@ -103,7 +103,13 @@ impl Courier {
             reader: inbox.reader(waker),
             linger: Linger::new(config.linger),
             current: None,
-            books: Books { inbox, parcels: BTreeMap::new(), flushes: VecDeque::new(), is_transactional, spoiled: None },
+            outstanding: Outstanding {
+                inbox,
+                submissions: BTreeMap::new(),
+                flushes: VecDeque::new(),
+                is_transactional,
+                spoiled: None,
+            },
             ending: None,
             has_records: false,
             has_failed: false,
@@ -114,16 +120,16 @@ impl Courier {
         if let Some(ending) = self.producer.receive(client)? {
             self.conclude(ending)?;
         }
-        let is_drained = self.take_parcels(client, orders.stop_by.is_some())?;
+        let is_drained = self.take_submissions(client, orders.stop_by.is_some())?;
         // While records wait for the producer, batches leave as they fill, and hurrying would only make them smaller.
         let has_lingered = is_drained && self.linger.has_ended(&mut client.context.clock);
         if has_lingered {
             self.producer.end_linger(client);
         }
-        self.producer.set_flushing(orders.stop_by.is_some() || !self.books.flushes.is_empty());
+        self.producer.set_flushing(orders.stop_by.is_some() || !self.outstanding.flushes.is_empty());
         self.producer.send(client)?;
-        self.books.collect(&mut self.producer);
-        if has_lingered || self.books.parcels.is_empty() {
+        self.outstanding.collect(&mut self.producer);
+        if has_lingered || self.outstanding.submissions.is_empty() {
             self.linger.reset();
         }
         if orders.stop_by.is_none() || !is_drained {
@@ -132,25 +138,30 @@ impl Courier {
         if let Some(producer) = self.producer.transactional().filter(|_| self.has_records) {
             let cause = "the producer was closed with records that were not committed, and are aborted";
             let reason = Error::new(ErrorKind::Stopped, cause, "Commit or abort before closing");
-            self.books.inbox.note_failure(&reason);
+            self.outstanding.inbox.note_failure(&reason);
             producer.abort(client, reason);
-        } else if self.books.parcels.is_empty() && self.producer.is_at_rest() {
-            return self.books.inbox.take_failure().or(self.books.spoiled.take()).map_or(Ok(Status::Finished), Err);
+        } else if self.outstanding.submissions.is_empty() && self.producer.is_at_rest() {
+            return self
+                .outstanding
+                .inbox
+                .take_failure()
+                .or(self.outstanding.spoiled.take())
+                .map_or(Ok(Status::Finished), Err);
         }
         check_deadline(&mut client.context.clock, orders).map(|()| Status::Running)
     }
 
     fn conclude(&mut self, ending: Ending) -> Result<()> {
-        self.books.collect(&mut self.producer);
+        self.outstanding.collect(&mut self.producer);
         self.has_records = false;
         let failure = match ending {
             Ending::Committed => None,
             Ending::Aborted(reason) => Some(reason),
             Ending::Unknown(reason) => Some(reason.in_doubt()),
         };
-        self.books.spoiled = self.books.spoiled.take().or(failure.clone());
-        if let Some(parcel) = self.ending.take() {
-            self.answer_ending(&parcel);
+        self.outstanding.spoiled = self.outstanding.spoiled.take().or(failure.clone());
+        if let Some(submission) = self.ending.take() {
+            self.answer_ending(&submission);
         }
         // Claiming the id again could fence a successor, and only the user can know that there is none.
         let has_lost_id = self.producer.transactional().is_some_and(|producer| producer.unclaimed_id().is_some());
@@ -158,71 +169,79 @@ impl Courier {
     }
 
     /// The transaction is over, and its failures are told of here or nowhere.
-    fn answer_ending(&mut self, parcel: &Parcel) {
-        self.books.inbox.take_failure();
-        let failure = self.books.spoiled.take().filter(|_| matches!(parcel.errand, Errand::Commit));
-        self.books.conclude(parcel, failure.map_or(Ok(()), Err));
+    fn answer_ending(&mut self, submission: &Submission) {
+        self.outstanding.inbox.take_failure();
+        let failure = self.outstanding.spoiled.take().filter(|_| matches!(submission.command, Command::Commit));
+        self.outstanding.conclude(submission, failure.map_or(Ok(()), Err));
     }
 
-    /// The next parcel. The open chunks are collected once in a turn if that is due, or for a last turn, every time.
-    fn next_parcel(&mut self, client: &mut Client, is_stopping: bool, has_collected: &mut bool) -> Option<Parcel> {
+    /// The next submission. The open chunks are collected once in a turn if that is due, or for a last turn, every time.
+    fn next_submission(
+        &mut self,
+        client: &mut Client,
+        is_stopping: bool,
+        has_collected: &mut bool,
+    ) -> Option<Submission> {
         let clock = &mut client.context.clock;
-        let mut parcel = self.books.inbox.take(&self.reader);
-        let collects = parcel.is_none() && (is_stopping || !*has_collected && self.linger.is_collection_due(clock));
+        let mut submission = self.outstanding.inbox.take(&self.reader);
+        let collects = submission.is_none() && (is_stopping || !*has_collected && self.linger.is_collection_due(clock));
         if collects {
-            parcel = self.books.inbox.collect(&self.reader);
+            submission = self.outstanding.inbox.collect(&self.reader);
         }
-        if let Some(Parcel { errand: Errand::Send(_), queued_at, .. }) = parcel {
+        if let Some(Submission { command: Command::Send(_), queued_at, .. }) = submission {
             self.linger.note_records(queued_at);
         }
         if collects {
-            self.linger.note_collection(clock, parcel.is_some());
+            self.linger.note_collection(clock, submission.is_some());
             *has_collected = true;
         }
-        parcel
+        submission
     }
 
-    /// Returns whether no parcel is left.
-    fn take_parcels(&mut self, client: &mut Client, is_stopping: bool) -> Result<bool> {
+    /// Returns whether no submission is left.
+    fn take_submissions(&mut self, client: &mut Client, is_stopping: bool) -> Result<bool> {
         let mut budget = TURN_BYTES;
         let mut has_collected = false;
         loop {
             if let Some(ending) = &self.ending {
                 return check_patience(client, ending).map(|()| false);
             }
-            let next = self.current.take().or_else(|| self.next_parcel(client, is_stopping, &mut has_collected));
-            let Some(mut parcel) = next else { return Ok(true) };
+            let next = self.current.take().or_else(|| self.next_submission(client, is_stopping, &mut has_collected));
+            let Some(mut submission) = next else { return Ok(true) };
             let transaction = match self.producer.transactional().map(|producer| producer.open_transaction()) {
-                Some(None) => return check_patience(client, self.current.insert(parcel)).map(|()| false),
+                Some(None) => return check_patience(client, self.current.insert(submission)).map(|()| false),
                 transaction => transaction.flatten(),
             };
-            match (&mut parcel.errand, transaction) {
-                (Errand::Send(chunks), _) => {
-                    self.books.parcels.entry(parcel.serial).or_insert_with(|| (parcel.board.clone(), chunks.records()));
-                    if !self.append(client, parcel.serial, parcel.queued_at, chunks, &mut budget) {
-                        self.current = Some(parcel);
+            match (&mut submission.command, transaction) {
+                (Command::Send(chunks), _) => {
+                    self.outstanding
+                        .submissions
+                        .entry(submission.serial)
+                        .or_insert_with(|| (submission.table.clone(), chunks.records()));
+                    if !self.append(client, submission.serial, submission.queued_at, chunks, &mut budget) {
+                        self.current = Some(submission);
                         return Ok(false);
                     }
-                    self.books.inbox.recycle(std::mem::take(chunks));
+                    self.outstanding.inbox.recycle(std::mem::take(chunks));
                 }
-                (Errand::Reject(error), _) => {
+                (Command::Reject(error), _) => {
                     let error = error.clone();
-                    self.books.refuse(&error);
-                    self.books.conclude(&parcel, Err(error));
+                    self.outstanding.refuse(&error);
+                    self.outstanding.conclude(&submission, Err(error));
                 }
-                (Errand::Flush, _) => self.books.flushes.push_back(parcel),
+                (Command::Flush, _) => self.outstanding.flushes.push_back(submission),
                 (_, None) => {
                     let error = Error::config("this producer has no transactions", "Build it with a transactional id");
-                    self.books.conclude(&parcel, Err(error));
+                    self.outstanding.conclude(&submission, Err(error));
                 }
-                (errand, Some(transaction)) => {
-                    if matches!(errand, Errand::Commit) && self.books.spoiled.is_none() {
+                (command, Some(transaction)) => {
+                    if matches!(command, Command::Commit) && self.outstanding.spoiled.is_none() {
                         transaction.commit(client, Vec::new());
                     } else {
                         let reason = Error::new(ErrorKind::Stopped, "the transaction was aborted", "Send it again");
                         transaction.abort(client, reason);
                     }
-                    self.ending = Some(Parcel { queued_at: client.now(), ..parcel });
+                    self.ending = Some(Submission { queued_at: client.now(), ..submission });
                 }
             }
         }
@@ -243,7 +262,7 @@ impl Courier {
                 client.context.clock.again();
                 return false;
             }
-            let appended = match &self.books.spoiled {
+            let appended = match &self.outstanding.spoiled {
                 None => chunks.append_next(client, producer, serial),
                 Some(reason) => Err(Refusal::Never(reason.clone())),
             };
@@ -264,17 +283,17 @@ impl Courier {
             };
             let (number, bytes) = chunks.skip_next();
             *budget = budget.saturating_sub(bytes);
-            self.books.refuse(&error);
-            self.books.settle(serial, [SettledRun { first: number, records: 1, result: Err(error) }].into_iter());
+            self.outstanding.refuse(&error);
+            self.outstanding.settle(serial, [SettledRun { first: number, records: 1, result: Err(error) }].into_iter());
         }
         true
     }
 }
 
-/// A transaction's requests are repeated for ever, so the patience of a `parcel` that waits for them is kept here.
-fn check_patience(client: &mut Client, parcel: &Parcel) -> Result<()> {
+/// A transaction's requests are repeated for ever, so the patience of a `submission` that waits for them is kept here.
+fn check_patience(client: &mut Client, submission: &Submission) -> Result<()> {
     let patience = client.context.config.api_timeout;
-    if !client.context.clock.reached(parcel.queued_at + patience) {
+    if !client.context.clock.reached(submission.queued_at + patience) {
         return Ok(());
     }
     let cause = format_args!("the transaction coordinator did not answer within {patience:?}");
@@ -282,7 +301,7 @@ fn check_patience(client: &mut Client, parcel: &Parcel) -> Result<()> {
     Err(client.context.waits.explain(error, client.now()))
 }
 
-impl Job for Courier {
+impl Job for ProducerJob {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         if self.has_failed {
             return Ok(Status::Finished);
@@ -292,14 +311,14 @@ impl Job for Courier {
 
     fn abandon(&mut self, _client: &mut Client, reason: &Error) {
         self.has_failed = true;
-        self.books.inbox.close(reason.clone());
-        self.books.flushes.iter().for_each(|flush| flush.board.conclude(Err(reason.clone())));
+        self.outstanding.inbox.close(reason.clone());
+        self.outstanding.flushes.iter().for_each(|flush| flush.table.conclude(Err(reason.clone())));
         self.producer.fail_all(reason);
-        self.books.collect(&mut self.producer);
-        // What is left of the current parcel never went out. A commit may have, and the inbox answers it as in doubt.
-        if let Some(parcel) = self.current.take() {
-            self.books.conclude(&parcel, Err(reason.clone()));
+        self.outstanding.collect(&mut self.producer);
+        // What is left of the current submission never went out. A commit may have, and the inbox answers it as in doubt.
+        if let Some(submission) = self.current.take() {
+            self.outstanding.conclude(&submission, Err(reason.clone()));
         }
-        self.books.inbox.wind_up(reason);
+        self.outstanding.inbox.wind_up(reason);
     }
 }

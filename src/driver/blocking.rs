@@ -11,13 +11,13 @@ use crate::time::Time;
 /// A step may watch for things that book no turn, such as a signal.
 const TURN_INTERVAL_MAX: Duration = Duration::from_millis(100);
 
-struct Stretch<'a, T, F> {
+struct StepRunner<'a, T, F> {
     client: &'a mut Client,
     step: F,
     result: Option<Result<T>>,
 }
 
-impl<T, F: FnMut(&mut Client) -> Result<Option<T>>> Machine for Stretch<'_, T, F> {
+impl<T, F: FnMut(&mut Client) -> Result<Option<T>>> Machine for StepRunner<'_, T, F> {
     fn network(&mut self) -> &mut Network {
         &mut self.client.network
     }
@@ -35,8 +35,8 @@ impl Blocking {
         client: &mut Client,
         step: impl FnMut(&mut Client) -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut stretch = Stretch { client, step, result: None };
-        self.run(&mut stretch)?;
-        stretch.result.expect("a stretch ends only with a result")
+        let mut runner = StepRunner { client, step, result: None };
+        self.run(&mut runner)?;
+        runner.result.expect("a runner ends only with a result")
     }
 }

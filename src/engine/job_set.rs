@@ -9,46 +9,46 @@ use crate::client::Client;
 use crate::client::waits::{Waiting, Waits, root_cause};
 use crate::config::Config;
 use crate::control::Pace;
-use crate::driver::{self, Doorbell};
+use crate::driver::{self, ShardWaker};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, Orders};
 use crate::stats::{Count, Gauge, ShardStats, Stats};
 use crate::time::Time;
 
 /// Where a job is to work.
-pub(crate) struct Seat {
+pub(crate) struct ShardInfo {
     /// Which shard, from zero.
     pub slot: usize,
-    /// Whether an earlier job in this seat stalled or died. Its counts are in the client's.
+    /// Whether an earlier job in this shard stalled or died. Its counts are in the client's.
     pub is_successor: bool,
     /// Gives the job a turn, from any thread.
     pub waker: Waker,
 }
 
-type Hire = Box<dyn Fn(&mut Client, &Seat) -> Result<Box<dyn Job>> + Send + Sync>;
+type MakeJob = Box<dyn Fn(&mut Client, &ShardInfo) -> Result<Box<dyn Job>> + Send + Sync>;
 
-pub(crate) struct Team {
+pub(crate) struct JobSet {
     /// Of each member.
     pub(super) config: Config,
     /// Called on the shard's own thread.
-    pub(super) hire: Hire,
+    pub(super) make_job: MakeJob,
     orders: Mutex<Orders>,
     /// Lets a shard see that the orders are unchanged without taking their lock.
     orders_version: AtomicU64,
-    doorbells: OnceLock<Vec<Arc<Doorbell>>>,
+    shard_wakers: OnceLock<Vec<Arc<ShardWaker>>>,
     /// By slot.
-    posts: Mutex<Vec<Arc<Post>>>,
-    /// Notified, under the lock of `posts`, when a member finishes or is written off.
+    snapshots: Mutex<Vec<Arc<JobSnapshot>>>,
+    /// Notified, under the lock of `snapshots`, when a member finishes or is written off.
     member_ended: Condvar,
     /// The spans and routes that shards have handed in.
     pub(super) pooled: Mutex<Stats>,
-    /// Nothing unless the team is a load with a rate.
+    /// `None` unless the job set is a load with a rate.
     pace: Mutex<Option<Pace>>,
     failure: OnceLock<Error>,
 }
 
 /// One member's counters, as of its last turn. Only that member writes them.
-pub(super) struct Post {
+pub(super) struct JobSnapshot {
     counts: [AtomicU64; Count::ALL.len()],
     gauges: [AtomicU64; Gauge::ALL.len()],
     /// Locked by the member once a second while it has waits, and never otherwise.
@@ -63,7 +63,7 @@ struct ReviewedWaits {
     at: Time,
 }
 
-impl Post {
+impl JobSnapshot {
     fn of(stats: &ShardStats, is_finished: bool) -> Arc<Self> {
         let counts = std::array::from_fn(|index| stats[Count::ALL[index]].into());
         Arc::new(Self {
@@ -107,18 +107,18 @@ impl Post {
     }
 }
 
-impl Team {
+impl JobSet {
     pub fn new(
         config: Config,
-        hire: impl Fn(&mut Client, &Seat) -> Result<Box<dyn Job>> + Send + Sync + 'static,
+        make_job: impl Fn(&mut Client, &ShardInfo) -> Result<Box<dyn Job>> + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
             config,
-            hire: Box::new(hire),
+            make_job: Box::new(make_job),
             orders: Mutex::default(),
             orders_version: AtomicU64::new(1),
-            doorbells: OnceLock::new(),
-            posts: Mutex::default(),
+            shard_wakers: OnceLock::new(),
+            snapshots: Mutex::default(),
             member_ended: Condvar::new(),
             pooled: Mutex::default(),
             pace: Mutex::default(),
@@ -126,31 +126,31 @@ impl Team {
         })
     }
 
-    pub(super) fn take_seats(&self, doorbells: &[Arc<Doorbell>]) {
-        *lock(&self.posts) = doorbells.iter().map(|_| Post::of(&ShardStats::default(), false)).collect();
-        self.doorbells.get_or_init(|| doorbells.to_vec());
+    pub(super) fn attach(&self, shard_wakers: &[Arc<ShardWaker>]) {
+        *lock(&self.snapshots) = shard_wakers.iter().map(|_| JobSnapshot::of(&ShardStats::default(), false)).collect();
+        self.shard_wakers.get_or_init(|| shard_wakers.to_vec());
     }
 
-    pub(super) fn post(&self, slot: usize) -> Arc<Post> {
-        lock(&self.posts)[slot].clone()
+    pub(super) fn snapshot(&self, slot: usize) -> Arc<JobSnapshot> {
+        lock(&self.snapshots)[slot].clone()
     }
 
-    /// Closes the books of a member that is abandoned. Whatever it had in hand can no longer be known.
+    /// Closes the books of a member that is abandoned. What became of its work in progress can no longer be known.
     pub(super) fn write_off(&self, slot: usize, has_successor: bool) {
-        let post = &mut lock(&self.posts)[slot];
-        let mut stats = post.counts();
+        let snapshot = &mut lock(&self.snapshots)[slot];
+        let mut stats = snapshot.counts();
         let ended = stats[Count::Acknowledged] + stats[Count::Failed] + stats[Count::Unknown];
         stats[Count::Unknown] += stats[Count::Submitted].saturating_sub(ended);
-        stats[Count::Unconfirmed] += post.gauge(Gauge::Committing);
+        stats[Count::Unconfirmed] += snapshot.gauge(Gauge::Committing);
         stats[Count::ShardRestarts] += u64::from(has_successor);
-        *post = Post::of(&stats, !has_successor || post.is_finished.load(Ordering::Acquire));
+        *snapshot = JobSnapshot::of(&stats, !has_successor || snapshot.is_finished.load(Ordering::Acquire));
         self.member_ended.notify_all();
     }
 
     /// Marks a member's counters as final.
-    pub(super) fn finish(&self, post: &Post) {
-        let _posts = lock(&self.posts);
-        post.is_finished.store(true, Ordering::Release);
+    pub(super) fn finish(&self, snapshot: &JobSnapshot) {
+        let _snapshots = lock(&self.snapshots);
+        snapshot.is_finished.store(true, Ordering::Release);
         self.member_ended.notify_all();
     }
 
@@ -186,10 +186,10 @@ impl Team {
     }
 
     pub fn wake(&self) {
-        self.doorbells.get().into_iter().flatten().for_each(|doorbell| doorbell.ring());
+        self.shard_wakers.get().into_iter().flatten().for_each(|shard_waker| shard_waker.notify());
     }
 
-    /// Has every member finish what it has in hand, within `drain.timeout.ms` of the first call.
+    /// Has every member finish its work in progress, within `drain.timeout.ms` of the first call.
     pub fn stop(&self) {
         if lock(&self.orders).stop_by.is_none() {
             self.order(|orders| orders.stop_by = Some(driver::now() + self.config.drain_timeout));
@@ -200,7 +200,7 @@ impl Team {
         lock(&self.orders).stop_by.is_some()
     }
 
-    /// Notes the first failure, and stops the team.
+    /// Notes the first failure, and stops the job set.
     pub fn fail(&self, error: Error) {
         self.failure.get_or_init(|| error);
         self.stop();
@@ -212,31 +212,31 @@ impl Team {
 
     /// Once this is true, the totals are final.
     pub fn is_finished(&self) -> bool {
-        are_finished(&lock(&self.posts))
+        are_finished(&lock(&self.snapshots))
     }
 
-    /// Blocks until the team [is finished](Self::is_finished).
+    /// Blocks until the job set [is finished](Self::is_finished).
     pub fn wait_until_finished(&self) {
-        let posts = self.member_ended.wait_while(lock(&self.posts), |posts| !are_finished(posts));
-        drop(posts.unwrap_or_else(PoisonError::into_inner));
+        let snapshots = self.member_ended.wait_while(lock(&self.snapshots), |snapshots| !are_finished(snapshots));
+        drop(snapshots.unwrap_or_else(PoisonError::into_inner));
     }
 
     /// Whether no member has finished.
     pub fn is_whole(&self) -> bool {
-        !lock(&self.posts).iter().any(|post| post.is_finished.load(Ordering::Acquire))
+        !lock(&self.snapshots).iter().any(|snapshot| snapshot.is_finished.load(Ordering::Acquire))
     }
 
     /// Whether every member is connected and placed.
     pub fn is_ready(&self) -> bool {
-        lock(&self.posts).iter().all(|post| post.gauge(Gauge::Ready) == 1)
+        lock(&self.snapshots).iter().all(|snapshot| snapshot.gauge(Gauge::Ready) == 1)
     }
 
     /// What the members wait for. Each wait has lasted as long at `now` as it had when it was last seen, since it may
     /// have ended after that.
     pub fn waits(&self, now: Time) -> Vec<Waiting> {
         let mut waits = Vec::new();
-        for post in lock(&self.posts).iter().filter(|post| !post.is_finished.load(Ordering::Acquire)) {
-            let reviewed = lock(&post.waits);
+        for snapshot in lock(&self.snapshots).iter().filter(|snapshot| !snapshot.is_finished.load(Ordering::Acquire)) {
+            let reviewed = lock(&snapshot.waits);
             let age = now - reviewed.at;
             waits
                 .extend(reviewed.waits.iter().map(|waiting| Waiting { since: waiting.since + age, ..waiting.clone() }));
@@ -252,7 +252,7 @@ impl Team {
 
     /// Why a run that ends now has not done its work: a member is stalled, or has never been ready.
     pub fn shortfall(&self) -> Option<Error> {
-        if lock(&self.posts).iter().all(|post| post.was_ready.load(Ordering::Relaxed)) {
+        if lock(&self.snapshots).iter().all(|snapshot| snapshot.was_ready.load(Ordering::Relaxed)) {
             return self.stall();
         }
         let now = driver::now();
@@ -265,14 +265,14 @@ impl Team {
     }
 
     pub fn count(&self, count: Count) -> u64 {
-        lock(&self.posts).iter().map(|post| post.count(count)).sum()
+        lock(&self.snapshots).iter().map(|snapshot| snapshot.count(count)).sum()
     }
 
     pub fn gauge(&self, gauge: Gauge) -> u64 {
-        lock(&self.posts).iter().map(|post| post.gauge(gauge)).sum()
+        lock(&self.snapshots).iter().map(|snapshot| snapshot.gauge(gauge)).sum()
     }
 
-    /// Everything so far. Spans and routes trail the counts by a moment until the team has finished.
+    /// Everything so far. Spans and routes trail the counts by a moment until the job set has finished.
     pub fn totals(&self) -> Stats {
         let mut totals = lock(&self.pooled).clone();
         Count::ALL.iter().for_each(|&count| totals[count] = self.count(count));
@@ -281,6 +281,6 @@ impl Team {
     }
 }
 
-fn are_finished(posts: &[Arc<Post>]) -> bool {
-    posts.iter().all(|post| post.is_finished.load(Ordering::Acquire))
+fn are_finished(snapshots: &[Arc<JobSnapshot>]) -> bool {
+    snapshots.iter().all(|snapshot| snapshot.is_finished.load(Ordering::Acquire))
 }

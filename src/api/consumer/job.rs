@@ -1,6 +1,6 @@
-//! The job behind a consumer handle, and the hatch through which the two deal.
+//! The job behind a consumer handle, and the mailbox through which the two deal.
 //!
-//! Records are copied out only when asked for, so at most one serving is ever on its way. A serving can be committed
+//! Records are copied out only when asked for, so at most one batch is ever on its way. A batch can be committed
 //! for as long as its partitions stay ours.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::api::crew::check_deadline;
-use crate::api::pending::{Board, Ticket, wake_all};
+use crate::api::engine_handle::check_deadline;
+use crate::api::pending::{ResultTable, Ticket, wake_all};
 use crate::client::Client;
 use crate::client::consumer::{Checkpoint, Consumer, Flow, Membership, MembershipEvent};
 use crate::client::metadata::{PartitionRef, TopicRef};
@@ -28,7 +28,7 @@ const COMMITS_APART_MAX: usize = 1024;
 /// Records, each with its partition and offset.
 type Records = FeedChunk<(PartitionRef, i64)>;
 
-pub(super) struct Serving {
+pub(super) struct PreparedBatch {
     pub records: Records,
     pub topics: Arc<BTreeMap<TopicRef, String>>,
     pub mark: Mark,
@@ -36,7 +36,7 @@ pub(super) struct Serving {
     recycler: SyncSender<Records>,
 }
 
-impl Drop for Serving {
+impl Drop for PreparedBatch {
     fn drop(&mut self) {
         if let Some(records) = std::mem::take(&mut self.records).emptied() {
             // If the shard has enough or is gone, the memory is freed.
@@ -45,7 +45,7 @@ impl Drop for Serving {
     }
 }
 
-/// Where reading stood after a serving.
+/// Where reading stood after a batch.
 #[derive(Clone)]
 pub(super) struct Mark {
     /// Tells the consumers of this process apart.
@@ -59,20 +59,20 @@ fn new_consumer_id() -> u64 {
 }
 
 #[derive(Default)]
-pub(super) struct Hatch {
+pub(super) struct Mailbox {
     /// `None` without a group.
     consumer_id: Option<u64>,
     /// Set while the handle waits for records, and so is done with those that it had.
     asking: Option<Waker>,
-    ready: Option<Serving>,
+    ready: Option<PreparedBatch>,
     /// Commits that have been asked for, and those that have begun.
-    wanted: VecDeque<(Checkpoint, Board)>,
-    committing: Vec<Board>,
+    wanted: VecDeque<(Checkpoint, ResultTable)>,
+    committing: Vec<ResultTable>,
     closure: Option<Error>,
 }
 
-impl Hatch {
-    pub fn ask(&mut self, waker: &Waker) -> Poll<Result<Serving>> {
+impl Mailbox {
+    pub fn ask(&mut self, waker: &Waker) -> Poll<Result<PreparedBatch>> {
         if let Some(result) = self.closure.clone().map(Err).or_else(|| self.ready.take().map(Ok)) {
             return Poll::Ready(result);
         }
@@ -95,24 +95,24 @@ impl Hatch {
             None => {
                 // Each has its own result, since one from before a rebalance fails. Beyond the limit they share one.
                 if self.wanted.len() < COMMITS_APART_MAX {
-                    self.wanted.push_back((mark.checkpoint.clone(), Board::default()));
+                    self.wanted.push_back((mark.checkpoint.clone(), ResultTable::default()));
                 }
-                let (latest, board) = self.wanted.back_mut().expect("it is not empty");
+                let (latest, table) = self.wanted.back_mut().expect("it is not empty");
                 if mark.checkpoint.is_later_than(latest) {
                     *latest = mark.checkpoint.clone();
                 }
-                return board.issue();
+                return table.issue();
             }
         };
         Ticket::failed(refusal)
     }
 
     /// Resolves everything, for good.
-    pub fn wind_up(hatch: &Mutex<Self>, reason: Error) {
+    pub fn wind_up(mailbox: &Mutex<Self>, reason: Error) {
         let closed = Self { closure: Some(reason.clone()), ..Self::default() };
-        let Self { asking, wanted, committing, .. } = std::mem::replace(&mut *lock(hatch), closed);
-        wanted.iter().for_each(|(_, board)| board.conclude(Err(reason.clone())));
-        committing.iter().for_each(|board| board.conclude(Err(reason.in_doubt())));
+        let Self { asking, wanted, committing, .. } = std::mem::replace(&mut *lock(mailbox), closed);
+        wanted.iter().for_each(|(_, table)| table.conclude(Err(reason.clone())));
+        committing.iter().for_each(|table| table.conclude(Err(reason.in_doubt())));
         wake_all(asking);
     }
 }
@@ -122,9 +122,9 @@ fn rebalanced() -> Error {
     Error::new(ErrorKind::Interrupted, cause, "Go on: what was not committed is read again")
 }
 
-pub(super) struct Waiter {
+pub(super) struct ConsumerJob {
     consumer: Consumer,
-    hatch: Arc<Mutex<Hatch>>,
+    mailbox: Arc<Mutex<Mailbox>>,
     topics: Arc<BTreeMap<TopicRef, String>>,
     /// Emptied chunks, and the way for more to come back.
     spare: Receiver<Records>,
@@ -135,13 +135,13 @@ pub(super) struct Waiter {
     committing_since: Time,
 }
 
-impl Waiter {
+impl ConsumerJob {
     pub fn new(
         client: &mut Client,
         names: &[String],
         membership: &Membership,
         latest: &[(String, Vec<i64>)],
-        hatch: Arc<Mutex<Hatch>>,
+        mailbox: Arc<Mutex<Mailbox>>,
     ) -> Result<Self> {
         let mut consumer = Consumer::new(client, &names.iter().map(String::as_str).collect::<Vec<_>>(), membership)?;
         for (name, offsets) in latest {
@@ -149,11 +149,11 @@ impl Waiter {
         }
         let topics =
             names.iter().map(|name| Ok((client.metadata.track(name)?, name.clone()))).collect::<Result<_>>()?;
-        lock(&hatch).consumer_id = matches!(membership, Membership::Group { .. }).then(new_consumer_id);
+        lock(&mailbox).consumer_id = matches!(membership, Membership::Group { .. }).then(new_consumer_id);
         let (recycler, spare) = mpsc::sync_channel(SPARE_CHUNKS_MAX);
         Ok(Self {
             consumer,
-            hatch,
+            mailbox,
             topics: Arc::new(topics),
             spare,
             recycler,
@@ -163,7 +163,7 @@ impl Waiter {
     }
 
     fn serve(&mut self, client: &mut Client) -> Result<()> {
-        if lock(&self.hatch).asking.is_none() {
+        if lock(&self.mailbox).asking.is_none() {
             return Ok(());
         }
         let mut records = None;
@@ -173,11 +173,12 @@ impl Waiter {
             Ok(Flow::Taken)
         })?;
         if let Some(records) = records {
-            let mut hatch = lock(&self.hatch);
-            let mark = Mark { consumer_id: hatch.consumer_id.unwrap_or(0), checkpoint: self.consumer.checkpoint() };
-            hatch.ready = Some(Serving { records, topics: self.topics.clone(), mark, recycler: self.recycler.clone() });
-            let asking = hatch.asking.take();
-            drop(hatch);
+            let mut mailbox = lock(&self.mailbox);
+            let mark = Mark { consumer_id: mailbox.consumer_id.unwrap_or(0), checkpoint: self.consumer.checkpoint() };
+            mailbox.ready =
+                Some(PreparedBatch { records, topics: self.topics.clone(), mark, recycler: self.recycler.clone() });
+            let asking = mailbox.asking.take();
+            drop(mailbox);
             wake_all(asking);
         }
         Ok(())
@@ -188,32 +189,32 @@ impl Waiter {
             match event {
                 MembershipEvent::Assigned(_) => {}
                 MembershipEvent::Revoking(_) => {
-                    // A serving that nobody has come for was asked for after the one before it was done with.
-                    let patience = match self.take_back_serving() {
+                    // A batch that nobody has come for was asked for after the one before it was done with.
+                    let patience = match self.take_back_prepared() {
                         true => Duration::ZERO,
                         false => client.context.config.rebalance_timeout / 2,
                     };
                     self.hand_over_by = Some(client.now() + patience);
                 }
                 MembershipEvent::Lost(_) => {
-                    self.take_back_serving();
+                    self.take_back_prepared();
                     self.answer_commits(&Err(rebalanced()));
                 }
             }
         }
         self.hand_over_by.take_if(|_| !self.consumer.is_revoking());
         if let Some(deadline) = self.hand_over_by
-            && (lock(&self.hatch).is_asking() || client.context.clock.reached(deadline))
+            && (lock(&self.mailbox).is_asking() || client.context.clock.reached(deadline))
         {
             self.consumer.give_up_revoked();
         }
     }
 
-    /// Has the records of a serving that the handle has not taken delivered again. Returns whether there was one.
-    fn take_back_serving(&mut self) -> bool {
-        let Some(mut serving) = lock(&self.hatch).ready.take() else { return false };
+    /// Has the records of a batch that the handle has not taken delivered again. Returns whether there was one.
+    fn take_back_prepared(&mut self) -> bool {
+        let Some(mut prepared) = lock(&self.mailbox).ready.take() else { return false };
         let mut first_offsets = BTreeMap::new();
-        while let Some((_, (partition, offset))) = serving.records.take() {
+        while let Some((_, (partition, offset))) = prepared.records.take() {
             first_offsets.entry(partition).or_insert(offset);
         }
         for (partition, offset) in first_offsets {
@@ -223,8 +224,8 @@ impl Waiter {
     }
 
     fn answer_commits(&self, result: &Result<()>) {
-        let boards = std::mem::take(&mut lock(&self.hatch).committing);
-        boards.iter().for_each(|board| board.conclude(result.clone()));
+        let tables = std::mem::take(&mut lock(&self.mailbox).committing);
+        tables.iter().for_each(|table| table.conclude(result.clone()));
     }
 
     /// Answers the commits that have ended, and begins those that wait. Returns whether none is left to answer.
@@ -239,21 +240,21 @@ impl Waiter {
                 Error::new(ErrorKind::TimedOut, cause, "Check the cluster's health, and commit again").in_doubt();
             self.answer_commits(&Err(error.clone()));
             // Behind a commit that is overdue, the next one cannot even begin.
-            let wanted = std::mem::take(&mut lock(&self.hatch).wanted);
-            wanted.iter().for_each(|(_, board)| board.conclude(Err(error.clone())));
+            let wanted = std::mem::take(&mut lock(&self.mailbox).wanted);
+            wanted.iter().for_each(|(_, table)| table.conclude(Err(error.clone())));
             return true;
         }
         self.answer_commits(&Ok(()));
-        let mut hatch = lock(&self.hatch);
-        if hatch.wanted.is_empty() {
+        let mut mailbox = lock(&self.mailbox);
+        if mailbox.wanted.is_empty() {
             return true;
         }
         let mut outdated = Vec::new();
-        while let Some((checkpoint, board)) = hatch.wanted.pop_front() {
-            if self.consumer.finish(&checkpoint) { hatch.committing.push(board) } else { outdated.push(board) }
+        while let Some((checkpoint, table)) = mailbox.wanted.pop_front() {
+            if self.consumer.finish(&checkpoint) { mailbox.committing.push(table) } else { outdated.push(table) }
         }
-        drop(hatch);
-        outdated.iter().for_each(|board| board.conclude(Err(rebalanced())));
+        drop(mailbox);
+        outdated.iter().for_each(|table| table.conclude(Err(rebalanced())));
         self.consumer.commit(client);
         self.committing_since = client.now();
         client.context.clock.again();
@@ -261,7 +262,7 @@ impl Waiter {
     }
 }
 
-impl Job for Waiter {
+impl Job for ConsumerJob {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         self.consumer.receive(client)?;
         self.follow_membership(client);
@@ -280,6 +281,6 @@ impl Job for Waiter {
         Ok(Status::Running)
     }
 
-    /// The keeper winds the hatch up.
+    /// The keeper winds the mailbox up.
     fn abandon(&mut self, _client: &mut Client, _reason: &Error) {}
 }

@@ -75,7 +75,7 @@ impl Incoming {
 }
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct ReplyReader {
     /// `None` before the first receive, and while it is lent.
     staging: Option<Incoming>,
     /// The frame being read, unless it is lent.
@@ -83,7 +83,7 @@ pub(super) struct Inbox {
     is_lent: bool,
 }
 
-impl Inbox {
+impl ReplyReader {
     /// Whether a frame has begun that the pool had no room for.
     pub fn is_starved(&self) -> bool {
         self.staging.as_ref().is_some_and(|staging| staging.filled >= SIZE_LEN)

@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Wake;
 
 /// A socket pair, because both drivers can wait on a socket. Machines hold it as a plain `Waker`.
-pub(crate) struct Doorbell {
+pub(crate) struct ShardWaker {
     button: UnixStream,
     chime: UnixStream,
     /// Spares the system call while an earlier ring is unanswered.
     is_ringing: AtomicBool,
 }
 
-impl Doorbell {
+impl ShardWaker {
     pub fn new() -> io::Result<Arc<Self>> {
         let (button, chime) = UnixStream::pair()?;
         button.set_nonblocking(true)?;
@@ -22,9 +22,9 @@ impl Doorbell {
         Ok(Arc::new(Self { button, chime, is_ringing: AtomicBool::new(false) }))
     }
 
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         if !self.is_ringing.swap(true, Ordering::AcqRel) {
-            // It can fail only because the socket is full of earlier rings.
+            // It can fail only because the socket is full of earlier notices.
             let _ = (&self.button).write(&[0]);
         }
     }
@@ -40,12 +40,12 @@ impl Doorbell {
     }
 }
 
-impl Wake for Doorbell {
+impl Wake for ShardWaker {
     fn wake(self: Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 }
