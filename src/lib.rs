@@ -55,12 +55,14 @@ mod control;
 mod driver;
 mod engine;
 mod error;
+mod format;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 mod pipeline;
 mod pool;
 mod printable;
+mod rules;
 mod shard;
 #[cfg(test)]
 mod sim;
@@ -78,4 +80,5 @@ pub use api::{
 pub use config::Config;
 pub use driver::{EmbeddedBroker, EmbeddedBrokerBuilder};
 pub use error::{Error, ErrorKind, Result};
-pub use pipeline::{Failure, Field, Format, Message, Processor, Schemas, Verdict};
+pub use format::{Field, Format, Message, Schemas};
+pub use pipeline::{Failure, Processor, Verdict};

@@ -13,7 +13,8 @@ use crate::client::consumer::{Ends, LATEST};
 use crate::config::{Config, Isolation, Reset};
 use crate::engine::{JobSet, Layout, MetricsServer, allowed_cores, routers};
 use crate::error::{Error, Result};
-use crate::pipeline::{Chain, Failure, Format, FormatCheck, Message, Processor, RouterPlan, Schemas, Step, Verdict};
+use crate::format::{Format, Message, Schemas};
+use crate::pipeline::{Chain, Failure, FormatCheck, Processor, RouterPlan, Step, Verdict};
 use crate::startup::{self, Clearance, ComputedOutputs, Intent, Slots};
 use crate::stats::{Count, Gauge};
 

@@ -15,7 +15,8 @@ use crate::audit::{AuditPlan, Findings, OffsetRun, audit};
 use crate::config::Config;
 use crate::engine::Session;
 use crate::error::{Error, Result};
-use crate::pipeline::{PriorityRoutes, Rules, errors_topic};
+use crate::pipeline::{PriorityRoutes, errors_topic};
+use crate::rules::Rules;
 
 const RUNS_SHOWN: usize = 20;
 

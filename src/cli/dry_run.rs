@@ -9,11 +9,12 @@ use serde::Serialize;
 
 use super::terminal::say;
 use crate::client::consumer::{EARLIEST, LATEST};
-use crate::client::metadata::check_topic_name;
 use crate::config::Config;
 use crate::engine::{Session, listed};
 use crate::error::Result;
-use crate::pipeline::{Decoder, Processor, RouterPlan, Rules};
+use crate::format::Decoder;
+use crate::pipeline::{Processor, RouterPlan, check_output};
+use crate::rules::Rules;
 
 #[derive(Serialize)]
 struct Fate {
@@ -80,7 +81,7 @@ fn judge(plan: &RouterPlan, rules: &mut Rules, decoder: &mut Decoder, partition:
     let route = message.and_then(|mut message| {
         rule = rules.deciding(&message).map(str::to_owned);
         let topic = rules.process(&mut message).map_err(|failure| failure.to_string())?.destination(&plan.input)?;
-        topic.map(check_topic_name).transpose().map_err(|error| error.cause().to_owned())?;
+        topic.map(check_output).transpose().map_err(|error| error.cause().to_owned())?;
         Ok(topic.map(str::to_owned))
     });
     Fate {

@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::driver::{self, host_error};
 use crate::engine::JobSet;
 use crate::error::{Error, ErrorKind, Printable, Result};
-use crate::workload::jsonl::LineReader;
+use crate::format::jsonl::LineReader;
 use crate::workload::{BAD_LINES_SHOWN, Feed, FeedChunk, Line};
 
 const CHUNK_BYTES: usize = 256 << 10;

@@ -16,9 +16,9 @@ use super::stdin;
 use crate::config::Config;
 use crate::engine::{JobSet, Session};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::Format;
+use crate::format::Format;
+use crate::format::jsonl::LineReader;
 use crate::stats::Count;
-use crate::workload::jsonl::LineReader;
 use crate::workload::{Feed, Generator, Load, LoadPlan, Shape};
 
 /// How long the other end of a pipe gets to write its first byte, before a load that no one asked for begins.

@@ -18,7 +18,9 @@ use crate::audit::survey_letters;
 use crate::client::consumer::Ends;
 use crate::config::{Config, Reset};
 use crate::error::{Error, Result};
-use crate::pipeline::{self, Format, PriorityRoutes, Rules, Scope, errors_topic};
+use crate::format::Format;
+use crate::pipeline::{self, PriorityRoutes, errors_topic};
+use crate::rules::{Rules, Scope};
 use crate::startup::ComputedOutputs;
 
 /// Route messages exactly once, by rules or else by priority: 8-10 to T.high, 4-7 to T.normal, 1-3 to T.low.

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use super::{Failure, Message, Processor, Rules, Scope, Verdict, provenance};
+use super::{Failure, Processor, Verdict, provenance};
+use crate::format::Message;
+use crate::rules::{Rules, Scope};
 
 /// Where the failures of a router that reads `input` go.
 pub(crate) fn errors_topic(input: &str) -> String {

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Format, Schemas, Watch, errors_topic};
+use super::{Watch, errors_topic};
+use crate::format::{Format, Schemas};
 
 /// With the breaker's pauses, the last of these comes about eight seconds after the first.
 const DEFAULT_ATTEMPTS: u32 = 11;

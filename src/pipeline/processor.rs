@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use super::Message;
 use super::provenance::Cause;
+use crate::format::Message;
 
 /// A step of a [`Topology`](crate::Topology) with state of its own. Each shard has one, so it needs no lock.
 ///

@@ -11,14 +11,15 @@ use oms_protocol::batch::NewRecord;
 use super::provenance::{Cause, Source, Stamper};
 use super::refusals::Refusals;
 use super::watch::Probation;
-use super::{Decoder, Message, Processor, RouterPlan, Verdict};
+use super::{Failure, Processor, RouterPlan, Verdict};
 use crate::client::consumer::{Fetched, Flow};
-use crate::client::metadata::{PartitionRef, TopicRef};
+use crate::client::metadata::{PartitionRef, TopicRef, check_topic_name};
 use crate::client::producer::{Placement, Producer, Refusal};
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{Backoff, Client};
 use crate::control::Breaker;
 use crate::error::{Error, ErrorKind, Printable, Result};
+use crate::format::{Decoder, Message};
 use crate::stats::Count;
 
 /// Brokers refuse writes to these, or under one client id take them and corrupt themselves.
@@ -287,11 +288,23 @@ fn source<'a>(client: &'a Client, fetched: &Fetched<'_>) -> Source<'a> {
     }
 }
 
+/// Fails if no record may be routed to a topic of this name.
+pub(crate) fn check_output(name: &str) -> Result<()> {
+    check_not_internal(name).and_then(|()| check_topic_name(name))
+}
+
 #[inline]
-fn track_output(client: &mut Client, name: &str) -> Result<TopicRef> {
+fn check_not_internal(name: &str) -> Result<()> {
     if name.starts_with("__") && INTERNAL_TOPICS.contains(&name) {
         return Err(Error::config(format_args!("topic '{name}' is Kafka's own"), "Name another"));
     }
+    Ok(())
+}
+
+/// [`check_output`] for each record: metadata checks a name only when it is new.
+#[inline]
+fn track_output(client: &mut Client, name: &str) -> Result<TopicRef> {
+    check_not_internal(name)?;
     client.metadata.track(name)
 }
 
@@ -326,7 +339,10 @@ impl Call<'_> {
         // A processor that has panicked may be left in any state. That is its own affair: ours is not touched.
         let result = catch_unwind(AssertUnwindSafe(|| {
             let verdict = processor.process(message)?;
-            message.check_edits().map(|()| self.resolve(client, verdict))
+            match message.refused_edit() {
+                Some(reason) => Err(Failure::permanent(reason)),
+                None => Ok(self.resolve(client, verdict)),
+            }
         }));
         self.probation.inspect(|probation| probation.note(None));
         match result {
@@ -357,7 +373,7 @@ impl Call<'_> {
         }
     }
 
-    fn retry(&mut self, client: &mut Client, head: &mut Head, failure: super::Failure) -> Option<Fate> {
+    fn retry(&mut self, client: &mut Client, head: &mut Head, failure: Failure) -> Option<Fate> {
         if self.breaker.failed(client.now()) {
             client.context.stats[Count::BreakerTrips] += 1;
             tracing::warn!(

@@ -8,7 +8,8 @@ use oms_protocol::code::Code;
 use super::jobs::{INPUT, PROCESSING_TIME, create_routed_topics, spawn_load, spawn_router};
 use super::{Pid, World, checker};
 use crate::client::waits::Reason;
-use crate::pipeline::{Failure, Message, PriorityRoutes, Processor, Verdict};
+use crate::format::Message;
+use crate::pipeline::{Failure, PriorityRoutes, Processor, Verdict};
 use crate::stats::{Count, Gauge, Span};
 
 const SECOND: Duration = Duration::from_secs(1);

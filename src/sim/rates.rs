@@ -11,7 +11,7 @@ use crate::broker::Fault;
 use crate::chart::{Chart, Series};
 use crate::control::capacity::{Cause, Evidence, Limit};
 use crate::control::{Governor, RateControl, RatePlan, TICK};
-use crate::pipeline::Format;
+use crate::format::Format;
 use crate::stats::{Count, Span, Stats};
 use crate::workload::{Generator, Keys, Load, LoadPlan, Shape};
 

@@ -20,7 +20,8 @@ use crate::broker::CLUSTER_ID as EMBEDDED_CLUSTER_ID;
 use crate::config::Config;
 use crate::engine::listed;
 use crate::error::{Error, ErrorKind, Printable, Result};
-use crate::pipeline::{RouterIds, RouterPlan, Rules};
+use crate::pipeline::{RouterIds, RouterPlan};
+use crate::rules::Rules;
 
 /// What the checks need to know beyond a router's plan.
 #[derive(Debug, Clone, Default)]

@@ -13,12 +13,13 @@ use oms_protocol::batch::Record;
 use super::{ComputedOutputs, Intent};
 use crate::admin::{ByPartition, Cluster};
 use crate::client::consumer::{EARLIEST, Fetched, LATEST};
-use crate::client::metadata::check_topic_name;
 use crate::config::{Config, Isolation};
 use crate::engine::Session;
 use crate::error::{ErrorKind, Result};
+use crate::format::Decoder;
 use crate::pipeline::provenance::{DeadLetter, Source, original_timestamp};
-use crate::pipeline::{Decoder, Processor, RouterPlan, Rules, Verdict};
+use crate::pipeline::{Processor, RouterPlan, Verdict, check_output};
+use crate::rules::Rules;
 
 /// For each of the input's first records and the outputs' last.
 const READ_BYTES_MAX: usize = 32 << 20;
@@ -305,8 +306,7 @@ impl<'a> Search<'a> {
                 && let Ok(mut message) = decoder.decode(&plan.input, partition, *record)
                 && let Ok(Verdict::Send(topic)) = rules.process(&mut message)
                 && topic != plan.input
-                && !topic.starts_with("__")
-                && check_topic_name(topic).is_ok()
+                && check_output(topic).is_ok()
             {
                 topics.insert(topic.to_owned());
             }

@@ -14,7 +14,7 @@ use super::{Keys, Ledger, Payloads, Source, Supply};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
 use crate::client::producer::{Placement, Producer, Refusal};
-use crate::pipeline::{BodyCompressor, Format};
+use crate::format::{BodyCompressor, Format};
 use crate::time::Time;
 
 /// What a record takes besides its content, roughly.

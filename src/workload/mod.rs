@@ -3,7 +3,6 @@
 mod content;
 mod feed;
 mod generator;
-pub(crate) mod jsonl;
 mod ledger;
 mod load;
 mod message_id;

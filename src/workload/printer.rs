@@ -8,12 +8,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::jsonl::LineWriter;
 use crate::client::Client;
 use crate::client::consumer::{Checkpoint, Consumer, Flow, Membership};
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::error::{Error, Result};
-use crate::pipeline::{Format, Schemas};
+use crate::format::jsonl::LineWriter;
+use crate::format::{Format, Schemas};
 use crate::shard::{Job, Orders, Status};
 use crate::stats::{Count, Gauge};
 use crate::time::Time;

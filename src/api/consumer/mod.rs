@@ -16,7 +16,7 @@ use crate::client::consumer::{LATEST, Membership};
 use crate::config::{Config, Reset};
 use crate::engine::{JobSet, Session, lock};
 use crate::error::{Error, ErrorKind, PartitionLabel, Result};
-use crate::pipeline::{Decoder, Format, Message, Schemas};
+use crate::format::{Decoder, Format, Message, Schemas};
 use job::{ConsumerJob, Mailbox, PreparedBatch};
 
 /// Reads topics in batches, and commits only what it is told to. Each message is read at least once.

@@ -5,7 +5,7 @@ use oms_protocol::message::{Body, Header, MetadataBuffer, PRIORITIES};
 use oms_protocol::wire::Encode;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::BodyCompressor;
+use crate::format::BodyCompressor;
 use crate::workload::FeedChunk;
 
 /// A record to send.

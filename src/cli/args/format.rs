@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 
 use super::text::read_text;
 use crate::error::{Error, Result};
-use crate::pipeline::{Format, Schemas};
+use crate::format::{Format, Schemas};
 
 #[derive(Args)]
 pub(in crate::cli) struct FormatArgs {

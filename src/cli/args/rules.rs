@@ -6,7 +6,8 @@ use clap::Args;
 
 use super::text::read_text;
 use crate::error::{Error, Result};
-use crate::pipeline::{Format, Rules, Schemas, Scope};
+use crate::format::{Format, Schemas};
+use crate::rules::{Rules, Scope};
 
 #[derive(Args)]
 #[command(next_help_heading = "Rules")]

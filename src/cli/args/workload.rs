@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum};
 
 use super::parse_id;
 use crate::error::{Error, Result};
-use crate::pipeline::Format;
+use crate::format::Format;
 use crate::workload::{Keys, LoadPlan, Payloads, Shape};
 
 const RECORD_BYTES_MAX: usize = 1 << 30;

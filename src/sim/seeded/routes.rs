@@ -1,6 +1,7 @@
 //! The routers' processor, the rules of their outputs, and where each record may therefore end up.
 
-use crate::pipeline::{Failure, Message, PriorityRoutes, Processor, Verdict};
+use crate::format::Message;
+use crate::pipeline::{Failure, PriorityRoutes, Processor, Verdict};
 use crate::sim::checker::{Route, Stored};
 use crate::sim::jobs::{INPUT, OUTPUTS};
 use crate::time::Time;

@@ -15,7 +15,7 @@ use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
 use oms_protocol::message::SCHEMA_V1;
 
-use super::Tree;
+use super::tree::Tree;
 use crate::error::{Error, Result};
 
 /// Avro schemas for the version bytes other than 1, which is built in.

@@ -7,7 +7,8 @@ use oms_protocol::batch::{HeaderBuffer, Headers, Record};
 use oms_protocol::message::{self, Body, HEADER_LEN, Header, MetadataBuffer};
 use oms_protocol::wire::{Encode, Writer};
 
-use super::{Failure, Field, Schemas, Tree};
+use super::schema::Schemas;
+use super::tree::{Field, Tree};
 
 /// What a processor has changed, in memory that is reused from message to message.
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub(super) struct Edits {
     metadata: Edit<MetadataBuffer>,
     headers: Edit<HeaderBuffer>,
     /// The first change that could not be made.
-    refusal: Option<Failure>,
+    refusal: Option<String>,
     /// The body as it now is, once someone has needed it in this form.
     tree: OnceCell<Option<Tree>>,
     /// A getter that was called for something that the format does not have. It outlasts the message.
@@ -89,7 +90,7 @@ pub(super) enum Payload<'a> {
 pub struct Message<'a> {
     pub(super) topic: &'a str,
     pub(super) partition: i32,
-    pub(super) record: Record<'a>,
+    pub(crate) record: Record<'a>,
     pub(super) payload: Payload<'a>,
     pub(super) schemas: &'a Schemas,
     pub(super) edits: &'a mut Edits,
@@ -282,7 +283,7 @@ impl Message<'_> {
         header
     }
 
-    pub(super) fn take_vain_read(&self) -> Option<&'static str> {
+    pub(crate) fn take_vain_read(&self) -> Option<&'static str> {
         self.edits.vain_read.take()
     }
 
@@ -311,7 +312,7 @@ impl Message<'_> {
         self.edits.headers.get().map_or(self.record.headers, HeaderBuffer::headers)
     }
 
-    pub(super) fn set_timestamp_ms(&mut self, timestamp_ms: i64) {
+    pub(crate) fn set_timestamp_ms(&mut self, timestamp_ms: i64) {
         self.edits.change().timestamp_ms = Some(timestamp_ms);
     }
 
@@ -344,19 +345,18 @@ impl Message<'_> {
     }
 
     fn refuse(&mut self, what: &str, why: &str) {
-        let failure = || Failure::permanent(format_args!("its {what} cannot be set: {why}"));
-        self.edits.change().refusal.get_or_insert_with(failure);
+        self.edits.change().refusal.get_or_insert_with(|| format!("its {what} cannot be set: {why}"));
     }
 
-    /// Fails if a change could not be made.
+    /// The first change that could not be made, in words.
     #[inline]
-    pub(super) fn check_edits(&self) -> Result<(), Failure> {
-        self.edits.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.clone()))
+    pub(crate) fn refused_edit(&self) -> Option<&str> {
+        self.edits.refusal.as_deref()
     }
 
     /// The value to write. Only what was changed is encoded again.
     #[inline(always)]
-    pub(super) fn output(&self) -> Option<Output<'_>> {
+    pub(crate) fn output(&self) -> Option<Output<'_>> {
         if !self.edits.is_dirty {
             return self.record.value.map(Output::Verbatim);
         }
@@ -378,7 +378,7 @@ impl fmt::Debug for Message<'_> {
     }
 }
 
-pub(super) enum Output<'a> {
+pub(crate) enum Output<'a> {
     Verbatim(&'a [u8]),
     Reheaded(Header, &'a [u8]),
     Rebuilt(message::Message<'a>),

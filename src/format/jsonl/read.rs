@@ -9,7 +9,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::pipeline::{BodyCompressor, Format, Schemas, Tree};
+use crate::format::{BodyCompressor, Format, Schemas, Tree};
 
 #[derive(Deserialize, Default)]
 #[serde(deny_unknown_fields)]

@@ -14,7 +14,7 @@ mod tests {
     use oms_protocol::batch::{HeaderBuffer, Record};
 
     use super::*;
-    use crate::pipeline::{Format, Schemas};
+    use crate::format::{Format, Schemas};
 
     fn print(format: Format, record: &Record<'_>) -> String {
         let mut line = Vec::new();

@@ -5,8 +5,8 @@ use oms_protocol::compression::{Codec, Compressor, Inflater};
 use oms_protocol::message::{Body, COMPRESSED, Header, MessageError};
 use oms_protocol::wire::Encode;
 
-use super::message::{Edits, Payload};
-use super::{Message, Schemas};
+use super::message::{Edits, Message, Payload};
+use super::schema::Schemas;
 
 /// What a topic's values are.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -62,13 +62,13 @@ impl Decoder {
     }
 
     #[inline]
-    pub(super) fn forget(&mut self) {
+    pub fn forget(&mut self) {
         self.edits.clear();
     }
 
     /// Like [`decode`](Self::decode), and keeps what was changed in the same record before.
     #[inline(always)]
-    pub(super) fn resume<'a>(
+    pub fn resume<'a>(
         &'a mut self,
         topic: &'a str,
         partition: i32,

@@ -1,9 +1,12 @@
 use oms_protocol::batch::{HeaderBuffer, Record};
 use proptest::prelude::*;
 
-use super::*;
+use super::rule::Test;
+use super::{Rules, Scope};
 use crate::error::Result;
-use crate::pipeline::{Decoder, Format, Schemas};
+use crate::format::Message;
+use crate::format::{Decoder, Format, Schemas};
+use crate::pipeline::{Processor, Verdict};
 
 const ORDER: &str = r#"{"total": 12.5, "id": 18446744073709551615, "paid": true, "note": null, "day": "2026-03-01",
     "to": {"region": "eu", "zip": "007"}, "items": [{"sku": "a:b"}]}"#;

@@ -9,10 +9,11 @@
 
 use std::cmp::Ordering;
 
-use super::{Check, Destination, Number, Part, Rule, Rules, Subject, Test};
+use super::rule::{Check, Destination, Number, Part, Rule, Subject, Test};
+use super::set::Rules;
 use crate::client::metadata::check_topic_name;
 use crate::error::{Error, Result};
-use crate::pipeline::{Format, Schemas};
+use crate::format::{Format, Schemas};
 
 const SUBJECTS: &str = "Use priority, type, version, key, header.NAME, metadata.KEY or body.PATH";
 const OPERATOR_SIGNS: &str = "=!<>^~";

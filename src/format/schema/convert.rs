@@ -5,7 +5,7 @@ use apache_avro::schema::{Names, RecordSchema};
 use apache_avro::types::Value;
 
 use super::words;
-use crate::pipeline::Tree;
+use crate::format::Tree;
 
 /// The schema itself, or the one that it refers to. The parser has made every name a full one.
 pub(super) fn named<'a>(schema: &'a Schema, names: &'a Names) -> &'a Schema {

@@ -6,7 +6,7 @@ use oms_protocol::batch::Record;
 use oms_protocol::message::{Body, Header, MetadataBuffer};
 use oms_protocol::wire::Encode;
 
-use crate::pipeline::{Decoder, Format, Schemas, Tree};
+use crate::format::{Decoder, Format, Schemas, Tree};
 use crate::printable::{JsonEscape, is_unprintable};
 
 pub(crate) struct LineWriter {

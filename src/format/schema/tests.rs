@@ -3,7 +3,7 @@ use oms_protocol::wire::Encode;
 use proptest::prelude::*;
 
 use super::*;
-use crate::pipeline::Field;
+use crate::format::Field;
 
 const ORDER: &str = r#"{"type": "record", "name": "Order", "namespace": "shop", "fields": [
     {"name": "total", "type": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}},

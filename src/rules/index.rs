@@ -7,8 +7,8 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::{Check, Number, Part, Test, bytes};
-use crate::pipeline::Message;
+use super::rule::{Check, Number, Part, Test, bytes};
+use crate::format::Message;
 
 /// One alternative of one rule, by their places.
 #[derive(Debug, Clone, Copy)]

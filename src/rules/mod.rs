@@ -1,0 +1,11 @@
+//! Routing without code. docs/routing.md has the language.
+
+mod index;
+mod parse;
+mod rule;
+mod set;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use parse::Scope;
+pub(crate) use set::{Decision, Rules};
