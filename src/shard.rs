@@ -95,13 +95,13 @@ impl Task {
     fn overdue(&self) -> Error {
         self.client.metadata.outage(&self.client.network, 1).unwrap_or_else(|| {
             let cause = format_args!(
-                "work was still in hand {:?} after the order to stop",
+                "work was still in hand when drain.timeout.ms ({:?}) had passed since the order to stop",
                 self.client.context.config.drain_timeout
             );
             let error = Error::new(
                 ErrorKind::Stopped,
                 cause,
-                "Check the brokers and whatever reads the output, or raise drain.timeout.ms",
+                "Check the brokers and whatever reads the output, or raise the timeout",
             );
             self.client.context.waits.explain(error, self.client.now())
         })
