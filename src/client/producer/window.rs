@@ -5,6 +5,9 @@
 //! So the window is what brokers have lately acknowledged in a sixteenth of that timeout.
 //!
 //! The rate is averaged over half the timeout, since a quota lets several seconds' worth through at once.
+//!
+//! Brokers may also be slow to answer however little they are sent. A smaller window cures nothing then, so the time that
+//! the smallest one takes is not held against larger ones.
 
 use std::time::Duration;
 
@@ -26,6 +29,10 @@ pub(super) struct Window {
     /// The window while the rate is unknown. It shrinks if even that is too much.
     floor_bytes: usize,
     floor_bytes_max: usize,
+    /// How long a transaction takes to drain whatever its size, as far as that has been seen.
+    latency: Duration,
+    /// Whether a broker has throttled since the last transaction drained.
+    was_throttled: bool,
 }
 
 impl Window {
@@ -37,6 +44,8 @@ impl Window {
             as_of: Time::default(),
             floor_bytes,
             floor_bytes_max: floor_bytes,
+            latency: Duration::ZERO,
+            was_throttled: false,
         }
     }
 
@@ -58,11 +67,19 @@ impl Window {
 
     /// What went through before a quota struck says nothing of what will now.
     pub fn note_throttled(&mut self) {
+        self.was_throttled = true;
         self.recent_bytes = 0.0;
     }
 
     /// Notes how long the last batches of a transaction took, from the decision to end it.
     pub fn note_drained(&mut self, took: Duration) {
+        if std::mem::take(&mut self.was_throttled) {
+            self.latency = Duration::ZERO;
+        } else if self.floor_bytes == FLOOR_BYTES_MIN {
+            self.latency = took.min(self.timeout / 2);
+        }
+        self.latency = self.latency.min(took);
+        let took = took - self.latency;
         if took > self.timeout / 4 {
             self.recent_bytes = 0.0;
             self.floor_bytes = (self.floor_bytes / 2).max(FLOOR_BYTES_MIN);
@@ -101,6 +118,15 @@ mod tests {
         window.note_drained(Duration::from_secs(6));
         assert_eq!(window.bytes(), MIB / 2);
         (0..3).for_each(|_| window.note_drained(Duration::from_millis(10)));
+        assert_eq!(window.bytes(), MIB);
+    }
+
+    #[test]
+    fn brokers_that_are_slow_at_any_size_do_not_keep_it_narrow() {
+        let mut window = after_a_minute_at(1000);
+        (0..8).for_each(|_| window.note_drained(Duration::from_secs(6)));
+        assert_eq!(window.bytes(), FLOOR_BYTES_MIN);
+        (0..8).for_each(|_| window.note_drained(Duration::from_secs(2)));
         assert_eq!(window.bytes(), MIB);
     }
 }
