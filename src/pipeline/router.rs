@@ -265,8 +265,9 @@ impl Job for Router {
             // Waiting for the outputs is no fault of the reading, and has timeouts of its own.
             self.consumer.note_progress(client);
         }
-        self.consumer.receive(client)?;
+        let received = self.consumer.receive(client);
         self.follow_membership(client);
+        received?;
         let ending = self.producer.receive(client, self.consumer.identity().as_ref())?;
         self.learn_from_deliveries(client);
         if let Some(ending) = ending {

@@ -7,6 +7,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::task::Waker;
 use std::time::Duration;
 
+use kafka_protocol::messages::ApiKey;
+use oms_protocol::code::Code;
+
 use super::jobs::{GROUP, INPUT, OUTPUTS, Reader, Sightings, create_routed_topics, spawn_load, spawn_router};
 use super::{Pid, World, checker};
 use crate::client::Client;
@@ -162,6 +165,22 @@ fn a_cooperative_router_keeps_committing_while_a_rebalance_waits_for_a_dead_memb
     world.run_for(40 * SECOND);
     assert_eq!(world.stats(survivor)[Count::TransactionsAborted], 0);
     checker::check_routing(&world.cluster, 4, 4, |_| OUTPUTS.into());
+}
+
+#[test]
+fn a_partition_is_not_handed_over_while_a_transaction_without_records_carries_its_offset() {
+    let mut world = World::new(7, 1, |_| ());
+    create_routed_topics(&mut world, 2);
+    world.cluster.fail_always(Some((ApiKey::TxnOffsetCommit, Code::CoordinatorLoadInProgress)));
+    let owned_by_joiner = |world: &World| world.cluster.assigned_partitions(GROUP, "b").unwrap_or_default().len();
+    for id in ["a", "b"] {
+        spawn_router(&mut world, "", id, PriorityRoutes::new(INPUT));
+        world.run_for(5 * SECOND);
+    }
+    assert_eq!(owned_by_joiner(&world), 0);
+    world.cluster.fail_always(None);
+    world.run_for(5 * SECOND);
+    assert_eq!(owned_by_joiner(&world), 1);
 }
 
 /// A consumer that the test steers, and the offsets that it has delivered, by partition.

@@ -184,7 +184,8 @@ impl ConsumerJob {
         Ok(())
     }
 
-    fn follow_membership(&mut self, client: &mut Client) {
+    /// `failure` is this turn's, which may be why partitions are lost.
+    fn follow_membership(&mut self, client: &mut Client, failure: Option<&Error>) {
         while let Some(event) = self.consumer.next_event() {
             match event {
                 MembershipEvent::Assigned(_) => {}
@@ -198,7 +199,7 @@ impl ConsumerJob {
                 }
                 MembershipEvent::Lost(_) => {
                     self.take_back_prepared();
-                    self.answer_commits(&Err(rebalanced()));
+                    self.answer_commits(&Err(failure.cloned().unwrap_or_else(rebalanced)));
                 }
             }
         }
@@ -218,7 +219,9 @@ impl ConsumerJob {
             first_offsets.entry(partition).or_insert(offset);
         }
         for (partition, offset) in first_offsets {
-            self.consumer.seek(partition, offset);
+            if self.consumer.is_covered_by(partition, &prepared.mark.checkpoint) {
+                self.consumer.seek(partition, offset);
+            }
         }
         true
     }
@@ -264,8 +267,9 @@ impl ConsumerJob {
 
 impl Job for ConsumerJob {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
-        self.consumer.receive(client)?;
-        self.follow_membership(client);
+        let received = self.consumer.receive(client);
+        self.follow_membership(client, received.as_ref().err());
+        received?;
         let is_settled = self.commit(client);
         if orders.stop_by.is_some() {
             if is_settled {

@@ -74,7 +74,7 @@ pub(super) struct Group {
     member_id: StrBytes,
     generation: i32,
     state: State,
-    /// What a cooperative member keeps through a rebalance, and the generation that gave it those.
+    /// What a cooperative member keeps through a rebalance, and the last generation in which it had those.
     owned: Vec<PartitionRef>,
     owned_since: i32,
     /// Whether members keep their partitions through a rebalance (KIP-429), as the last join has settled it.
@@ -286,6 +286,11 @@ impl Group {
                 self.generation = answer.reply.generation_id;
                 if has_missed_one || !self.is_cooperative {
                     self.lose_all();
+                }
+                // Our claims hold in this generation even if its assignment never reaches us. Java's assignor before 3.5
+                // would give away at once what is claimed from an older one.
+                if !self.owned.is_empty() {
+                    self.owned_since = self.generation;
                 }
                 self.state = State::Assigning { joined: Box::new(answer.reply), since: client.now() };
                 client.context.clock.again();

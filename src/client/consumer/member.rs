@@ -1,8 +1,8 @@
 //! Turns what a group decides into partitions that are read, handed over or lost.
 //!
-//! A partition that is to be handed over is paused, and stays ours until all that was delivered from it is committed.
-//! Only then does the group hear that it is free. A classic group checks generations and not ownership, so a later
-//! commit could set the next owner's offset.
+//! A partition that is to be handed over is paused, and stays ours until all that was delivered from it is committed,
+//! and no commit for it is under way. Only then does the group hear that it is free. A classic group checks generations
+//! and not ownership, so a later commit could set the next owner's offset.
 //!
 //! All that this needs of a group protocol is [`Change`]s, a [`MemberIdentity`] to commit under, and a way to say
 //! which partitions are still held.
@@ -71,10 +71,12 @@ impl Member {
     pub fn turn(&mut self, client: &mut Client, readings: &mut Readings) -> Result<()> {
         // Events are for the turn in which they come, so an owner that has no use for them need not take them.
         self.events.clear();
-        self.group.turn(client)?;
+        let result = self.group.turn(client);
         self.follow_group(client, readings);
-        self.commits.turn(client, &mut self.coordinator, &mut self.group, readings)?;
+        result?;
+        let result = self.commits.turn(client, &mut self.coordinator, &mut self.group, readings);
         self.follow_group(client, readings);
+        result?;
         self.committed.place(client, &mut self.coordinator, readings)
     }
 
@@ -132,7 +134,7 @@ impl Member {
     /// Hands over what is being revoked, if nothing more is to be committed for it. Returns whether all is handed over.
     pub fn hand_over(&mut self, client: &mut Client, readings: &mut Readings) -> bool {
         if self.is_revoking() {
-            if self.commits.is_busy() || self.revoking.iter().any(|partition| readings.awaits_commit(*partition)) {
+            if self.revoking.iter().any(|partition| readings.awaits_commit(*partition)) {
                 return false;
             }
             readings.retain(|partition| !self.revoking.contains(&partition));

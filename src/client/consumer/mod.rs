@@ -368,6 +368,11 @@ impl Consumer {
         self.readings.finish(checkpoint)
     }
 
+    /// Whether `partition` has been ours, and the same log, ever since `checkpoint`.
+    pub fn is_covered_by(&self, partition: PartitionRef, checkpoint: &Checkpoint) -> bool {
+        self.readings.is_covered_by(partition, checkpoint)
+    }
+
     pub fn finish_all(&mut self) {
         let checkpoint = self.checkpoint();
         self.finish(&checkpoint);
@@ -385,7 +390,7 @@ impl Consumer {
 
     /// What is finished and not committed, for the owner to commit in its transaction.
     pub fn begin_commit(&mut self, client: &Client) -> Offsets {
-        let offsets = self.readings.committable();
+        let offsets = self.readings.begin_commit();
         if !offsets.is_empty() {
             self.commit_due = client.now() + client.context.config.commit_interval;
         }
@@ -415,7 +420,7 @@ impl Consumer {
         if let Some(member) = self.member_mut() {
             member.commits = OffsetCommits::default();
         }
-        self.readings.forget_delivered();
+        self.readings.abandon_commits();
     }
 
     /// Forgets what was delivered since the last commit, so that it is delivered again.
@@ -437,7 +442,7 @@ impl Consumer {
         if let Source::Group(member) = &mut self.source { Some(member) } else { None }
     }
 
-    /// What has happened to our partitions in this turn, in order.
+    /// What has happened to our partitions in this turn, in order. There may be events even if the turn has failed.
     pub fn next_event(&mut self) -> Option<MembershipEvent> {
         self.member_mut()?.next_event()
     }

@@ -21,7 +21,15 @@ pub(crate) type Offsets = Vec<(PartitionRef, i64)>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Checkpoint {
     serial: u64,
-    positions: Offsets,
+    positions: Vec<Position>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Position {
+    partition: PartitionRef,
+    offset: i64,
+    /// Whether a record lies between the group's offset and this, and not only markers and gaps.
+    covers_records: bool,
 }
 
 impl Checkpoint {
@@ -96,6 +104,8 @@ pub(super) struct Reading {
     pub last_epoch: i32,
     pub validation: Validation,
     pub committed: Option<i64>,
+    /// The latest offset whose commit has begun and has not ended.
+    committing: Option<i64>,
     /// Where we began without a committed offset. A rewind goes back here: "latest" would have moved on.
     pub origin: Option<i64>,
     /// Whether the partition came into being after the consumer did.
@@ -326,6 +336,7 @@ impl Readings {
                 last_epoch: -1,
                 validation: Validation::DoneAt(-1),
                 committed: None,
+                committing: None,
                 origin: self.origins.offset(client, partition),
                 is_new: self.origins.is_new(client, partition),
                 out_of_range: None,
@@ -475,6 +486,7 @@ impl Readings {
         }
         for reading in self.by_partition.values_mut() {
             reading.watermark = Watermark::after_checkpoint(self.checkpoints);
+            reading.committing = None;
         }
     }
 
@@ -505,15 +517,25 @@ impl Readings {
 
     pub fn checkpoint(&mut self) -> Checkpoint {
         self.checkpoints += 1;
-        let moved = self.totals.uncommitted.iter();
-        let positions = moved.map(|partition| (*partition, self.by_partition[partition].position)).collect();
-        Checkpoint { serial: self.checkpoints, positions }
+        let positions = self.totals.uncommitted.iter().map(|&partition| {
+            let reading = &self.by_partition[&partition];
+            Position {
+                partition,
+                offset: reading.position,
+                covers_records: reading.delivered_until > reading.committed,
+            }
+        });
+        Checkpoint { serial: self.checkpoints, positions: positions.collect() }
     }
 
-    /// Raises the watermarks to `checkpoint`. Returns false if it no longer applies to some of its partitions.
+    pub fn is_covered_by(&self, partition: PartitionRef, checkpoint: &Checkpoint) -> bool {
+        self.by_partition.get(&partition).is_some_and(|reading| checkpoint.serial >= reading.watermark.first_valid)
+    }
+
+    /// Raises the watermarks to `checkpoint`. Returns false if it no longer applies to some of its records.
     pub fn finish(&mut self, checkpoint: &Checkpoint) -> bool {
         let mut applies_to_all = true;
-        for (partition, offset) in &checkpoint.positions {
+        for Position { partition, offset, covers_records } in &checkpoint.positions {
             match self.by_partition.get_mut(partition) {
                 Some(reading) if checkpoint.serial >= reading.watermark.first_valid => {
                     if checkpoint.serial > reading.watermark.set_by {
@@ -522,32 +544,37 @@ impl Readings {
                         reading.watermark.offset = Some(reading.position.min(*offset));
                     }
                 }
-                _ => applies_to_all = false,
+                _ => applies_to_all &= !covers_records,
             }
         }
         applies_to_all
     }
 
-    /// The watermarks that differ from what is committed.
-    pub fn committable(&self) -> Offsets {
+    /// The watermarks that differ from what is committed. Their partitions await that commit from now on.
+    pub fn begin_commit(&mut self) -> Offsets {
         let watermarks = self.totals.uncommitted.iter().filter_map(|partition| {
-            let reading = &self.by_partition[partition];
+            let reading = self.by_partition.get_mut(partition)?;
             let offset = reading.watermark.offset.filter(|offset| Some(*offset) != reading.committed)?;
+            reading.committing = Some(offset);
             Some((*partition, offset))
         });
         watermarks.collect()
     }
 
-    /// Whether a record was delivered from `partition` that no commit covers.
+    /// Whether a commit for `partition` is under way, or a record was delivered from it that no commit covers.
     pub fn awaits_commit(&self, partition: PartitionRef) -> bool {
         self.by_partition.get(&partition).is_some_and(|reading| {
-            self.totals.uncommitted.contains(&partition) && reading.delivered_until > reading.committed
+            let has_work = self.totals.uncommitted.contains(&partition) && reading.delivered_until > reading.committed;
+            reading.committing.is_some() || has_work
         })
     }
 
     /// No longer [awaits a commit](Self::awaits_commit) in any partition.
-    pub fn forget_delivered(&mut self) {
-        self.by_partition.values_mut().for_each(|reading| reading.delivered_until = None);
+    pub fn abandon_commits(&mut self) {
+        for reading in self.by_partition.values_mut() {
+            reading.delivered_until = None;
+            reading.committing = None;
+        }
     }
 
     /// No longer [awaits a commit](Self::awaits_commit) for the records past the watermark.
@@ -565,6 +592,7 @@ impl Readings {
         for (partition, offset) in offsets {
             if let Some(mut reading) = self.get_mut(*partition) {
                 reading.committed = Some(*offset);
+                reading.committing.take_if(|latest| latest == offset);
             }
         }
     }
