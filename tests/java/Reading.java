@@ -96,11 +96,12 @@ final class Reading {
         input.start();
         try (var consumer = open(options)) {
             consumer.subscribe(List.of(options.one("--topic")), new Announcer(consumer));
+            boolean isCommitted = true;
             while (input.isAlive() && Instant.now().isBefore(deadline)) {
                 var records = consumer.poll(POLL);
                 records.forEach(record -> Lines.print(Lines.of(record)));
-                if (!records.isEmpty()) {
-                    commit(consumer);
+                if (!records.isEmpty() || !isCommitted) {
+                    isCommitted = commit(consumer);
                 }
             }
         }
@@ -114,11 +115,13 @@ final class Reading {
         }
     }
 
-    private static void commit(KafkaConsumer<byte[], byte[]> consumer) {
+    /** Fails during a rebalance, through which a cooperative member goes on reading. */
+    private static boolean commit(KafkaConsumer<byte[], byte[]> consumer) {
         try {
             consumer.commitSync();
+            return true;
         } catch (RebalanceInProgressException | CommitFailedException rebalancing) {
-            // The commit is tried again before the partitions are given up.
+            return false;
         }
     }
 
