@@ -30,6 +30,8 @@ fn the_tools_agree_with_a_replicated_cluster() {
     assert_eq!(column(&ask(&kafka.bootstrap, "groups lag"), "lag"), json!([600, 500, 300]));
 
     an_emitted_plan_is_carried_out(&kafka);
+    // A fetcher thread has a metric for a partition only once a reply has named it.
+    fill(&kafka.bootstrap, "hot", 400);
     threads_are_those_that_the_brokers_report(&kafka, &[1, 2, 3]);
     fetchers_are_assumed_without_permission(&kafka);
     ask(&kafka.bootstrap, "topics create lone --partitions 3 --replication-factor 1 --min-isr 1");
