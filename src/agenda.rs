@@ -111,7 +111,8 @@ mod tests {
     #[test]
     fn an_agenda_gives_each_thing_once_at_its_earliest_booking() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut agenda, mut expected) = (Agenda::default(), [Time::NEVER; 100]);
+        let mut agenda = Agenda::default();
+        let mut expected = [Time::NEVER; 100];
         for step in 0..10_000 {
             let index = random.usize(..=(step / 50).min(99));
             let time = Time::from_nanos(step as u64 + random.u64(..200));

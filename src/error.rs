@@ -1,7 +1,9 @@
 //! The one error type. Each error names its cause and what to do about it.
 
 use std::fmt::{self, Display};
+use std::io;
 use std::panic::AssertUnwindSafe;
+use std::path::Path;
 use std::sync::Arc;
 
 use oms_protocol::code::{self, Code};
@@ -169,6 +171,11 @@ impl Error {
     pub(crate) fn corrupt_reply(what: impl Display, flaw: impl Display) -> Self {
         let remedy = "Check the broker's log, and any proxy between this host and the broker";
         Self::new(ErrorKind::Corrupt, format_args!("{what} is corrupt: {flaw}"), remedy)
+    }
+
+    pub(crate) fn unwritable_report(kind: ErrorKind, path: &Path, error: io::Error) -> Self {
+        let cause = format!("cannot write the report '{}': {error}", path.display());
+        Self::new(kind, cause, "Check the folder, and its permissions and space").with_source(error)
     }
 
     /// Whether starting over may succeed without anyone's help.

@@ -2,39 +2,34 @@
 
 use std::time::{Duration, Instant};
 
-use crate::client::consumer::LATEST;
+use crate::admin::Cluster;
+use crate::client::request::LATEST;
 use crate::config::{Config, Isolation};
 use crate::control::TokenBucket;
 use crate::driver::{self, Driver, socketless};
-use crate::engine::{Engine, JobSet, Layout, Session};
+use crate::engine::{Layout, Run, jobs};
 use crate::error::Result;
 use crate::stats::Count;
 use crate::time::Time;
-use crate::workload::{Generator, Load, LoadPlan, Shape};
-
-const POLL: Duration = Duration::from_millis(5);
+use crate::workload::{LoadPlan, Shape};
 
 /// Has one shard on each of `cores` generate `records` standard messages and send them through no socket.
 /// Returns how many were acknowledged, and in what time.
 pub fn produce_without_sockets(cores: &[usize], records: u64) -> Result<(u64, Duration)> {
     let config = Config::new("127.0.0.1:1")?;
     let plan = LoadPlan { topic: socketless::TOPIC.into(), records: Some(records), ..LoadPlan::default() };
-    let job_set = JobSet::new(config.split(cores.len()), move |client, shard| {
-        Ok(Box::new(Load::new(client, plan.clone(), Generator::new(Shape::default(), shard.slot as u16, 0))?))
-    });
-    let (layout, started) =
-        (Layout { cores: cores.to_vec(), driver: Driver::Socketless, metrics: None }, Instant::now());
-    let _engine = Engine::start(&layout, &config, std::slice::from_ref(&job_set))?;
+    let job_set = jobs::generators(config.split(cores.len()), vec![plan; cores.len()], Shape::default(), None);
+    let layout = Layout { cores: cores.to_vec(), driver: Driver::Socketless, metrics: None };
+    let started = Instant::now();
+    let run = Run::start(layout, &config, vec![job_set.clone()])?;
     job_set.order(|orders| orders.start = Some(driver::now()));
-    while !job_set.is_finished() {
-        std::thread::sleep(POLL);
-    }
-    job_set.failure().map_or(Ok((job_set.count(Count::Acknowledged), started.elapsed())), |error| Err(error.clone()))
+    run.sleep_until_finished();
+    run.failure().map_or(Ok((job_set.count(Count::Acknowledged), started.elapsed())), Err)
 }
 
 /// The sum of a topic's end offsets, by the broker's own count.
 pub fn offsets_in(config: &Config, topic: &str) -> Result<i64> {
-    Ok(Session::connect(config)?.list_offsets(topic, Isolation::Uncommitted, LATEST)?.iter().sum())
+    Ok(Cluster::connect(config)?.topic_offsets(topic, Isolation::Uncommitted, LATEST)?.iter().sum())
 }
 
 /// A shard's token bucket.

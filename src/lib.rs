@@ -41,12 +41,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// The commands use parts of modules that the library has too.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
 pub mod admin;
 mod agenda;
 mod api;
+#[cfg(feature = "cli")]
 mod audit;
 mod broker;
-mod chart;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod client;
@@ -55,6 +59,8 @@ mod control;
 mod driver;
 mod engine;
 mod error;
+#[cfg(feature = "cli")]
+mod flow;
 mod format;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -62,10 +68,13 @@ pub mod internals;
 mod pipeline;
 mod pool;
 mod printable;
+#[cfg(feature = "cli")]
+mod report;
 mod rules;
 mod shard;
 #[cfg(test)]
 mod sim;
+#[cfg(feature = "cli")]
 mod skew;
 mod startup;
 mod stats;

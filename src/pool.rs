@@ -187,7 +187,8 @@ mod tests {
 
     #[test]
     fn buffers_never_overlap_and_all_come_back() {
-        let (pool, mut random) = (Pool::new(1 << 20).unwrap(), fastrand::Rng::with_seed(1));
+        let pool = Pool::new(1 << 20).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
         let mut lent: Vec<(u8, Buffer)> = Vec::new();
         for _ in 0..5_000 {
             if let Some(mut buffer) = pool.take(random.usize(..20_000)) {

@@ -83,6 +83,16 @@ fn escape_json(json: serde_json::Result<String>) -> String {
     escaped
 }
 
+/// The first few of `names`, in quotes, so that a message stays short however many topics it is about.
+pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
+    const LISTED_MAX: usize = 5;
+    let first = Vec::from_iter(names.iter().take(LISTED_MAX).map(AsRef::as_ref)).join("', '");
+    match names.len().saturating_sub(LISTED_MAX) {
+        0 => format!("'{first}'"),
+        more => format!("'{first}' and {more} more"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -35,6 +35,19 @@ pub(crate) enum Status {
     Finished,
 }
 
+/// What the engine has to know of a job to steer it and to replace it. Counters are only for people to read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct JobState {
+    /// Whether it is connected and placed, so that starting the clock would be fair.
+    pub is_ready: bool,
+    /// Whether it has been a member of its group.
+    pub has_joined: bool,
+    /// How many records it and its predecessors have taken on. A successor goes on from there.
+    pub taken: u64,
+    /// The records of a commit that is under way.
+    pub committing: u64,
+}
+
 /// Something that a shard does with a client.
 pub(crate) trait Job {
     /// After an error, turns go on under orders to stop, so that work in progress can still be settled.
@@ -42,6 +55,11 @@ pub(crate) trait Job {
 
     /// There will be no more turns. All work in progress is to be accounted for now.
     fn abandon(&mut self, client: &mut Client, reason: &Error);
+
+    /// As of the end of the last turn.
+    fn state(&self) -> JobState {
+        JobState::default()
+    }
 }
 
 pub(crate) struct Task {
@@ -56,6 +74,10 @@ pub(crate) struct Task {
 impl Task {
     pub fn new(client: Client, job: Box<dyn Job>) -> Self {
         Self { client, job, failure: None, errors: 0, stop_by: None }
+    }
+
+    pub fn state(&self) -> JobState {
+        self.job.state()
     }
 
     pub fn failure(&self) -> Option<&Error> {
@@ -95,7 +117,7 @@ impl Task {
     fn overdue(&self) -> Error {
         self.client.metadata.outage(&self.client.network, 1).unwrap_or_else(|| {
             let cause = format_args!(
-                "work was still in hand when drain.timeout.ms ({:?}) had passed since the order to stop",
+                "work was still in progress when drain.timeout.ms ({:?}) had passed since the order to stop",
                 self.client.context.config.drain_timeout
             );
             let error = Error::new(

@@ -74,8 +74,6 @@ keys! {
 keys! {
     /// Levels, which go up and down. The shards' levels add up.
     Gauge {
-        /// 1 once a job is connected and placed, so that starting the clock would be fair.
-        Ready,
         SendPoolBytes,
         FetchPoolBytes,
         /// Records that are due, and not yet in a batch.
@@ -84,8 +82,6 @@ keys! {
         Lag,
         /// Offsets that cannot be read until an open transaction ends.
         HeldBack,
-        /// Records in a transaction that is being committed.
-        Committing,
         /// 1 while a circuit breaker is open or half-open.
         BreakerOpen,
     }
@@ -105,6 +101,32 @@ keys! {
         /// From when a record was read until its transaction committed.
         Commit,
     }
+}
+
+/// Which of a job set's figures tell its progress.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Meter {
+    pub verb: &'static str,
+    pub records: &'static [Count],
+    pub bytes: Count,
+    pub latency: Option<Span>,
+}
+
+impl Meter {
+    pub const PRODUCING: Self = Self {
+        verb: "acknowledged",
+        records: &[Count::Acknowledged],
+        bytes: Count::AcknowledgedBytes,
+        latency: Some(Span::Acknowledgement),
+    };
+    pub const ROUTING: Self = Self {
+        verb: "routed",
+        records: &[Count::Routed, Count::DeadLettered, Count::Dropped],
+        bytes: Count::RoutedBytes,
+        latency: Some(Span::Commit),
+    };
+    pub const CONSUMING: Self =
+        Self { verb: "read", records: &[Count::Consumed], bytes: Count::ConsumedBytes, latency: None };
 }
 
 /// An hour. Longer spans count as this.
@@ -140,7 +162,7 @@ impl AddAssign for Traffic {
     }
 }
 
-/// Counts and distributions over some stretch of time. Shards count in 32 bits, to halve their histograms.
+/// Counts and distributions over some span of time. Shards count in 32 bits, to halve their histograms.
 #[derive(Debug, Clone)]
 pub(crate) struct Stats<C: Counter = u64> {
     counts: [u64; Count::ALL.len()],

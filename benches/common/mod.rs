@@ -42,8 +42,9 @@ fn noise(random: &mut fastrand::Rng, len: usize) -> Vec<u8> {
 }
 
 fn message(random: &mut fastrand::Rng, number: usize) -> Vec<u8> {
-    let (priority, content_len, mut metadata) =
-        (random.u8(1..=10), random.usize(100..=5_099), MetadataBuffer::default());
+    let priority = random.u8(1..=10);
+    let content_len = random.usize(100..=5_099);
+    let mut metadata = MetadataBuffer::default();
     let header =
         Header { version: 1, kind: random.u8(1..=5), priority, flags: 0, seconds: (TIMESTAMP_MS / 1_000) as u32 };
     let body = Body {

@@ -86,8 +86,10 @@ pub fn audit(rig: &Rig, input: &Topic<'_>, records: u64) -> Result<()> {
 
 /// One shard on each of `cores`, in this process, with `records` each.
 pub fn without_sockets(rig: &Rig, cores: usize, records: u64) -> Result<Sample> {
-    let (cores, before) = (&[rig.client_core.id, rig.broker_core.id][..cores], cpu_time(ClockId::ProcessCPUTime));
+    let cores = &[rig.client_core.id, rig.broker_core.id][..cores];
+    let before = cpu_time(ClockId::ProcessCPUTime);
     let (records, wall) = oms_engine::internals::produce_without_sockets(cores, records)?;
-    let (cpu_seconds, wall_seconds) = ((cpu_time(ClockId::ProcessCPUTime) - before).as_secs_f64(), wall.as_secs_f64());
+    let cpu_seconds = (cpu_time(ClockId::ProcessCPUTime) - before).as_secs_f64();
+    let wall_seconds = wall.as_secs_f64();
     Ok(Sample { records, cpu_seconds, wall_seconds, ..Sample::default() })
 }

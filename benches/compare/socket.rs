@@ -22,7 +22,8 @@ pub fn round(rig: &Rig, payload: Payload, records: u64) -> Result<Sample> {
     };
     let bytes = records as usize * values.iter().map(wire_len).sum::<usize>() / values.len();
 
-    let (listener, broker_core) = (TcpListener::bind("127.0.0.1:0")?, rig.broker_core);
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let broker_core = rig.broker_core;
     let mut stream = TcpStream::connect(listener.local_addr()?)?;
     stream.set_nodelay(true)?;
     let (mut sink, _) = listener.accept()?;
@@ -32,10 +33,12 @@ pub fn round(rig: &Rig, payload: Payload, records: u64) -> Result<Sample> {
         while sink.read(&mut buffer).is_ok_and(|read| read > 0) {}
     });
 
-    let (chunk, wall, cpu) = (vec![1; WRITE_BYTES], Instant::now(), cpu_time(ClockId::ThreadCPUTime));
+    let chunk = vec![1; WRITE_BYTES];
+    let wall = Instant::now();
+    let cpu = cpu_time(ClockId::ThreadCPUTime);
     (0..bytes.div_ceil(WRITE_BYTES)).try_for_each(|_| stream.write_all(&chunk))?;
-    let (cpu_seconds, wall_seconds) =
-        ((cpu_time(ClockId::ThreadCPUTime) - cpu).as_secs_f64(), wall.elapsed().as_secs_f64());
+    let cpu_seconds = (cpu_time(ClockId::ThreadCPUTime) - cpu).as_secs_f64();
+    let wall_seconds = wall.elapsed().as_secs_f64();
     drop(stream);
     reader.join().map_err(|_| "the reader panicked")?;
     Ok(Sample { records, cpu_seconds, wall_seconds, ..Sample::default() })

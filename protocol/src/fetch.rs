@@ -113,8 +113,11 @@ fn read_partition<'a>(
     topic: TopicKey<'a>,
     body_len: usize,
 ) -> Result<PartitionReply<'a>, Malformed> {
-    let (partition, result) = (reader.i32()?, code::check(reader.i16()?));
-    let (high_watermark, last_stable_offset, _log_start_offset) = (reader.i64()?, reader.i64()?, reader.i64()?);
+    let partition = reader.i32()?;
+    let result = code::check(reader.i16()?);
+    let high_watermark = reader.i64()?;
+    let last_stable_offset = reader.i64()?;
+    let _log_start_offset = reader.i64()?;
     let mut aborted = Vec::new();
     for _ in 0..dialect.count(reader)? {
         aborted.push(AbortedTransaction { producer_id: reader.i64()?, first_offset: reader.i64()? });
@@ -126,7 +129,8 @@ fn read_partition<'a>(
     let diverges_at = match dialect.tagged(reader, DIVERGING_EPOCH_TAG)? {
         Some(field) => {
             let mut field = Reader::new(field);
-            let (_epoch, end_offset) = (field.i32()?, field.i64()?);
+            let _epoch = field.i32()?;
+            let end_offset = field.i64()?;
             (end_offset >= 0).then_some(end_offset)
         }
         None => None,

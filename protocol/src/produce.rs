@@ -117,7 +117,9 @@ pub fn read_reply_in_full<'a>(
     for _ in 0..dialect.count(reader)? {
         let topic = dialect.string(reader)?.unwrap_or_default();
         for _ in 0..dialect.count(reader)? {
-            let (partition, code, base_offset) = (reader.i32()?, reader.i16()?, reader.i64()?);
+            let partition = reader.i32()?;
+            let code = reader.i16()?;
+            let base_offset = reader.i64()?;
             let _log_append_time = reader.i64()?;
             if version >= 5 {
                 let _log_start_offset = reader.i64()?;

@@ -118,7 +118,8 @@ impl<'a> Reader<'a> {
 }
 
 fn split_long_varint(bytes: &[u8]) -> Result<(u64, &[u8]), Malformed> {
-    let (mut reader, mut value) = (Reader(bytes), 0);
+    let mut reader = Reader(bytes);
+    let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = reader.u8()?;
         value |= u64::from(byte & 0x7f) << shift;

@@ -1,161 +1,217 @@
-//! How administrative requests reach brokers, and how they are tried again.
+//! A client for calls that block: those of [`Admin`](super::Admin) and the cluster tools, and the checks before a run.
 //!
-//! Work is done in rounds. A round starts from the cluster's shape as it is then, and an error that may pass
-//! starts it over, so that an answer is never pieced together from before and after a failover.
+//! The other files of this module add what can be asked of it.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 use oms_protocol::code::{self, Code, Recovery};
 
-use super::ClusterShape;
-use crate::client::network::{Call, Lane, Link, Reply, RequestOptions};
-use crate::client::{Coordinated, Coordinator, RetriedRequest};
+use crate::client::network::{Lane, Link, RequestOptions};
+use crate::client::request::{Answer, AnyBroker, BrokerById, Controller, Destination, Retriable, RetriedRequest};
+use crate::client::waits::{Obstacle, Reason, Wait};
+use crate::client::{Backoff, Client};
 use crate::config::Config;
-use crate::driver;
-use crate::engine::Session;
+use crate::driver::{self, Blocking};
 use crate::error::{Error, ErrorKind, Result};
+use crate::time::Time;
 
 const CHECK_HEALTH: &str = "Check the cluster's health, or raise default.api.timeout.ms";
+/// Addresses that refuse at once are tried for this long, in case a broker is just coming up.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 
-/// A session with a cluster. The other files of this module add what can be asked of it.
 pub(crate) struct Cluster {
-    session: Session,
+    pub(super) client: Client,
+    driver: Blocking,
+    /// As the user gave it. The client's own has the smallest pools.
     pub(super) config: Config,
+    /// That of the call in progress, if it has several steps.
+    limit: Option<TimeLimit>,
+    is_cancelled: Box<dyn Fn() -> bool>,
+}
+
+#[derive(Clone, Copy)]
+struct TimeLimit {
+    patience: Duration,
+    deadline: Time,
+}
+
+impl TimeLimit {
+    fn from_now(patience: Duration) -> Self {
+        Self { patience, deadline: driver::now() + patience }
+    }
+}
+
+/// What each live broker has replied, by its id.
+pub(super) struct Replies<T> {
+    pub by_broker: BTreeMap<i32, T>,
+    /// Whether a broker had to be asked again or has left, so that the replies may be from either side of a failover.
+    pub was_disturbed: bool,
 }
 
 impl Cluster {
+    /// Returns once a broker has described the cluster.
     pub fn connect(config: &Config) -> Result<Self> {
-        Ok(Self { session: Session::connect(config)?, config: config.clone() })
-    }
-
-    pub fn session(&mut self) -> &mut Session {
-        &mut self.session
-    }
-
-    /// Repeats `round` while its errors may pass, for up to `default.api.timeout.ms`.
-    pub(super) fn persist<T>(&mut self, round: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        self.persist_for(self.config.api_timeout, round)
-    }
-
-    pub(super) fn persist_for<T>(
-        &mut self,
-        patience: Duration,
-        mut round: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        let (deadline, mut pause) = (driver::now() + patience, self.config.backoff);
-        loop {
-            match round(self) {
-                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
-                Err(error) if driver::now() + pause > deadline => {
-                    let cause = format_args!("{}, after trying for {patience:?}", error.cause());
-                    return Err(error
-                        .clone()
-                        .with_kind(ErrorKind::TimedOut)
-                        .with_cause(cause)
-                        .with_remedy(CHECK_HEALTH));
-                }
-                Err(_) => std::thread::sleep(pause),
-                done => return done,
-            }
-            pause = (2 * pause).min(self.config.backoff_max);
-        }
-    }
-
-    /// Asks whichever broker answers. After a failure, the next is asked.
-    pub(super) fn ask_any<R: Request + 'static>(&mut self, attempt: &str, request: R) -> Result<R::Response> {
-        let (mut request, mut call) = (Some(request), None);
-        self.session.drive(attempt, |client| {
-            call = call.take().or_else(|| Some(client.call_any(request.take()?)));
-            match Call::poll_slot(&mut call)? {
-                Reply::Waiting => Ok(None),
-                Reply::Got(reply) => Ok(Some(reply)),
-                Reply::Lost => {
-                    client.metadata.try_another();
-                    Err(not_yet(attempt, client.metadata.unreachable(&client.network).cause()))
-                }
-            }
-        })
-    }
-
-    /// Sends each broker its request, all at once, and gives the replies by broker id.
-    pub(super) fn ask_each<R: Request + 'static>(
-        &mut self,
-        attempt: &str,
-        topology: &ClusterShape,
-        options: RequestOptions,
-        requests: impl IntoIterator<Item = (i32, R)>,
-    ) -> Result<BTreeMap<i32, R::Response>> {
-        let (mut requests, mut calls, mut replies) = (requests.into_iter().fuse(), Vec::new(), BTreeMap::new());
-        self.session.drive(attempt, |client| {
-            for (id, request) in &mut requests {
-                let broker =
-                    topology.brokers.get(&id).ok_or_else(|| not_yet(attempt, format!("broker {id} is down")))?;
-                let link = Link::new(client.network.endpoint(&broker.host, broker.port)?, Lane::Control);
-                calls.push((id, link, client.network.call(link, request, options)));
-            }
-            for (id, link, call) in &calls {
-                match call.poll()? {
-                    Reply::Waiting => {}
-                    Reply::Got(reply) => _ = replies.insert(*id, reply),
-                    Reply::Lost => {
-                        let (address, trouble) = (client.network.address(*link), client.network.trouble(*link));
-                        let reason = trouble.map_or("the connection closed", |(reason, _)| reason);
-                        return Err(not_yet(attempt, format!("broker {id} at {address} does not answer ({reason})")));
-                    }
-                }
-            }
-            Ok(calls.iter().all(|(id, ..)| replies.contains_key(id)).then_some(()))
+        let mut cluster = Self {
+            client: Client::new(config.split(usize::MAX), fastrand::u64(..))?,
+            driver: Blocking::new()?,
+            config: config.clone(),
+            limit: None,
+            is_cancelled: Box::new(|| false),
+        };
+        let patient_until = driver::now() + CONNECT_PATIENCE;
+        cluster.drive("reach a broker", |client| match client.metadata.outage(&client.network, 1) {
+            Some(outage) if client.context.clock.reached(patient_until) => Err(outage),
+            _ => Ok((!client.metadata.brokers().is_empty()).then_some(())),
         })?;
-        Ok(replies)
+        Ok(cluster)
     }
 
-    /// Sends every live broker the same request.
-    pub(super) fn ask_all<R: Request + Clone + 'static>(
-        &mut self,
-        attempt: &str,
-        topology: &ClusterShape,
-        request: &R,
-    ) -> Result<BTreeMap<i32, R::Response>> {
-        self.ask_each(attempt, topology, self.options(), topology.brokers.keys().map(|id| (*id, request.clone())))
+    /// Has calls give up as soon as `is_cancelled` says so.
+    pub fn cancel_when(&mut self, is_cancelled: impl Fn() -> bool + 'static) {
+        self.is_cancelled = Box::new(is_cancelled);
     }
 
-    /// Has the controller make a change. `judge` is told whether an earlier try may have made it already.
-    pub(super) fn change<R: Request + Clone + 'static>(
+    fn limit(&self) -> TimeLimit {
+        self.limit.unwrap_or_else(|| TimeLimit::from_now(self.config.api_timeout))
+    }
+
+    /// Gives all the steps of `work` together `patience`, in place of `default.api.timeout.ms` for each.
+    pub(super) fn within<T>(&mut self, patience: Duration, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = self.limit;
+        self.limit = outer.into_iter().chain([TimeLimit::from_now(patience)]).min_by_key(|limit| limit.deadline);
+        let result = work(self);
+        self.limit = outer;
+        result
+    }
+
+    /// Takes turns until `step` has a result, or the time is up.
+    pub(super) fn drive<T>(
         &mut self,
-        attempt: &str,
-        request: &R,
-        judge: impl Fn(R::Response, bool) -> Result<()>,
-    ) -> Result<()> {
-        let mut was_sent = false;
-        self.persist(|cluster| {
-            let topology = cluster.topology(Some(&[]))?;
-            let is_repeat = std::mem::replace(&mut was_sent, true);
-            let replies =
-                cluster.ask_each(attempt, &topology, cluster.options(), [(topology.controller, request.clone())])?;
-            replies.into_values().try_for_each(|reply| judge(reply, is_repeat))
+        attempt: impl Display,
+        mut step: impl FnMut(&mut Client) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let TimeLimit { patience, deadline } = self.limit();
+        let step = |client: &mut Client| match step(client)? {
+            None if (self.is_cancelled)() => Err(Error::new(
+                ErrorKind::Stopped,
+                format_args!("stopped while trying to {attempt}"),
+                "Check that the cluster is up",
+            )),
+            None if client.context.clock.reached(deadline) => {
+                Err(client.metadata.outage(&client.network, 1).unwrap_or_else(|| {
+                    let cause = format_args!("could not {attempt} within {patience:?}");
+                    client.context.waits.explain(Error::new(ErrorKind::TimedOut, cause, CHECK_HEALTH), client.now())
+                }))
+            }
+            result => Ok(result),
+        };
+        self.driver.run_until(&mut self.client, step)
+    }
+
+    /// Repeats `round`, with pauses, while it says [`not_yet`]. This is for a state of the cluster that is awaited. A
+    /// single request is retried by [`ask`](Self::ask).
+    pub(super) fn repeat<T>(&mut self, mut round: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        self.within(self.config.api_timeout, |cluster| {
+            let TimeLimit { patience, deadline } = cluster.limit();
+            let mut backoff = Backoff::default();
+            let mut wait = Wait::default();
+            let mut last_reason = None;
+            loop {
+                let reason = match round(cluster) {
+                    Err(error) if error.kind() == ErrorKind::Interrupted => error,
+                    // The time ran out within a round, and what the last whole one found says more than that.
+                    Err(error) if error.kind() == ErrorKind::TimedOut => last_reason.ok_or(error)?,
+                    done => return done,
+                };
+                let context = &mut cluster.client.context;
+                backoff.fail(context);
+                if backoff.until() >= deadline {
+                    let cause = format!("{}, after trying for {patience:?}", reason.cause());
+                    return Err(reason.with_kind(ErrorKind::TimedOut).with_cause(cause));
+                }
+                wait.note(context, Reason::Broker, "the cluster", Obstacle::new(reason.cause(), reason.remedy()));
+                last_reason = Some(reason);
+                cluster.drive("ask again", |client| Ok(backoff.elapsed(&mut client.context).then_some(())))?;
+            }
         })
     }
 
-    /// Sees a request through to a group's coordinator. The code is one that no retry would change.
-    pub(super) fn ask_coordinator<R: Coordinated + Clone>(
+    /// Sees `request` through to `destination`. An entry of the reply that has the code `expected` is no error.
+    pub(super) fn ask<R: Retriable + Clone>(
         &mut self,
         attempt: &str,
-        coordinator: &mut Coordinator,
+        destination: &mut impl Destination,
+        options: RequestOptions,
         request: &R,
-    ) -> Result<Result<R::Response, Code>> {
-        let (mut retried, options) = (RetriedRequest::default(), self.options());
-        let answer = self
-            .session
-            .drive(attempt, |client| coordinator.run(client, &mut retried, options, |_| request.clone()))?;
-        Ok(answer.result.map(|()| answer.reply))
+        expected: Option<Code>,
+    ) -> Result<Answer<R::Response>> {
+        let mut retried = RetriedRequest::default();
+        if let Some(code) = expected {
+            retried.leave_to_caller(code);
+        }
+        self.drive(attempt, |client| destination.run(client, &mut retried, options, |_| request.clone()))
+    }
+
+    /// The reply's final error codes are left to the caller.
+    pub(super) fn ask_any<R: Retriable + Clone>(&mut self, attempt: &str, request: &R) -> Result<R::Response> {
+        let answer = self.ask(attempt, &mut AnyBroker, RequestOptions::quick(&self.config), request, None);
+        Ok(answer.map_err(outage_as_timeout)?.reply)
+    }
+
+    pub(super) fn ask_controller<R: Retriable + Clone>(
+        &mut self,
+        attempt: &str,
+        request: &R,
+        expected: Option<Code>,
+    ) -> Result<Answer<R::Response>> {
+        self.ask(attempt, &mut Controller, self.options(), request, expected).map_err(outage_as_timeout)
+    }
+
+    /// Sends every live broker the request for its id, all at once. One that leaves the cluster is left out.
+    pub(super) fn ask_each_broker<R: Retriable>(
+        &mut self,
+        attempt: &str,
+        request: impl Fn(i32) -> R,
+    ) -> Result<Replies<R::Response>> {
+        self.refresh_metadata().map_err(outage_as_timeout)?;
+        let options = self.options();
+        let mut requests = BTreeMap::<i32, RetriedRequest<R>>::new();
+        let mut by_broker = BTreeMap::new();
+        let mut was_disturbed = false;
+        let asked = self.drive(attempt, |client| {
+            let live = Vec::from_iter(client.metadata.brokers().keys().copied());
+            was_disturbed |= requests.keys().any(|id| !live.contains(id));
+            requests.retain(|id, _| live.contains(id));
+            for &id in &live {
+                if by_broker.contains_key(&id) {
+                    continue;
+                }
+                let retried = requests.entry(id).or_default();
+                if let Some(answer) = BrokerById(id).run(client, retried, options, |_| request(id))? {
+                    was_disturbed |= answer.retried;
+                    by_broker.insert(id, answer.reply);
+                }
+            }
+            by_broker.retain(|id, _| live.contains(id));
+            Ok((by_broker.len() == live.len()).then_some(()))
+        });
+        asked.map_err(outage_as_timeout)?;
+        Ok(Replies { by_broker, was_disturbed })
+    }
+
+    /// Returns once the client's metadata is newer than this call.
+    pub(super) fn refresh_metadata(&mut self) -> Result<()> {
+        let since = driver::now();
+        self.drive("describe the cluster", |client| Ok(client.metadata.is_fresher_than(since).then_some(())))
     }
 
     /// Whether the brokers have a version of `api` that we speak. To send one that they lack is an error.
     pub(super) fn serves(&mut self, api: ApiKey) -> Result<bool> {
-        self.session.drive("learn the brokers' versions", |client| {
+        self.drive("learn the brokers' versions", |client| {
             let link = Link::new(client.metadata.any_endpoint(), Lane::Control);
             Ok(client.ready(link, usize::MAX).map(|versions| versions.choose(api, i16::MAX).is_ok()))
         })
@@ -166,12 +222,17 @@ impl Cluster {
     }
 }
 
-/// An error that starts the round over.
+/// An administrative call that has waited out its time has timed out, whatever it waited for.
+fn outage_as_timeout(error: Error) -> Error {
+    if error.kind() == ErrorKind::Unreachable { error.with_kind(ErrorKind::TimedOut) } else { error }
+}
+
+/// The error by which a round has [`Cluster::repeat`] try again.
 pub(super) fn not_yet(attempt: &str, reason: impl AsRef<str>) -> Error {
     Error::new(ErrorKind::Interrupted, format_args!("cannot {attempt}: {}", reason.as_ref()), CHECK_HEALTH)
 }
 
-/// Turns a reply's error code into an error that starts the round over, or into a final one.
+/// Turns a reply's error code into [`not_yet`], or into a final error.
 pub(super) fn check(attempt: &str, code: i16, message: Option<&StrBytes>) -> Result<()> {
     code::check(code).map_err(|code| match Recovery::of(code) {
         Recovery::GiveUp => refused(attempt, code, message.map(|text| text.as_str())),

@@ -9,7 +9,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse, IncrementalAlterConfigsRequest};
 
 use super::cluster::{Cluster, check, not_yet};
-use crate::client::network::RequestOptions;
+use crate::client::request::BrokerById;
 use crate::client::text;
 use crate::error::Result;
 
@@ -94,9 +94,7 @@ impl Cluster {
     pub(super) fn topic_config(&mut self, name: &str) -> Result<Vec<TopicSetting>> {
         let attempt = format!("read the settings of topic '{name}'");
         self.topic(name)?;
-        self.persist(|cluster| {
-            read_settings(&attempt, cluster.ask_any(&attempt, describing(TOPIC_RESOURCE, name, None))?)
-        })
+        read_settings(&attempt, self.ask_any(&attempt, &describing(TOPIC_RESOURCE, name, None))?)
     }
 
     /// The settings `keys` of each of `topics`, or why they are not shown. It gives up within seconds.
@@ -110,16 +108,9 @@ impl Cluster {
         for topics in topics.chunks(TOPICS_PER_REQUEST) {
             let resources = topics.iter().map(|name| resource(TOPIC_RESOURCE, name, Some(keys)));
             let request = DescribeConfigsRequest::default().with_resources(resources.collect());
-            self.persist_for(ADVICE_PATIENCE, |cluster| {
-                for result in cluster.ask_any(ATTEMPT, request.clone())?.results {
-                    let name = result.resource_name.to_string();
-                    match read_result(ATTEMPT, result) {
-                        Err(error) if error.is_passing() => return Err(error),
-                        read => _ = settings.insert(name, read.map(Settings)),
-                    }
-                }
-                Ok(())
-            })?;
+            for result in self.within(ADVICE_PATIENCE, |cluster| cluster.ask_any(ATTEMPT, &request))?.results {
+                settings.insert(result.resource_name.to_string(), read_result(ATTEMPT, result).map(Settings));
+            }
         }
         Ok(settings)
     }
@@ -127,12 +118,12 @@ impl Cluster {
     /// For settings that brokers are meant to agree on. It gives up within seconds.
     pub fn settings_of_a_broker(&mut self, keys: &[&str]) -> Result<Settings> {
         const ATTEMPT: &str = "read a broker's settings";
-        let options = RequestOptions::within(self.config.request_timeout.min(ADVICE_PATIENCE));
-        self.persist_for(ADVICE_PATIENCE, |cluster| {
-            let topology = cluster.topology(Some(&[]))?;
-            let request = describing(BROKER_RESOURCE, &topology.controller.to_string(), Some(keys));
-            let replies = cluster.ask_each(ATTEMPT, &topology, options, [(topology.controller, request)])?;
-            read_settings(ATTEMPT, replies.into_values().next().unwrap_or_default()).map(Settings)
+        self.within(ADVICE_PATIENCE, |cluster| {
+            let shape = cluster.describe(&[])?;
+            let id = shape.brokers.keys().next().copied().unwrap_or_default();
+            let request = describing(BROKER_RESOURCE, &id.to_string(), Some(keys));
+            let answer = cluster.ask(ATTEMPT, &mut BrokerById(id), cluster.options(), &request, None)?;
+            read_settings(ATTEMPT, answer.reply).map(Settings)
         })
     }
 
@@ -149,47 +140,35 @@ impl Cluster {
             .with_resource_type(TOPIC_RESOURCE)
             .with_resource_name(text(name))
             .with_configs(configs.collect());
-        self.change(
-            &attempt,
-            &IncrementalAlterConfigsRequest::default().with_resources(vec![resource]),
-            |reply, _| {
-                reply
-                    .responses
-                    .iter()
-                    .try_for_each(|result| check(&attempt, result.error_code, result.error_message.as_ref()))
-            },
-        )?;
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        for result in self.ask_controller(&attempt, &request, None)?.reply.responses {
+            check(&attempt, result.error_code, result.error_message.as_ref())?;
+        }
 
         let shows_changes = |settings: &[TopicSetting]| {
             let own = |key: &str| settings.iter().find(|it| it.name == key && !it.is_default)?.value.as_ref();
             changes.iter().all(|(key, value)| own(key) == value.as_ref())
         };
+        let check_spread = |cluster: &mut Self| {
+            let replies = cluster.ask_each_broker(&attempt, |_| describing(TOPIC_RESOURCE, name, None))?;
+            for reply in replies.by_broker.into_values() {
+                if !shows_changes(&read_settings(&attempt, reply)?) {
+                    return Err(not_yet(&attempt, "a broker is late"));
+                }
+            }
+            Ok(())
+        };
         // The change is made, so a failure to watch it spread is no error.
-        let _ = self.persist_for(SPREAD_PATIENCE, |cluster| {
-            let topology = cluster.topology(Some(&[]))?;
-            let replies = cluster.ask_all(&attempt, &topology, &describing(TOPIC_RESOURCE, name, None))?;
-            replies.into_values().try_for_each(|reply| {
-                shows_changes(&read_settings(&attempt, reply)?)
-                    .then_some(())
-                    .ok_or_else(|| not_yet(&attempt, "a broker is late"))
-            })
-        });
+        let _ = self.within(SPREAD_PATIENCE, |cluster| cluster.repeat(check_spread));
         Ok(())
     }
 
     /// What each live broker says its own setting `key` is, or why it will not say. No other broker knows for sure.
     pub fn broker_numbers(&mut self, key: &str) -> Result<BTreeMap<i32, Result<Option<u32>>>> {
         let attempt = format!("read {key}");
-        self.persist(|cluster| {
-            let topology = cluster.topology(Some(&[]))?;
-            let requests =
-                topology.brokers.keys().map(|id| (*id, describing(BROKER_RESOURCE, &id.to_string(), Some(&[key]))));
-            let replies = cluster.ask_each(&attempt, &topology, cluster.options(), requests)?;
-            let read = |(id, reply)| match read_settings(&attempt, reply) {
-                Err(error) if error.is_passing() => Err(error),
-                settings => Ok((id, settings.map(|settings| number(&settings, key)))),
-            };
-            replies.into_iter().map(read).collect()
-        })
+        let replies =
+            self.ask_each_broker(&attempt, |id| describing(BROKER_RESOURCE, &id.to_string(), Some(&[key])))?;
+        let read = |(id, reply)| (id, read_settings(&attempt, reply).map(|settings| number(&settings, key)));
+        Ok(replies.by_broker.into_iter().map(read).collect())
     }
 }

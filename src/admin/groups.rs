@@ -1,6 +1,6 @@
-//! Finds groups, and who their members are.
+//! What coordinators know: groups, their members and their offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::consumer_group_describe_response::Member;
 use kafka_protocol::messages::describe_groups_response::DescribedGroupMember;
@@ -8,10 +8,14 @@ use kafka_protocol::messages::*;
 use oms_protocol::code::Code;
 
 use super::cluster::{Cluster, check, not_yet, refused};
-use super::{ByPartition, PartitionLag};
-use crate::client::Coordinator;
+use super::lag::PartitionLag;
+use super::shape::ByPartition;
 use crate::client::consumer::Share;
+use crate::client::network::RequestOptions;
+use crate::client::request::{AnyBroker, Coordinator, Retriable};
+use crate::client::text;
 use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline::{OffsetLookup, Stability};
 
 /// The state in which a coordinator describes a group that it does not have, or that is of a newer type.
 const DEAD: &str = "Dead";
@@ -106,25 +110,19 @@ fn spread<'a>(topic: &'a str, indexes: &'a [i32]) -> impl Iterator<Item = (Strin
 }
 
 impl Cluster {
-    pub(super) fn list_groups(&mut self) -> Result<Vec<GroupListing>> {
-        let mut is_after_failure = false;
-        self.persist(|cluster| {
-            let listed = cluster.ask_for_groups();
-            // Just after a failover, a broker may not know yet that it has inherited groups, and leave them out.
-            match std::mem::replace(&mut is_after_failure, listed.is_err()) {
-                true if listed.is_ok() => Err(not_yet(LIST, "groups are moving between brokers")),
-                _ => listed,
-            }
-        })
-    }
-
     /// Each broker knows only the groups that it coordinates, and two may claim one that is moving.
-    fn ask_for_groups(&mut self) -> Result<Vec<GroupListing>> {
-        let (topology, mut groups) = (self.topology(Some(&[]))?, BTreeMap::new());
-        for (coordinator, reply) in self.ask_all(LIST, &topology, &ListGroupsRequest::default())? {
+    pub(super) fn list_groups(&mut self) -> Result<Vec<GroupListing>> {
+        let replies = self.repeat(|cluster| {
+            let replies = cluster.ask_each_broker(LIST, |_| ListGroupsRequest::default())?;
+            // Just after a failover, a broker may not know yet that it has inherited groups, and leave them out.
+            if replies.was_disturbed { Err(not_yet(LIST, "groups are moving between brokers")) } else { Ok(replies) }
+        })?;
+        let mut groups = BTreeMap::new();
+        for (coordinator, reply) in replies.by_broker {
             check(LIST, reply.error_code, None)?;
             groups.extend(reply.groups.into_iter().map(|group| {
-                let (id, protocol_type) = (group.group_id.to_string(), group.protocol_type.to_string());
+                let id = group.group_id.to_string();
+                let protocol_type = group.protocol_type.to_string();
                 let state = if group.group_state.is_empty() { UNKNOWN } else { &group.group_state }.to_owned();
                 (id.clone(), GroupListing { id, state, protocol_type, coordinator })
             }));
@@ -133,7 +131,8 @@ impl Cluster {
     }
 
     pub(super) fn describe_group(&mut self, id: &str) -> Result<GroupDescription> {
-        let (attempt, mut coordinator) = (format!("describe group '{id}'"), Coordinator::of_group(id));
+        let attempt = format!("describe group '{id}'");
+        let mut coordinator = Coordinator::of_group(id);
         let membership = self.membership(&attempt, &mut coordinator)?;
 
         let committed = self.committed_offsets(&attempt, &mut coordinator)?;
@@ -146,7 +145,9 @@ impl Cluster {
             None => (UNKNOWN.to_owned(), Vec::new()),
         };
         members.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-        let partitions = self.lags(&committed, &members)?;
+        let owners =
+            members.iter().flat_map(|member| member.assignment.iter().map(|at| (at.clone(), member.id.clone())));
+        let partitions = self.lags(&committed, &owners.collect())?;
         Ok(GroupDescription { id: id.to_owned(), state, members, partitions })
     }
 
@@ -163,6 +164,50 @@ impl Cluster {
             let partitions = topic.partitions.iter().filter(|partition| partition.committed_offset >= 0);
             partitions.map(|it| ((topic.name.to_string(), it.partition_index), it.committed_offset))
         })))
+    }
+
+    pub fn delete_group(&mut self, id: &str) -> Result<()> {
+        let attempt = format!("delete group '{id}'");
+        let request = DeleteGroupsRequest::default().with_groups_names(vec![GroupId(text(id))]);
+        match self.ask_coordinator(&attempt, &mut Coordinator::of_group(id), &request)? {
+            Ok(_) | Err(Code::GroupIdNotFound) => Ok(()),
+            Err(code) => Err(Error::refused(attempt, code, None)),
+        }
+    }
+
+    /// Those of `partitions` for which `group` has no committed offset.
+    pub fn without_offset(
+        &mut self,
+        group: &str,
+        topic: &str,
+        partitions: &BTreeSet<i32>,
+        stability: Stability,
+    ) -> Result<BTreeSet<i32>> {
+        let mut lookup = OffsetLookup::new(group);
+        self.drive(format_args!("read the offsets of group '{group}'"), |client| {
+            lookup.poll(client, topic, partitions, stability)
+        })
+    }
+
+    /// Whether a broker says that this principal has no ACL on `id`. Asking fences no one.
+    pub fn denies_transactional_id(&mut self, id: &str) -> Result<bool> {
+        let request = Coordinator::of_transaction(id).lookup_request();
+        let attempt = format!("find the coordinator of '{id}'");
+        // Brokers check the ACL first, so there is no need to wait until they have a coordinator.
+        let expected = Some(Code::CoordinatorNotAvailable);
+        let answer = self.ask(&attempt, &mut AnyBroker, RequestOptions::quick(&self.config), &request, expected)?;
+        Ok(answer.result == Err(Code::TransactionalIdAuthorizationFailed))
+    }
+
+    /// The code is one that no retry would change.
+    fn ask_coordinator<R: Retriable + Clone>(
+        &mut self,
+        attempt: &str,
+        coordinator: &mut Coordinator,
+        request: &R,
+    ) -> Result<Result<R::Response, Code>> {
+        let answer = self.ask(attempt, coordinator, self.options(), request, None)?;
+        Ok(answer.result.map(|()| answer.reply))
     }
 
     /// A group's state and members. The two consumer protocols each have their own request for that.

@@ -3,12 +3,11 @@
 //! The log's end minus the committed offset overstates it on a transactional topic, and never reaches zero: open
 //! transactions cannot be read yet, and markers and aborted records take up offsets but are never delivered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::GroupMember;
 use super::cluster::Cluster;
-use super::logs::ByPartition;
-use crate::client::consumer::LATEST;
+use super::shape::ByPartition;
+use crate::client::request::LATEST;
 use crate::config::Isolation;
 use crate::error::{ErrorKind, Printable, Result};
 
@@ -40,11 +39,13 @@ pub struct PartitionLag {
 }
 
 impl Cluster {
-    pub(super) fn lags(&mut self, committed: &ByPartition<i64>, members: &[GroupMember]) -> Result<Vec<PartitionLag>> {
-        let owners =
-            members.iter().flat_map(|member| member.assignment.iter().map(|partition| (partition, &member.id)));
-        let owners = BTreeMap::from_iter(owners);
-        let partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys().copied()).cloned());
+    /// `owners` has the id of the member that is assigned each partition.
+    pub(super) fn lags(
+        &mut self,
+        committed: &ByPartition<i64>,
+        owners: &ByPartition<String>,
+    ) -> Result<Vec<PartitionLag>> {
+        let partitions = BTreeSet::from_iter(committed.keys().chain(owners.keys()).cloned());
         // In the other order, whatever was written between the two answers would seem held back.
         let ends = self.offsets(&partitions, Isolation::Uncommitted, LATEST)?;
         let mut stable = match self.config.isolation {
@@ -76,7 +77,7 @@ impl Cluster {
                 u64::try_from(stable_offset.unwrap_or(end) - committed).unwrap_or(0).saturating_sub(hidden)
             });
             let held_back = end_offset.map(|end| end.abs_diff(stable_offset.unwrap_or(end)));
-            let member = owners.get(at).map(|id| (*id).clone());
+            let member = owners.get(at).cloned();
             PartitionLag { topic: at.0.clone(), partition: at.1, committed_offset, end_offset, lag, held_back, member }
         };
         Ok(partitions.iter().map(describe).collect())

@@ -21,27 +21,30 @@
 
 mod cluster;
 mod configs;
+mod describe;
 mod groups;
 mod lag;
 mod logs;
+mod range_reader;
 mod replication;
 mod selection;
+mod shape;
 mod topics;
-mod topology;
 
 pub use configs::TopicSetting;
 pub use groups::{GroupDescription, GroupListing, GroupMember};
 pub use lag::PartitionLag;
+pub use shape::{PartitionDescription, TopicDescription};
 pub use topics::NewTopic;
-pub use topology::{PartitionDescription, TopicDescription};
 
 pub(crate) use cluster::Cluster;
 pub(crate) use configs::Settings;
-pub(crate) use logs::ByPartition;
+pub(crate) use range_reader::{RangeReader, Visit};
 pub(crate) use selection::{OffsetRange, Selection};
 #[cfg(test)]
-pub(crate) use topology::Broker;
-pub(crate) use topology::ClusterShape;
+pub(crate) use shape::Broker;
+pub(crate) use shape::{ByPartition, ClusterShape};
+pub(crate) use topics::TopicShape;
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::{self, SyncSender};
@@ -66,7 +69,8 @@ impl Admin {
     /// Returns once a broker has answered.
     pub fn connect(config: &Config) -> Result<Self> {
         config.validate()?;
-        let (config, (tasks, queue)) = (config.clone(), mpsc::sync_channel::<Task>(0));
+        let config = config.clone();
+        let (tasks, queue) = mpsc::sync_channel::<Task>(0);
         let (report, outcome) = mpsc::sync_channel(1);
         // Connections cannot leave the thread that opened them, and a handle should be able to.
         let serve = move || match Cluster::connect(&config) {

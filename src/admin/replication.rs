@@ -18,13 +18,10 @@ type Racks<'a> = BTreeMap<i32, Option<&'a str>>;
 impl Cluster {
     pub(super) fn set_replication_factor(&mut self, name: &str, factor: usize) -> Result<usize> {
         let attempt = format!("change the replication factor of topic '{name}'");
-        let (topology, topic) = self.topic(name)?;
-        if !(1..=topology.brokers.len()).contains(&factor) {
+        let (shape, topic) = self.topic(name)?;
+        if !(1..=shape.brokers.len()).contains(&factor) {
             let cause = format_args!("cannot {attempt} to {factor}");
-            return Err(Error::config(
-                cause,
-                format_args!("Ask for 1 to {}, the live brokers", topology.brokers.len()),
-            ));
+            return Err(Error::config(cause, format_args!("Ask for 1 to {}, the live brokers", shape.brokers.len())));
         }
         if topic.partitions.iter().all(|partition| partition.replicas.len() == factor) {
             return Ok(0);
@@ -47,11 +44,11 @@ impl Cluster {
         let request = AlterPartitionReassignmentsRequest::default()
             .with_timeout_ms(controller_timeout_ms(self))
             .with_topics(vec![reassigned]);
-        self.change(&attempt, &request, |reply, _| {
-            check(&attempt, reply.error_code, reply.error_message.as_ref())?;
-            let mut results = reply.responses.iter().flat_map(|topic| &topic.partitions);
-            results.try_for_each(|result| check(&attempt, result.error_code, result.error_message.as_ref()))
-        })?;
+        let reply = self.ask_controller(&attempt, &request, None)?.reply;
+        check(&attempt, reply.error_code, reply.error_message.as_ref())?;
+        for result in reply.responses.iter().flat_map(|topic| &topic.partitions) {
+            check(&attempt, result.error_code, result.error_message.as_ref())?;
+        }
         self.await_brokers(name, |seen| {
             seen.is_some_and(|seen| seen.partitions.iter().all(|partition| partition.replicas.len() == factor))
         })?;
@@ -175,7 +172,7 @@ mod tests {
         let brokers = (1..4).map(|id| (id, Broker { host: String::new(), port: 0, rack: None })).collect();
         let partition = PartitionDescription { index: 0, leader: Some(1), replicas: vec![1, 2], isr: vec![1] };
         let topic = TopicDescription { name: "other".into(), is_internal: false, partitions: vec![partition] };
-        let cluster = ClusterShape { brokers, controller: 1, topics: vec![topic] };
+        let cluster = ClusterShape { brokers, leader_epochs: BTreeMap::new(), topics: vec![topic] };
         assert_eq!(Vec::from_iter(usable_brokers(&cluster).into_keys()), [1, 3]);
     }
 }

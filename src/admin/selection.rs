@@ -1,17 +1,16 @@
 //! A part of a topic, chosen by time and by offsets.
 
 use std::collections::BTreeSet;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
-use super::{ByPartition, Cluster};
-use crate::client::consumer::{EARLIEST, LATEST};
+use super::{ByPartition, Cluster, RangeReader, Visit};
+use crate::client::request::{EARLIEST, LATEST};
 use crate::config::Isolation;
-use crate::engine::Session;
 use crate::error::{Error, Result};
 
 /// Each round of the search for a time reads this many times more of a partition than the last.
 const DEPTH_FACTOR: i64 = 16;
-/// One round has to end within `default.api.timeout.ms`.
+/// A round reads its ranges to their ends, even those in which it has found the time.
 const ROUND_OFFSETS_MAX: i64 = 1 << 18;
 
 /// By default, all of it.
@@ -91,7 +90,7 @@ impl Cluster {
     fn first_records_since(&mut self, partitions: &BTreeSet<(String, i32)>, time_ms: i64) -> Result<ByPartition<i64>> {
         let mut offsets = self.all_offsets(partitions, Isolation::Uncommitted, time_ms)?;
         let stable = self.all_offsets(partitions, Isolation::Committed, LATEST)?;
-        let mut reader = Session::connect_to_read(&self.config)?;
+        let mut reader = RangeReader::for_samples(&self.config)?;
         let mut undecided = partitions.clone();
         let mut depth = 1;
         loop {
@@ -102,13 +101,14 @@ impl Cluster {
             let next = |at: &(String, i32)| offsets[at]..stable[at].min(offsets[at] + depth);
             let ranges = ByPartition::from_iter(undecided.iter().map(|at| (at.clone(), next(at))));
             offsets.extend(ranges.iter().map(|(at, range)| (at.clone(), range.end)));
-            reader.read(&ranges, |topic, fetched| {
+            reader.read(&ranges, |client, fetched| {
+                let topic = client.metadata.name(fetched.partition.topic);
                 if fetched.record.timestamp_ms >= time_ms
                     && let Some(at) = undecided.take(&(topic.to_owned(), fetched.partition.index))
                 {
                     offsets.insert(at, fetched.record.offset);
                 }
-                ControlFlow::Continue(())
+                Ok(Visit::Next)
             })?;
             depth = (depth * DEPTH_FACTOR).min(ROUND_OFFSETS_MAX / undecided.len().max(1) as i64).max(1);
         }

@@ -1,4 +1,4 @@
-//! A job set, its engine, and a keeper: a thread that sees the job set to its end, however that comes about.
+//! A run of one job set, and its keeper: a thread that sees the run to its end, however that comes about.
 //!
 //! Shards may die or hang, and the handle may be gone. The keeper outlives them all, so it is the one who can
 //! promise that nobody waits for ever.
@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::pending::{Completion, ResultTable, Ticket};
 use crate::config::Config;
 use crate::driver::{self, Driver, host_error};
-use crate::engine::{CoreList, Engine, JobSet, Layout, allowed_cores};
+use crate::engine::{CoreList, JobSet, Layout, Run, allowed_cores};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shard::Orders;
 use crate::time::Clock;
@@ -34,15 +34,16 @@ impl EngineHandle {
         wind_up: impl FnOnce(Error) + Send + 'static,
     ) -> Result<Self> {
         job_set.order(|orders| orders.turn_interval_max = Some(TURN_INTERVAL_MAX));
-        let (engine, ending) =
-            (Engine::start(&layout, config, std::slice::from_ref(&job_set))?, ResultTable::default());
+        let run = Run::start(layout, config, vec![job_set.clone()])?;
+        let ending = ResultTable::default();
         let keep = {
-            let (job_set, ending) = (job_set.clone(), ending.clone());
+            let ending = ending.clone();
             move || {
-                job_set.wait_until_finished();
-                wind_up(job_set.failure().cloned().unwrap_or_else(closed));
-                drop((engine, layout));
-                ending.conclude(job_set.failure().cloned().map_or(Ok(()), Err));
+                run.sleep_until_finished();
+                let failure = run.failure();
+                wind_up(failure.clone().unwrap_or_else(closed));
+                drop(run);
+                ending.conclude(failure.map_or(Ok(()), Err));
             }
         };
         let keeper = thread::Builder::new().name("oms-keeper".into()).spawn(keep);
@@ -83,14 +84,14 @@ pub(super) fn closed() -> Error {
 pub(super) fn check_deadline(clock: &mut Clock, orders: &Orders) -> Result<()> {
     if orders.stop_by.is_some_and(|deadline| clock.reached(deadline)) {
         let remedy = "Check the brokers, or allow more time";
-        return Err(Error::new(ErrorKind::TimedOut, "work was still in hand at the deadline for closing", remedy));
+        return Err(Error::new(ErrorKind::TimedOut, "work was still in progress at the deadline for closing", remedy));
     }
     Ok(())
 }
 
 /// A shard on each of `cores` that this process may use. By default one shard, and handles take turns at the
 /// cores, so that those of one host do not all share the first.
-pub(super) fn layout(cores: Option<&[usize]>) -> Result<Layout> {
+pub(super) fn layout(config: &Config, cores: Option<&[usize]>) -> Result<Layout> {
     static TURN: LazyLock<atomic::AtomicUsize> = LazyLock::new(|| fastrand::usize(..).into());
     let allowed = allowed_cores();
     let wanted = cores.map(<[usize]>::to_vec).unwrap_or_else(|| {
@@ -98,5 +99,5 @@ pub(super) fn layout(cores: Option<&[usize]>) -> Result<Layout> {
         allowed.0.get(turn).copied().into_iter().collect()
     });
     let CoreList(cores) = CoreList(wanted).within(&allowed)?;
-    Ok(Layout { driver: Driver::choose(None, cores.len())?, cores, metrics: None })
+    Ok(Layout { driver: Driver::choose(Driver::of_setting(config), cores.len())?, cores, metrics: None })
 }

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod engine_handle;
+mod format_check;
 mod pending;
 mod producer;
 mod topology;
@@ -10,6 +11,8 @@ mod topology;
 pub(crate) use consumer::harness::TestConsumer;
 pub use consumer::{Batch, Consumer, ConsumerBuilder};
 pub use pending::{Completion, Delivery, Receipt};
+#[cfg(test)]
+pub(crate) use producer::harness::TestProducer;
 pub use producer::{NewMessage, Producer, ProducerBuilder, Record};
 pub use topology::{Progress, RunningTopology, Topology};
 

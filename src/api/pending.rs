@@ -258,7 +258,8 @@ pub(super) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -
     thread_local!(static WAKER: Waker = this_thread());
     // A handle that is itself in a thread-local may be dropped after this one.
     let waker = WAKER.try_with(Waker::clone).unwrap_or_else(|_| this_thread());
-    let (mut future, mut began) = (pin!(future), None);
+    let mut future = pin!(future);
+    let mut began = None;
     loop {
         if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Some(result);

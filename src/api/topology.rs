@@ -7,14 +7,16 @@ use std::sync::Arc;
 
 use super::check_id;
 use super::engine_handle::{self, EngineHandle};
+use super::format_check::FormatCheck;
 use super::pending::Completion;
 use crate::admin::Cluster;
-use crate::client::consumer::{Ends, LATEST};
+use crate::client::consumer::Ends;
+use crate::client::request::LATEST;
 use crate::config::{Config, Isolation, Reset};
-use crate::engine::{JobSet, Layout, MetricsServer, allowed_cores, routers};
+use crate::engine::{JobSet, Layout, MetricsServer, allowed_cores, jobs};
 use crate::error::{Error, Result};
 use crate::format::{Format, Message, Schemas};
-use crate::pipeline::{Chain, Failure, FormatCheck, Processor, RouterPlan, Step, Verdict};
+use crate::pipeline::{Chain, Failure, Processor, RouterPlan, Step, Verdict};
 use crate::startup::{self, Clearance, ComputedOutputs, Intent, Slots};
 use crate::stats::{Count, Gauge};
 
@@ -250,7 +252,7 @@ impl Topology {
     pub fn start(self, config: &Config) -> Result<RunningTopology> {
         self.check(config)?;
         self.warn_of_steps();
-        let layout = engine_handle::layout(Some(self.cores.as_ref().unwrap_or(&allowed_cores().0)))?;
+        let layout = engine_handle::layout(config, Some(self.cores.as_ref().unwrap_or(&allowed_cores().0)))?;
         let metrics = self.metrics.map(MetricsServer::bind).transpose()?.map(Arc::new);
         let metrics_address = metrics.as_ref().map(|server| server.address());
         let survey = self.survey(&mut Cluster::connect(config)?, config, layout.shards())?;
@@ -312,8 +314,8 @@ impl Topology {
         let clearance = startup::check(cluster, config, &self.plan, &intent, shards)?;
         let input = std::slice::from_ref(&self.plan.input);
         // Committed records behind an open transaction are part of what the topic holds, so the run waits for them.
-        let ends = self.is_bounded.then(|| cluster.session().ends(input, Isolation::Uncommitted)).transpose()?;
-        let find_latest = || cluster.session().list_offsets(&self.plan.input, Isolation::Committed, LATEST);
+        let ends = self.is_bounded.then(|| cluster.ends(input, Isolation::Uncommitted)).transpose()?;
+        let find_latest = || cluster.topic_offsets(&self.plan.input, Isolation::Committed, LATEST);
         let latest = (config.reset == Reset::Latest).then(find_latest).transpose()?;
         Ok(Survey { clearance, ends, latest })
     }
@@ -328,7 +330,7 @@ impl Topology {
             if has_every_part { steps } else { Box::new(FormatCheck { steps, warned: Arc::clone(&warned) }) }
         };
         let plan = RouterPlan { placed, latest: survey.latest, ..self.plan };
-        let job_set = routers(config.split(ids.len()), plan, ids, chain);
+        let job_set = jobs::routers(config.split(ids.len()), plan, ids, chain);
         job_set.order(|orders| orders.ends = survey.ends.map(Arc::new));
         (job_set, slots)
     }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use super::AuditPlan;
 use super::scan::Ranges;
 use crate::admin::{ByPartition, Cluster};
-use crate::client::Coordinator;
-use crate::client::consumer::{EARLIEST, LATEST};
+use crate::client::request::Coordinator;
+use crate::client::request::{EARLIEST, LATEST};
 use crate::config::{Config, Isolation};
 use crate::error::Result;
 

@@ -9,21 +9,22 @@ mod auditor;
 mod bounds;
 mod findings;
 mod fingerprint;
+mod plan;
 mod repeats;
 mod scan;
 mod window;
 
 pub(crate) use findings::{Findings, OffsetRun};
+pub(crate) use plan::AuditPlan;
 pub(crate) use repeats::survey_letters;
 
 use std::ops::Range;
 
-use crate::admin::{Cluster, Selection};
-use crate::client::consumer::EARLIEST;
+use crate::admin::Cluster;
+use crate::client::request::EARLIEST;
 use crate::config::{Config, Isolation};
 use crate::error::Result;
-use crate::format::{Decoder, Format, Schemas};
-use crate::rules::Rules;
+use crate::format::Decoder;
 use auditor::Auditor;
 use bounds::Bounds;
 use fingerprint::Fingerprint;
@@ -33,29 +34,13 @@ use window::{Slicing, Slot, State, Window};
 /// More windows than this share their entries in the index of the outputs.
 const INDEXED_WINDOWS_MAX: u64 = 256;
 
-pub(crate) struct AuditPlan {
-    pub input: String,
-    pub selection: Selection,
-    pub outputs: Vec<String>,
-    /// Those of the outputs that the user listed.
-    pub named_outputs: Vec<String>,
-    /// With the routers' group, a record that is missing at the very end of a partition can be told lost too, and other
-    /// groups' dead letters are left out.
-    pub group: Option<String>,
-    /// Whether the router is known to pass on keys, values and headers as they are.
-    pub is_unchanged: bool,
-    pub memory_bytes_max: usize,
-    /// The router's rules, and how it reads. Without them, a record that a rule dropped counts as lost.
-    pub rules: Option<(Rules, Format, Schemas)>,
-}
-
 /// `progress` is told now and then how many records have been read.
 pub(crate) fn audit(config: &Config, plan: &AuditPlan, mut progress: impl FnMut(u64)) -> Result<Findings> {
     let mut cluster = Cluster::connect(config)?;
     let bounds = Bounds::find(&mut cluster, config, plan)?;
     let slicing = Slicing::new(&bounds.input, plan.memory_bytes_max);
     let input_partitions = bounds.input.keys().cloned().collect();
-    let mut scanner = Scanner::new(config, &mut progress);
+    let mut scanner = Scanner::new(config, &mut progress)?;
     let mut auditor = Auditor::new(plan, &bounds);
     let mut index = OutputIndex::new(slicing.windows, bounds.outputs.len());
 

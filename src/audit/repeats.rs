@@ -9,7 +9,8 @@ use std::collections::hash_map::Entry;
 use super::fingerprint::Fingerprint;
 use super::scan::{Ranges, Scanner};
 use crate::admin::Cluster;
-use crate::client::consumer::{EARLIEST, Ends};
+use crate::client::consumer::Ends;
+use crate::client::request::EARLIEST;
 use crate::config::{Config, Isolation};
 use crate::error::Result;
 use crate::pipeline::Repeats;
@@ -36,7 +37,7 @@ pub(crate) fn survey_letters(
     let ranges = Ranges::from_iter(ends.iter().map(|(at, end)| (at.clone(), starts[at].min(*end)..*end)));
     let passes = ranges.values().map(|range| range.end.abs_diff(range.start)).sum::<u64>().div_ceil(LETTERS_PER_PASS);
 
-    let mut scanner = Scanner::new(config, &mut progress);
+    let mut scanner = Scanner::new(config, &mut progress)?;
     let mut survey = LetterSurvey::default();
     let mut first_group = None;
     for pass in 0..passes {

@@ -1,7 +1,5 @@
 //! Reading the logs: Fetch, ListOffsets and OffsetForLeaderEpoch.
 
-use std::time::Duration;
-
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::{
     AbortedTransaction, EpochEndOffset, FetchableTopicResponse, PartitionData,
@@ -17,31 +15,13 @@ use oms_protocol::fetch::FIRST_TOPIC_ID_VERSION;
 use super::api::{Api, Served};
 use super::log::Log;
 use super::outbox::Call;
+use super::parked_fetch::ParkedFetch;
 use super::topics::PartitionId;
-use super::{Cluster, ConnectionId, error_code, millis};
+use super::{Cluster, error_code, millis};
 
 const READ_COMMITTED: i8 = 1;
 /// The records in one reply, whatever the request allows. Each connection can hold a reply outside the memory cap.
 const REPLY_BYTES_MAX: usize = 16 << 20;
-
-/// A Fetch that waits for records.
-#[derive(Debug)]
-pub(super) struct ParkedFetch {
-    call: Call,
-    /// With all the partitions of its session.
-    request: FetchRequest,
-    deadline: Duration,
-}
-
-impl ParkedFetch {
-    pub fn connection(&self) -> ConnectionId {
-        self.call.connection
-    }
-
-    pub fn deadline(&self) -> Duration {
-        self.deadline
-    }
-}
 
 /// One partition of a Fetch that passed its checks.
 struct Reading<'a> {
@@ -146,7 +126,9 @@ impl Budget {
             _ if self.is_empty => first_len,
             _ => 0,
         };
-        let (mut pieces, mut room, mut next_offset) = (Vec::new(), limit, wanted.fetch_offset);
+        let mut pieces = Vec::new();
+        let mut room = limit;
+        let mut next_offset = wanted.fetch_offset;
         for batch in batches {
             if room == 0 {
                 break;

@@ -15,25 +15,12 @@ use oms_protocol::code::Code;
 
 use super::offsets::Offsets;
 use super::outbox::{Call, Outbox};
+use super::wire::Claim;
 use super::{millis, text};
 
 const MEMBERS_MAX: usize = 1024;
 const FIRST_MEMBER_ID_REQUIRED_VERSION: i16 = 4;
 const FIRST_SKIP_ASSIGNMENT_VERSION: i16 = 9;
-
-/// Who a request says that it comes from.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Claim<'a> {
-    pub member_id: &'a str,
-    pub instance_id: Option<&'a str>,
-    pub generation: i32,
-}
-
-impl<'a> Claim<'a> {
-    pub fn new(member_id: &'a str, instance_id: &'a Option<StrBytes>, generation: i32) -> Self {
-        Self { member_id, instance_id: instance_id.as_deref(), generation }
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 enum State {

@@ -132,7 +132,8 @@ impl Cluster {
 
     fn grow(&mut self, wanted: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Code> {
         let topic = self.topics.named(&wanted.name)?;
-        let (id, added) = (topic.id, wanted.count.saturating_sub(topic.logs.len() as i32));
+        let id = topic.id;
+        let added = wanted.count.saturating_sub(topic.logs.len() as i32);
         if wanted.assignments.as_ref().is_some_and(|assignments| !assignments.is_empty()) {
             return Err(Code::InvalidReplicaAssignment);
         }

@@ -145,7 +145,8 @@ impl Log {
         }
         let stable_offset = self.producers.first_unstable_offset().unwrap_or(header.base_offset);
         let first_offset = self.producers.record_marker(header)?;
-        let (producer_id, marker_offset) = (header.producer.id, header.base_offset);
+        let producer_id = header.producer.id;
+        let marker_offset = header.base_offset;
         let aborts = Marker::read(header, records) == Ok(Some(Marker::Abort));
         aborts.then_some(Aborted { producer_id, first_offset, marker_offset, stable_offset })
     }

@@ -9,8 +9,9 @@ use kafka_protocol::messages::*;
 use oms_protocol::code::Code;
 
 use super::api::{Api, Served};
-use super::group::{Claim, Group};
+use super::group::Group;
 use super::outbox::{Call, Outbox};
+use super::wire::Claim;
 use super::{Cluster, ID_BYTES_MAX, error_code};
 
 const GROUPS_MAX: usize = 4096;

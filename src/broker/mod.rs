@@ -16,6 +16,7 @@ mod log;
 mod membership;
 mod offsets;
 mod outbox;
+mod parked_fetch;
 mod produce;
 mod producers;
 mod quota;
@@ -30,23 +31,24 @@ mod topic_config;
 mod topics;
 mod transaction;
 mod transaction_requests;
+mod transaction_state;
 mod validation;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use kafka_protocol::protocol::StrBytes;
 use oms_protocol::code::Code;
 use oms_protocol::version::TransactionProtocol;
 
 pub(crate) use admin::CLUSTER_ID;
-use fetch::ParkedFetch;
 use fetch_session::FetchSessions;
 use group::Group;
 use outbox::Outbox;
 pub(crate) use outbox::{ConnectionId, Output};
+use parked_fetch::ParkedFetch;
 use quota::Quota;
 #[cfg(test)]
 pub(crate) use release::Release;
@@ -54,7 +56,8 @@ pub(crate) use release::Release;
 pub(crate) use simulation::{Fault, ForeignTransaction};
 pub(crate) use topics::PARTITIONS_MAX;
 use topics::Topics;
-use transaction::Transaction;
+use transaction_state::Transaction;
+use wire::{error_code, millis, text};
 
 /// The largest request, without its size.
 pub(crate) const FRAME_BYTES_MAX: usize = 32 << 20;
@@ -242,16 +245,3 @@ impl Cluster {
 
 /// The longest group, member, instance or transactional id, and the longest protocol name.
 const ID_BYTES_MAX: usize = 1024;
-
-fn error_code<T>(result: &Result<T, Code>) -> i16 {
-    result.as_ref().err().map_or(0, Code::code)
-}
-
-fn text(text: &str) -> StrBytes {
-    text.to_owned().into()
-}
-
-/// A time from the wire. A negative one is zero.
-fn millis(count: i32) -> Duration {
-    Duration::from_millis(count.max(0) as u64)
-}

@@ -21,10 +21,10 @@ use oms_protocol::code::Code;
 use uuid::Uuid;
 
 use super::api::{Api, Served};
-use super::group::Claim;
 use super::outbox::Call;
 use super::topics::PartitionId;
-use super::transaction::Participant;
+use super::transaction_state::Participant;
+use super::wire::Claim;
 use super::{Cluster, error_code, text};
 
 /// Kafka's default `offset.metadata.max.bytes`.
@@ -198,7 +198,8 @@ impl Api for OffsetCommitRequest {
         cluster.check_group(call, &self.group_id)?;
         let claim = Claim::new(&self.member_id, &self.group_instance_id, self.generation_id_or_member_epoch);
         cluster.check_committer(&self.group_id, claim, false)?;
-        let (rank, mut accepted) = (cluster.fresh_id(), Vec::new());
+        let rank = cluster.fresh_id();
+        let mut accepted = Vec::new();
         let reply = commits(self, |topic, it| {
             let metadata = it.committed_metadata.as_deref();
             let committed = Committed::new(it.committed_offset, it.committed_leader_epoch, metadata, rank)?;
@@ -252,7 +253,8 @@ impl Api for TxnOffsetCommitRequest {
         if !is_verified {
             cluster.advance_offset_log(&self.group_id, producer)?;
         }
-        let (rank, mut accepted) = (cluster.fresh_id(), Vec::new());
+        let rank = cluster.fresh_id();
+        let mut accepted = Vec::new();
         let reply = transactional_commits(self, |topic, it| {
             let metadata = it.committed_metadata.as_deref();
             let committed = Committed::new(it.committed_offset, it.committed_leader_epoch, metadata, rank)?;

@@ -14,7 +14,7 @@ use oms_protocol::compression::Codec;
 use super::api::{Api, Served};
 use super::outbox::Call;
 use super::topics::PartitionId;
-use super::transaction::Participant;
+use super::transaction_state::Participant;
 use super::validation::{Rejection, check_records};
 use super::{Cluster, Output};
 

@@ -16,7 +16,7 @@ use super::api::Api;
 use super::log::Log;
 use super::outbox::{Call, ConnectionId};
 use super::topics::PartitionId;
-use super::transaction::Participant;
+use super::transaction_state::Participant;
 
 /// When an injected error strikes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -10,77 +10,11 @@ use oms_protocol::code::Code;
 use oms_protocol::version::TransactionProtocol;
 
 use super::Cluster;
+use super::transaction_state::{Participant, State, Transaction};
 
 /// Beyond this, the id that has been idle longest is forgotten, as Kafka forgets by age.
 const TRANSACTIONAL_IDS_MAX: usize = 8192;
 const PARTICIPANTS_MAX: usize = 70_000;
-
-/// Something that a transaction writes to, and that gets its verdict.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Participant {
-    /// By name, as in Kafka: a topic that is made again meanwhile gets the marker.
-    Partition(String, i32),
-    Group(String),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum State {
-    Empty,
-    Ongoing { expires_at: Duration },
-    Ending { verdict: Marker, writer: ProducerIdentity, lands_at: Duration },
-    Ended(Marker),
-}
-
-#[derive(Debug)]
-pub(super) struct Transaction {
-    producer: ProducerIdentity,
-    /// What the owner was before the latest bump, by which a resent request is known.
-    previous: Option<ProducerIdentity>,
-    timeout: Duration,
-    state: State,
-    participants: BTreeSet<Participant>,
-    used_at: Duration,
-}
-
-impl Transaction {
-    pub fn deadline(&self) -> Option<Duration> {
-        match self.state {
-            State::Ongoing { expires_at } => Some(expires_at),
-            State::Ending { lands_at, .. } => Some(lands_at),
-            State::Empty | State::Ended(_) => None,
-        }
-    }
-
-    /// Checks that `producer` owns the id, and that no markers are under way.
-    fn check_owner(&self, producer: ProducerIdentity) -> Result<(), Code> {
-        if matches!(self.state, State::Ending { .. }) {
-            Err(Code::ConcurrentTransactions)
-        } else if producer.id != self.producer.id {
-            Err(Code::InvalidProducerIdMapping)
-        } else if producer.epoch != self.producer.epoch {
-            Err(Code::ProducerFenced)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Moves to the next epoch, and returns it under the old id, for markers. No client gets the last epoch,
-    /// which is kept for fencing: it gets `spare_id` instead.
-    fn bump(&mut self, spare_id: i64) -> ProducerIdentity {
-        let bumped = ProducerIdentity { epoch: self.producer.epoch + 1, ..self.producer };
-        self.previous = Some(self.producer);
-        self.producer = if bumped.epoch == i16::MAX { ProducerIdentity { id: spare_id, epoch: 0 } } else { bumped };
-        bumped
-    }
-
-    /// Aborts behind the owner's back, with a new epoch in the markers.
-    fn abort_by_force(&mut self, owner_may_recover: bool, spare_id: i64, lands_at: Duration) {
-        self.state = State::Ending { verdict: Marker::Abort, writer: self.bump(spare_id), lands_at };
-        if !owner_may_recover {
-            self.previous = None;
-        }
-    }
-}
 
 impl Cluster {
     fn transaction(&mut self, id: &str) -> Result<&mut Transaction, Code> {
@@ -135,7 +69,9 @@ impl Cluster {
             let (stalest, _) = idle.min_by_key(|(_, transaction)| transaction.used_at).ok_or(Code::PolicyViolation)?;
             self.transactions.remove(&stalest.clone());
         }
-        let (state, participants, used_at) = (State::Empty, BTreeSet::new(), self.now);
+        let state = State::Empty;
+        let participants = BTreeSet::new();
+        let used_at = self.now;
         self.transactions
             .insert(id.to_owned(), Transaction { producer, previous: None, timeout, state, participants, used_at });
         Ok(producer)
@@ -191,7 +127,8 @@ impl Cluster {
         verdict: Marker,
         protocol: TransactionProtocol,
     ) -> Result<ProducerIdentity, Code> {
-        let (spare_id, lands_at) = (self.fresh_id(), self.markers_land_at());
+        let spare_id = self.fresh_id();
+        let lands_at = self.markers_land_at();
         let transaction = self.transaction(id)?;
         let bumps = protocol == TransactionProtocol::V2;
         // Version 1 keeps the epoch, so it cannot tell a resend from the end of an empty transaction.
@@ -228,7 +165,8 @@ impl Cluster {
 
     /// Aborts a transaction that has timed out, and writes markers whose time has come.
     fn advance_transaction(&mut self, id: &str) {
-        let (spare_id, lands_at) = (self.fresh_id(), self.markers_land_at());
+        let spare_id = self.fresh_id();
+        let lands_at = self.markers_land_at();
         let is_recoverable = self.is_fence_recoverable();
         let Some(transaction) = self.transactions.get_mut(id) else { return };
         if matches!(transaction.state, State::Ongoing { expires_at } if expires_at <= self.now) {

@@ -13,7 +13,7 @@ use oms_protocol::version::TransactionProtocol;
 use super::api::{Api, Served};
 use super::membership::check_group_id;
 use super::outbox::Call;
-use super::transaction::Participant;
+use super::transaction_state::Participant;
 use super::{Cluster, ID_BYTES_MAX, error_code, millis};
 
 /// Kafka's default `transaction.max.timeout.ms`.
@@ -80,7 +80,8 @@ fn additions(
 
 impl Api for AddPartitionsToTxnRequest {
     fn serve(&self, cluster: &mut Cluster, call: Call) -> Served<AddPartitionsToTxnResponse> {
-        let (id, topics) = (&self.v3_and_below_transactional_id, &cluster.topics);
+        let id = &self.v3_and_below_transactional_id;
+        let topics = &cluster.topics;
         let wanted = self.v3_and_below_topics.iter();
         let resolve =
             |name: &str, index| topics.resolve(name, index).map(|_| Participant::Partition(name.to_owned(), index));

@@ -7,15 +7,16 @@ use serde::Serialize;
 
 use super::Verdict;
 use super::args::{ClusterArgs, FormatArgs, RangeArgs, RuleArgs, parse_id, parse_topic};
-use super::report::{REPORT_VERSION, ReportFiles};
-use super::summary::{aligned, counts};
 use super::table::print;
 use super::terminal;
+use crate::admin::Cluster;
 use crate::audit::{AuditPlan, Findings, OffsetRun, audit};
 use crate::config::Config;
-use crate::engine::Session;
 use crate::error::{Error, Result};
 use crate::pipeline::{PriorityRoutes, errors_topic};
+use crate::report::summary::aligned;
+use crate::report::units::counts;
+use crate::report::{REPORT_VERSION, ReportFiles};
 use crate::rules::Rules;
 
 const RUNS_SHOWN: usize = 20;
@@ -118,12 +119,12 @@ impl Audit {
         outputs.sort();
         outputs.dedup();
 
-        let mut session = Session::connect(config)?;
-        session.partition_count(&self.from)?;
-        let mut missing = session.missing(&outputs)?;
+        let mut cluster = Cluster::connect(config)?;
+        cluster.partition_count(&self.from)?;
+        let mut missing = cluster.missing(&outputs)?;
         for topic in missing.extract_if(.., |topic| self.to.contains(topic)) {
             // A topic that was just made gets a moment to show.
-            session.partition_count(&topic)?;
+            cluster.partition_count(&topic)?;
         }
         if self.to.is_empty() && !routes.is_empty() && routes.iter().all(|topic| missing.contains(topic)) {
             let cause = format_args!("none of the outputs exists: {}", routes.join(", "));

@@ -5,10 +5,9 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use clap::Args;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Verdict;
-use super::signals::Interrupt;
+use super::signals;
 use super::terminal::say;
 use crate::EmbeddedBroker;
 use crate::error::{Error, ErrorKind, Result};
@@ -35,10 +34,9 @@ pub(super) struct Broker {
 
 impl Broker {
     pub fn run(self) -> Result<Verdict> {
-        let interrupt = Interrupt::catch()?;
+        let interrupt = signals::catch()?;
         // The usual soft limit of 1,024 is too low for many shards times many nodes. If it stays, accepting says so.
-        let descriptors = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+        crate::driver::raise_descriptor_limit();
         let builder = EmbeddedBroker::builder().listen(self.listen).discard(self.discard).partitions(self.partitions);
         let broker =
             builder.nodes(self.nodes).memory_bytes((self.memory_mib as usize) << 20).start().map_err(|error| {

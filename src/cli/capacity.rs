@@ -9,22 +9,24 @@ use serde::Serialize;
 
 use super::Verdict;
 use super::args::{
-    ClusterArgs, CreateArgs, Drive, EngineArgs, FormatArgs, RATE_MAX, SendingArgs, ShapeArgs, parse_duration,
-    parse_rate, parse_topic,
+    ClusterArgs, CreateArgs, EngineArgs, FormatArgs, RATE_MAX, SendingArgs, ShapeArgs, parse_duration, parse_rate,
+    parse_topic,
 };
-use super::html::{Contents, Figure, Row};
-use super::monitor::{Meter, Monitor};
-use super::produce::generators;
-use super::report::{Percentiles, REPORT_VERSION, ReportFiles, cpu_time, first_error};
-use super::signals::Interrupt;
-use super::summary::{aligned, rounded};
-use super::terminal::{grouped, mebibytes, say, span};
-use crate::chart::{Chart, Series};
+use super::progress::{self, Shown};
+use super::signals;
+use super::terminal::say;
+use crate::admin::Cluster;
 use crate::config::Config;
 use crate::control::RatePlan;
 use crate::control::capacity::{Cause, Evidence, Limit, Search, Slo};
-use crate::engine::{Layout, Session};
+use crate::engine::{Drive, Interrupt, Layout, jobs};
 use crate::error::{Error, ErrorKind, Result};
+use crate::report::summary::aligned;
+use crate::report::units::rounded;
+use crate::report::units::{grouped, mebibytes, span};
+use crate::report::{Chart, Series};
+use crate::report::{Contents, Figure, Row};
+use crate::report::{Percentiles, REPORT_VERSION, ReportFiles, cpu_time, first_error};
 use crate::stats::{Count, Span};
 use crate::workload::{LoadPlan, Shape};
 
@@ -113,16 +115,18 @@ struct CapacityReport {
 
 impl Capacity {
     pub fn run(self) -> Result<Verdict> {
-        let (config, layout) = (self.cluster.config()?, self.engine.layout(usize::MAX)?);
+        let config = self.cluster.config()?;
+        let layout = self.engine.layout(&config, usize::MAX)?;
         let shape = self.shape.shape(self.format.generated()?)?;
         if self.duration.as_secs_f64() * self.throughput.min(self.max_throughput.unwrap_or(RATE_MAX)) < 1.0 {
             return Err(Error::config("the first trial would measure no record", "Raise --duration or --throughput"));
         }
         let (files, _) = ReportFiles::create(&self.engine.report)?.after("capacity", || {
             let topics = std::slice::from_ref(&self.topic);
-            self.create.provide(&mut Session::connect(&config)?, topics, CreateArgs::DEFAULT_PARTITIONS)
+            self.create.provide(&mut Cluster::connect(&config)?, topics, CreateArgs::DEFAULT_PARTITIONS)
         })?;
-        let (rig, mut trials) = (Rig { config, layout, shape, interrupt: Interrupt::catch()? }, Vec::new());
+        let rig = Rig { config, layout, shape, interrupt: signals::catch()? };
+        let mut trials = Vec::new();
         let limit = self.search(&rig, &mut trials);
 
         let failure = limit.as_ref().err().cloned();
@@ -137,7 +141,8 @@ impl Capacity {
 
     fn search(&self, rig: &Rig, trials: &mut Vec<Trial>) -> Result<Limit> {
         let mut search = Search::new(self.throughput, self.max_throughput.unwrap_or(RATE_MAX));
-        let (mut held, mut broken) = (None, None);
+        let mut held = None;
+        let mut broken = None;
         while let Some(rate) = search.next_rate() {
             if trials.last().is_some_and(|last| last.throttle_ms > 0) {
                 self.rest(&rig.interrupt);
@@ -163,15 +168,18 @@ impl Capacity {
     }
 
     fn trial(&self, rig: &Rig, rate: f64) -> Result<(Trial, Evidence)> {
-        let (topic, warmup, duration) = (self.topic.clone(), self.warmup, Some(self.duration));
+        let topic = self.topic.clone();
+        let warmup = self.warmup;
+        let duration = Some(self.duration);
         let whole = LoadPlan { topic, warmup, duration, is_schedule: true, ..LoadPlan::default() };
-        let job_set = generators(&rig.config, self.sending.share(&whole, rig.layout.shards()), rig.shape.clone());
-        let job_sets = vec![(job_set.clone(), Meter::PRODUCING)];
-        let mut monitor = Monitor::start(rig.layout.clone(), &rig.config, rig.interrupt.clone(), job_sets)?;
-        monitor.leave_no_lines();
-        monitor.begin_load(Drive { rate: Some(RatePlan::fixed(rate)), warmup, log: None }, rig.config.connect_timeout);
+        let plans = self.sending.share(&whole, rig.layout.shards());
+        let job_set = jobs::generators(rig.config.split(plans.len()), plans, rig.shape.clone(), None);
+        let job_sets = vec![job_set.clone()];
+        let mut run =
+            progress::start(rig.layout.clone(), &rig.config, job_sets, rig.interrupt.clone(), Shown::WhereErasable)?;
+        run.begin_load(Drive { rate: Some(RatePlan::fixed(rate)), warmup, log: None }, rig.config.connect_timeout);
         let cpu_before = cpu_time();
-        monitor.run_to_end(|_| false);
+        run.run_to_end(|_| false);
         job_set.failure().cloned().map_or(Ok(()), Err)?;
         if rig.interrupt.is_raised() {
             let cause = "the search was interrupted, so a higher rate may hold";
@@ -179,8 +187,9 @@ impl Capacity {
         }
 
         let cpu_share =
-            (cpu_time() - cpu_before).div_duration_f64(monitor.elapsed()) / rig.layout.used_cores().len() as f64;
-        let (totals, measured) = (job_set.totals(), monitor.measured());
+            (cpu_time() - cpu_before).div_duration_f64(run.elapsed()) / rig.layout.used_cores().len() as f64;
+        let totals = job_set.totals();
+        let measured = run.measured();
         let latency = totals.span(Span::Acknowledgement);
         let missing: u64 = [Count::Unsent, Count::Unknown, Count::SequenceGaps].map(|count| totals[count]).iter().sum();
         let is_sustained = totals[Count::ThrottleMillis] == 0 || measured.records_per_second >= SUSTAINED * rate;
@@ -238,7 +247,8 @@ impl Capacity {
     fn rows(&self, report: &CapacityReport) -> Vec<Row> {
         let labels = std::iter::once("trials").chain(std::iter::repeat(""));
         let mut rows: Vec<_> = labels.zip(report.trials.iter().map(|trial| self.describe(trial))).collect();
-        let (rate, slo) = (report.records_per_second, report.slo.join(" and "));
+        let rate = report.records_per_second;
+        let slo = report.slo.join(" and ");
         if rate > 0.0 {
             let volume = mebibytes(report.bytes_per_second);
             rows.push(("capacity", format!("{} records/s, {volume:.1} MiB/s, within {slo}", rounded(rate))));

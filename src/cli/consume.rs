@@ -12,16 +12,17 @@ use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::Verdict;
 use super::args::{ClusterArgs, EngineArgs, FormatArgs, parse_duration, parse_id, parse_topic};
-use super::monitor::{Meter, Monitor};
-use super::report::{Report, ReportFiles};
-use super::signals::Interrupt;
+use super::progress::{self, Shown};
+use super::signals;
+use crate::admin::Cluster;
 use crate::client::consumer::{Ends, Membership, check_none_skipped};
 use crate::config::Isolation;
 use crate::driver::host_error;
-use crate::engine::{JobSet, Session};
+use crate::engine::{Page, jobs};
 use crate::error::{Error, ErrorKind, Result};
+use crate::report::{Report, ReportFiles};
 use crate::stats::Count;
-use crate::workload::{Page, Printer, PrinterPlan};
+use crate::workload::PrinterPlan;
 
 /// Print a topic's messages as JSON Lines
 #[derive(Args)]
@@ -57,78 +58,62 @@ pub(super) struct Consume {
 
 impl Consume {
     pub fn run(self) -> Result<Verdict> {
-        let (config, format, schemas) = (self.cluster.config()?, self.format.format(), self.format.schemas()?);
+        let config = self.cluster.config()?;
+        let format = self.format.format();
+        let schemas = self.format.schemas()?;
         // One shard counts exactly, with no counter shared between cores.
-        let layout = self.engine.layout(if self.num_records.is_some() { 1 } else { usize::MAX })?;
+        let layout = self.engine.layout(&config, if self.num_records.is_some() { 1 } else { usize::MAX })?;
         let (files, (output, ends)) = ReportFiles::create(&self.engine.report)?.after("consume", || {
             let output = (!self.quiet).then(open_output).transpose().map_err(unwritable)?;
-            let mut session = Session::connect(&config)?;
-            session.partition_count(&self.topic)?;
-            Ok((output, self.until_end.then(|| find_ends(&mut session, &self.topic, config.isolation)).transpose()?))
+            let mut cluster = Cluster::connect(&config)?;
+            cluster.partition_count(&self.topic)?;
+            Ok((output, self.until_end.then(|| find_ends(&mut cluster, &self.topic, config.isolation)).transpose()?))
         })?;
 
-        // Each shard has only a few pages, and that bounds the channel.
-        let (shards, (outlet, pages)) = (layout.shards(), mpsc::channel());
-        let Self { topic, group, instance, quiet, num_records: records_max, .. } = self;
-        let job_set = JobSet::new(config.split(shards), move |client, shard| {
-            let membership = match group.clone() {
-                Some(group) => Membership::Group {
-                    instance: instance.as_ref().map(|name| format!("{group}-{name}-{}", shard.slot)),
-                    group,
-                },
-                None if shard.is_successor => {
-                    return Err(Error::new(
-                        ErrorKind::Stopped,
-                        "a shard stalled, and its place in the topic is lost",
-                        "Use --group",
-                    ));
-                }
-                None => Membership::Share { part: shard.slot, parts: shards },
-            };
-            let plan = PrinterPlan {
-                topic: topic.clone(),
-                membership,
-                format,
-                schemas: schemas.clone(),
-                outlet: (!quiet).then(|| outlet.clone()),
-                records_max,
-            };
-            Ok(Box::new(Printer::new(client, plan, shard.waker.clone())?))
+        let shards = layout.shards();
+        let (page_sender, pages) = mpsc::channel();
+        let plans = (0..shards).map(|slot| PrinterPlan {
+            topic: self.topic.clone(),
+            membership: self.membership(slot, shards),
+            format,
+            schemas: schemas.clone(),
+            records_max: self.num_records,
         });
+        let job_set = jobs::printers(config.split(shards), plans.collect(), (!self.quiet).then(|| page_sender.clone()));
         job_set.order(|orders| orders.ends = ends.map(Arc::new));
 
         let (failures, write_failure) = mpsc::channel();
         let writer =
             std::thread::Builder::new().name("oms-output".into()).spawn(move || write_pages(&pages, output, &failures));
         let writer = writer.map_err(|error| host_error("start a thread", error))?;
-        let mut monitor =
-            Monitor::start(layout, &config, Interrupt::catch()?, vec![(job_set.clone(), Meter::CONSUMING)])?;
-        if !quiet {
-            monitor.yield_to_data();
-        }
-        monitor.run_to_end(|monitor| {
-            writer.is_finished() || self.duration.is_some_and(|duration| monitor.elapsed() >= duration)
-        });
+        let shown = if self.quiet { Shown::Always } else { Shown::BesideData };
+        let mut run = progress::start(layout, &config, vec![job_set.clone()], signals::catch()?, shown)?;
+        run.run_to_end(|run| writer.is_finished() || self.duration.is_some_and(|duration| run.elapsed() >= duration));
 
         let skipped = if self.until_end { job_set.count(Count::SkippedOffsets) } else { 0 };
         let failure = match write_failure.try_recv() {
             // A broken pipe only means that whoever reads has had enough, as `head` does.
             Ok(error) if error.kind() != io::ErrorKind::BrokenPipe => Some(unwritable(error)),
-            _ => job_set.failure().cloned().or(check_none_skipped(skipped).err()),
+            _ => run.failure().or(check_none_skipped(skipped).err()),
         };
-        Report { consumed: Some((&job_set.totals()).into()), ..Report::new("consume", &monitor, &config) }
+        Report { consumed: Some((&job_set.totals()).into()), ..Report::new("consume", &run, &config) }
             .conclude(files, failure)
+    }
+
+    fn membership(&self, slot: usize, shards: usize) -> Membership {
+        let Some(group) = self.group.clone() else { return Membership::Share { part: slot, parts: shards } };
+        Membership::Group { instance: self.instance.as_ref().map(|name| format!("{group}-{name}-{slot}")), group }
     }
 }
 
 /// Warns of what open transactions keep out of the run.
-fn find_ends(session: &mut Session, topic: &str, isolation: Isolation) -> Result<Ends> {
+fn find_ends(cluster: &mut Cluster, topic: &str, isolation: Isolation) -> Result<Ends> {
     let topics = [topic.to_owned()];
-    let high_watermarks = session.ends(&topics, Isolation::Uncommitted)?;
+    let high_watermarks = cluster.ends(&topics, Isolation::Uncommitted)?;
     if isolation == Isolation::Uncommitted {
         return Ok(high_watermarks);
     }
-    let ends = session.ends(&topics, isolation)?;
+    let ends = cluster.ends(&topics, isolation)?;
     let held_back =
         high_watermarks.iter().map(|(partition, high)| high.saturating_sub(*ends.get(partition).unwrap_or(&0)));
     let held_back = held_back.filter(|offsets| *offsets > 0).fold(0, i64::saturating_add);

@@ -83,8 +83,8 @@ impl Doctor {
                 Finding::new("io_uring", obstacle.cause(), false, "the engine will use epoll", obstacle.remedy())
             }
         };
-        let (limit, wanted) =
-            (getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX), DESCRIPTORS_PER_SHARD * shards as u64);
+        let limit = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+        let wanted = DESCRIPTORS_PER_SHARD * shards as u64;
         let reason = "every shard has several connections to every broker";
         let descriptors = Finding::new(
             "descriptor limit",

@@ -60,7 +60,8 @@ impl Groups {
 }
 
 fn list(admin: &Admin, as_json: bool) -> Result<()> {
-    let (mut table, mut json) = (Table::new(&["GROUP", "STATE", "PROTOCOL", ">COORDINATOR"]), Vec::new());
+    let mut table = Table::new(&["GROUP", "STATE", "PROTOCOL", ">COORDINATOR"]);
+    let mut json = Vec::new();
     for group in admin.list_groups()? {
         let protocol = or_dash(Some(&group.protocol_type).filter(|name| !name.is_empty()));
         table.row(&[&group.id, &group.state, &protocol, &group.coordinator]);
@@ -108,7 +109,8 @@ fn lag_json(group: &GroupDescription) -> Value {
             "end_offset": it.end_offset, "lag": it.lag, "held_back": it.held_back, "member": it.member,
         })
     });
-    let (members, partitions) = (Value::from_iter(members), Value::from_iter(partitions));
+    let members = Value::from_iter(members);
+    let partitions = Value::from_iter(partitions);
     json!({
         "group": group.id, "state": group.state, "lag": group.lag(), "held_back": group.held_back(),
         "members": members, "partitions": partitions,
@@ -132,7 +134,9 @@ fn lag_text(group: &GroupDescription) -> String {
         0 => String::new(),
         offsets => format!("; open transactions hold back {}", counted(offsets as usize, "more offset")),
     };
-    let (id, state, members) = (Printable(&group.id), Printable(&group.state), counted(group.members.len(), "member"));
+    let id = Printable(&group.id);
+    let state = Printable(&group.state);
+    let members = counted(group.members.len(), "member");
     if group.partitions.is_empty() {
         return format!("Group {id}: {state}, {members}, no offsets\n");
     }

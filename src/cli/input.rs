@@ -6,16 +6,16 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, SyncSender, TryRecvError};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 
 use oms_protocol::batch::HEADER_LEN;
 
-use super::signals::Interrupt;
 use crate::client::producer::Placement;
 use crate::config::Config;
 use crate::driver::{self, host_error};
-use crate::engine::JobSet;
+use crate::engine::{Interrupt, JobSet};
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::format::jsonl::LineReader;
 use crate::workload::{BAD_LINES_SHOWN, Feed, FeedChunk, Line};
@@ -63,7 +63,12 @@ impl Input {
 
     pub fn with_feed(self) -> (Connected, Feed) {
         let (sender, receiver) = mpsc::sync_channel(CHUNKS_QUEUED);
-        (Connected(self, sender), Feed::new(receiver))
+        let feed = Feed::new(move || match receiver.try_recv() {
+            Ok(chunk) => Poll::Ready(Some(chunk)),
+            Err(TryRecvError::Disconnected) => Poll::Ready(None),
+            Err(TryRecvError::Empty) => Poll::Pending,
+        });
+        (Connected(self, sender), feed)
     }
 
     fn read_all(
@@ -72,7 +77,8 @@ impl Input {
         kept_partitions: Option<usize>,
         mut send: impl FnMut(FeedChunk, u64) -> bool,
     ) -> Result<bool> {
-        let (mut line, mut chunk) = (Vec::new(), FeedChunk::default());
+        let mut line = Vec::new();
+        let mut chunk = FeedChunk::default();
         for number in 1.. {
             let is_whole = self.read_line(&mut line)?;
             if number == 1 && (line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff")) {
@@ -129,7 +135,8 @@ impl Input {
     ) -> Result<(), String> {
         let (record, partition) = self.reader.read(line, driver::now().millis())?;
         if HEADER_LEN + record.len_alone() > self.record_bytes_max {
-            let (len, len_max) = (record.len_alone(), self.record_bytes_max);
+            let len = record.len_alone();
+            let len_max = self.record_bytes_max;
             return Err(format!(
                 "its record of {len} bytes is too large; raise max.request.size ({len_max}) and the topic's max.message.bytes"
             ));
@@ -156,7 +163,8 @@ impl Connected {
         interrupt: Interrupt,
         kept_partitions: Option<usize>,
     ) -> Result<Arc<Reading>> {
-        let (Self(mut input, chunks), shared) = (self, Arc::<Reading>::default());
+        let Self(mut input, chunks) = self;
+        let shared = Arc::<Reading>::default();
         let reading = shared.clone();
         let read = move || {
             let ended = input.read_all(&reading, kept_partitions, |chunk, line| {

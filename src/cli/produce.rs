@@ -1,7 +1,6 @@
 //! `oms-engine produce`
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clap::Args;
@@ -9,17 +8,16 @@ use clap::Args;
 use super::Verdict;
 use super::args::{ClusterArgs, CreateArgs, EngineArgs, FormatArgs, LoadArgs, ShapeArgs, parse_topic};
 use super::input::Input;
-use super::monitor::{Meter, Monitor};
-use super::report::{Produced, Report, ReportFiles};
-use super::signals::Interrupt;
+use super::progress::{self, Shown};
+use super::signals;
 use super::stdin;
-use crate::config::Config;
-use crate::engine::{JobSet, Session};
-use crate::error::{Error, ErrorKind, Result};
+use crate::admin::Cluster;
+use crate::engine::jobs;
+use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::format::jsonl::LineReader;
-use crate::stats::Count;
-use crate::workload::{Feed, Generator, Load, LoadPlan, Shape};
+use crate::report::{Produced, Report, ReportFiles};
+use crate::workload::Shape;
 
 /// How long the other end of a pipe gets to write its first byte, before a load that no one asked for begins.
 const STDIN_PATIENCE: Duration = Duration::from_secs(1);
@@ -58,12 +56,13 @@ pub(super) struct Produce {
 
 impl Produce {
     pub fn run(self) -> Result<Verdict> {
-        let (config, is_generated) = (self.cluster.config()?, self.input.is_none());
+        let config = self.cluster.config()?;
+        let is_generated = self.input.is_none();
         // Kafka's console producer sends its standard input, so whoever pipes data here expects that.
         let is_default_load = is_generated && !self.load.is_given() && !self.shape.is_given();
         let is_input_ignored = |patience| is_default_load && stdin::has_data(patience);
         // Parsing JSON is slower than one shard, and one shard keeps the file's order.
-        let layout = self.engine.layout(if is_generated { usize::MAX } else { 1 })?;
+        let layout = self.engine.layout(&config, if is_generated { usize::MAX } else { 1 })?;
         if is_input_ignored(STDIN_PATIENCE) {
             return Err(ignored_input("standard input has data, but produce would send generated records instead"));
         }
@@ -77,7 +76,7 @@ impl Produce {
         let shape = Shape { compresses_bodies: self.compress_bodies, ..self.shape.shape(format)? };
         let (files, partitions) = ReportFiles::create(&self.engine.report)?.after("produce", || {
             self.create.provide(
-                &mut Session::connect(&config)?,
+                &mut Cluster::connect(&config)?,
                 std::slice::from_ref(&self.topic),
                 CreateArgs::DEFAULT_PARTITIONS,
             )
@@ -85,23 +84,22 @@ impl Produce {
 
         let (input, feed) = input.map(Input::with_feed).unzip();
         let job_set = match feed {
-            Some(feed) => feeder(&config, plans, feed),
-            None => generators(&config, plans, shape),
+            Some(feed) => jobs::feeder(config.clone(), plans[0].clone(), feed),
+            None => jobs::generators(config.split(plans.len()), plans, shape, None),
         };
-        let mut monitor =
-            Monitor::start(layout, &config, Interrupt::catch()?, vec![(job_set.clone(), Meter::PRODUCING)])?;
-        monitor.begin_load(drive, config.connect_timeout);
+        let mut run = progress::start(layout, &config, vec![job_set.clone()], signals::catch()?, Shown::Always)?;
+        run.begin_load(drive, config.connect_timeout);
         let reading = input
             .map(|input| {
-                input.start(job_set.clone(), monitor.interrupt.clone(), self.keep_partitions.then_some(partitions))
+                input.start(job_set.clone(), run.interrupt().clone(), self.keep_partitions.then_some(partitions))
             })
             .transpose()?;
-        monitor.run_to_end(|_| is_input_ignored(Duration::ZERO));
+        run.run_to_end(|_| is_input_ignored(Duration::ZERO));
 
-        let (totals, mut failure) = (job_set.totals(), job_set.failure().cloned());
-        let mut produced = Produced::from(&totals);
+        let mut failure = run.failure();
+        let mut produced = Produced::from(&job_set.totals());
         if let Some(reading) = reading {
-            let (unsent, flaw) = reading.finish(totals[Count::Submitted]);
+            let (unsent, flaw) = reading.finish(job_set.taken());
             produced.failed += unsent;
             failure = failure.or(flaw);
         }
@@ -109,8 +107,8 @@ impl Produce {
             let cause = "data came on standard input while produce was sending generated records instead";
             failure = failure.or(Some(ignored_input(cause)));
         }
-        let failure = failure.or(monitor.finish_log().err());
-        Report { produced: Some(produced), ..Report::new("produce", &monitor, &config) }.conclude(files, failure)
+        let failure = failure.or(run.finish_log().err());
+        Report { produced: Some(produced), ..Report::new("produce", &run, &config) }.conclude(files, failure)
     }
 }
 
@@ -118,22 +116,4 @@ fn ignored_input(cause: &str) -> Error {
     let remedy = "To send it, give --input - (for plain lines, with --bare --format raw). \
                   For generated load, give --duration or --num-records";
     Error::config(cause, remedy)
-}
-
-/// A job set that sends generated records, with a plan for each shard.
-pub(super) fn generators(config: &Config, plans: Vec<LoadPlan>, shape: Shape) -> Arc<JobSet> {
-    JobSet::new(config.split(plans.len()), move |client, shard| {
-        let generator = Generator::new(shape.clone(), shard.slot as u16, client.context.stats[Count::Submitted]);
-        Ok(Box::new(Load::new(client, plans[shard.slot].clone(), generator)?))
-    })
-}
-
-fn feeder(config: &Config, plans: Vec<LoadPlan>, feed: Feed) -> Arc<JobSet> {
-    let feed = Mutex::new(Some(feed));
-    JobSet::new(config.clone(), move |client, shard| {
-        let feed = feed.lock().ok().and_then(|mut feed| feed.take()).ok_or_else(|| {
-            Error::new(ErrorKind::Stopped, "the shard that sent the input stalled", "Check the topic for what arrived")
-        })?;
-        Ok(Box::new(Load::new(client, plans[shard.slot].clone(), feed)?))
-    })
 }

@@ -8,9 +8,8 @@ use clap::Args;
 use super::Verdict;
 use super::args::{ClusterArgs, CreateArgs, EngineArgs, FormatArgs, RuleArgs, parse_duration, parse_id, parse_topic};
 use super::dry_run::dry_run;
-use super::monitor::{Meter, Monitor};
-use super::report::{Report, ReportFiles};
-use super::signals::Interrupt;
+use super::progress::{self, Shown};
+use super::signals;
 use super::terminal;
 use crate::admin::Cluster;
 use crate::api::Topology;
@@ -20,6 +19,7 @@ use crate::config::{Config, Reset};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::pipeline::{self, PriorityRoutes, errors_topic};
+use crate::report::{Report, ReportFiles};
 use crate::rules::{Rules, Scope};
 use crate::startup::ComputedOutputs;
 
@@ -65,8 +65,10 @@ pub(super) struct Route {
 impl Route {
     pub fn run(self) -> Result<Verdict> {
         let config = router_config(&self.cluster)?.for_routing();
-        let (format, schemas) = (self.format.format(), self.format.schemas()?);
-        let (rules, by_priority) = (self.rules.rules(&self.from, format, &schemas)?, PriorityRoutes::new(&self.from));
+        let format = self.format.format();
+        let schemas = self.format.schemas()?;
+        let rules = self.rules.rules(&self.from, format, &schemas)?;
+        let by_priority = PriorityRoutes::new(&self.from);
         if rules.is_none() && format != Format::Oms {
             return Err(Error::config("values in this format have no priority to be routed by", "Give a --route"));
         }
@@ -94,14 +96,14 @@ impl Route {
         if self.until_end {
             topology = topology.until_end();
         }
-        let run = Run {
+        let routing = Routing {
             command: "route",
             engine: &self.engine,
             shards_max: usize::MAX,
             duration: self.duration,
             prepare: &|_| Ok(()),
         };
-        run.run_to_end(&config, topology, Some(&self.create))
+        routing.run_to_end(&config, topology, Some(&self.create))
     }
 }
 
@@ -127,8 +129,13 @@ impl Replay {
     pub fn run(self) -> Result<Verdict> {
         // With any other policy, a first replay would pass over the dead letters, and no later one see them.
         let config = Config { reset: Reset::Earliest, ..router_config(&self.cluster)?.for_routing() };
+        // They are found once the run knows where it ends, which is before its shards start.
         let repeats = Arc::new(OnceLock::new());
-        let replay = pipeline::Replay { input: self.from.clone(), repeats: repeats.clone() };
+        let replay = {
+            let input = self.from.clone();
+            let repeats = Arc::clone(&repeats);
+            move || pipeline::Replay { input: input.clone(), repeats: repeats.get().cloned().unwrap_or_default() }
+        };
         let find_repeats = |ends: &Ends| {
             let survey = survey_letters(&config, &self.from, ends, terminal::reading_progress())?;
             if survey.has_several_groups {
@@ -138,22 +145,22 @@ impl Replay {
                     self.from
                 );
             }
-            repeats.get_or_init(|| survey.repeats);
+            repeats.get_or_init(|| Arc::new(survey.repeats));
             Ok(())
         };
         let group = self.group.unwrap_or_else(|| format!("{}.replay", self.from));
         let mut topology = Topology::source(&errors_topic(&self.from), &group)
             .format(Format::Raw)
-            .processor(move || replay.clone())
+            .processor(replay)
             .output(&self.from)
             .stop_on_error()
             // Without an end, a record that fails again would go round for ever.
             .until_end();
         topology.intent.is_replay = true;
         topology.intent.starts_over = self.start_over;
-        let run =
-            Run { command: "replay", engine: &self.engine, shards_max: 1, duration: None, prepare: &find_repeats };
-        run.run_to_end(&config, topology, None)
+        let routing =
+            Routing { command: "replay", engine: &self.engine, shards_max: 1, duration: None, prepare: &find_repeats };
+        routing.run_to_end(&config, topology, None)
     }
 }
 
@@ -163,7 +170,7 @@ pub(super) fn router_config(cluster: &ClusterArgs) -> Result<Config> {
 }
 
 /// Runs a topology as the library does, with progress, signals and a report around it.
-struct Run<'a> {
+struct Routing<'a> {
     command: &'static str,
     engine: &'a EngineArgs,
     shards_max: usize,
@@ -172,25 +179,25 @@ struct Run<'a> {
     prepare: &'a dyn Fn(&Ends) -> Result<()>,
 }
 
-impl Run<'_> {
+impl Routing<'_> {
     fn run_to_end(self, config: &Config, topology: Topology, create: Option<&CreateArgs>) -> Result<Verdict> {
         topology.check(config)?;
-        let layout = self.engine.layout(self.shards_max)?;
+        let layout = self.engine.layout(config, self.shards_max)?;
         let (files, survey) = ReportFiles::create(&self.engine.report)?.after(self.command, || {
             let mut cluster = Cluster::connect(config)?;
             match create {
                 Some(create) => create.provide_for_router(&mut cluster, &topology.plan)?,
                 // For a replay, the output is the topic that the user named, so it is the one to miss first.
-                None => _ = cluster.session().partition_counts(&topology.plan.outputs)?,
+                None => _ = cluster.partition_counts(&topology.plan.outputs)?,
             }
             let survey = topology.survey(&mut cluster, config, layout.shards())?;
             survey.ends.iter().try_for_each(self.prepare)?;
             Ok(survey)
         })?;
         let (job_set, _slots) = topology.into_job_set(config, survey);
-        let mut monitor = Monitor::start(layout, config, Interrupt::catch()?, vec![(job_set.clone(), Meter::ROUTING)])?;
-        monitor.run_to_end(|monitor| self.duration.is_some_and(|duration| monitor.elapsed() >= duration));
-        Report { routed: Some((&job_set.totals()).into()), ..Report::new(self.command, &monitor, config) }
-            .conclude(files, job_set.failure().cloned())
+        let mut run = progress::start(layout, config, vec![job_set.clone()], signals::catch()?, Shown::Always)?;
+        run.run_to_end(|run| self.duration.is_some_and(|duration| run.elapsed() >= duration));
+        Report { routed: Some((&job_set.totals()).into()), ..Report::new(self.command, &run, config) }
+            .conclude(files, run.failure())
     }
 }

@@ -15,6 +15,7 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::printable::{Printable, printable_lines};
+use crate::report::units::grouped;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 
@@ -73,24 +74,4 @@ pub(super) fn reading_progress() -> impl FnMut(u64) {
 pub(super) fn say(line: impl fmt::Display) {
     let line = printable_lines(&line.to_string());
     let _ = io::stderr().write_all(format!("{}{line}\n", erase_progress()).as_bytes());
-}
-
-/// `1,234,567`
-pub(super) fn grouped(number: u64) -> String {
-    let digits = number.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    groups.collect::<Vec<_>>().join(",")
-}
-
-/// `840 µs`, `12.3 ms`, `2.01 s`
-pub(super) fn span(micros: u64) -> String {
-    match micros {
-        ..1_000 => format!("{micros} µs"),
-        1_000..1_000_000 => format!("{:.1} ms", micros as f64 / 1e3),
-        _ => format!("{:.2} s", micros as f64 / 1e6),
-    }
-}
-
-pub(super) fn mebibytes(bytes: f64) -> f64 {
-    bytes / f64::from(1 << 20)
 }

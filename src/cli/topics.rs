@@ -239,7 +239,8 @@ impl Describe {
         for topic in topics.iter().filter(|topic| topic.partitions.iter().any(|partition| is_shown(&partition))) {
             let partitions = topic.partitions.iter().filter(is_shown).map(|partition| {
                 let PartitionDescription { index, leader, replicas, isr } = partition;
-                let (is_offline, is_under_replicated) = (partition.is_offline(), partition.is_under_replicated());
+                let is_offline = partition.is_offline();
+                let is_under_replicated = partition.is_under_replicated();
                 let state = if is_offline {
                     "OFFLINE"
                 } else if is_under_replicated {
@@ -366,7 +367,8 @@ impl SetConfig {
 
 fn show_settings(admin: &Admin, topics: &[TopicDescription], all: bool) -> Result<Outcome> {
     const ALWAYS_SHOWN: [&str; 4] = ["cleanup.policy", "min.insync.replicas", "retention.bytes", "retention.ms"];
-    let (mut table, mut json) = (Table::new(&["TOPIC", "SETTING", "VALUE", "SET BY"]), Vec::new());
+    let mut table = Table::new(&["TOPIC", "SETTING", "VALUE", "SET BY"]);
+    let mut json = Vec::new();
     for topic in topics {
         table.row(&[&topic.name, &"replication factor", &topic.replication_factor(), &"topic"]);
         let settings = admin.topic_config(&topic.name)?.into_iter();

@@ -6,16 +6,17 @@
 
 mod backoff;
 pub(crate) mod consumer;
-mod coordinator;
+mod context;
 pub(crate) mod metadata;
 pub(crate) mod network;
 pub(crate) mod producer;
+pub(crate) mod request;
 pub(crate) mod transaction;
 pub(crate) mod waits;
 
 use std::rc::Rc;
 
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 use oms_protocol::version::Versions;
 
 use crate::config::Config;
@@ -23,9 +24,9 @@ use crate::error::Result;
 use crate::stats::ShardStats;
 use crate::time::{Clock, Time};
 pub(crate) use backoff::Backoff;
-pub(crate) use coordinator::{Coordinated, Coordinator, RetriedRequest};
+pub(crate) use context::Context;
 use metadata::Metadata;
-use network::{Call, Lane, Link, Network, RequestOptions};
+use network::{Link, Network};
 use waits::Waits;
 
 /// How many bytes of records a job handles in one turn: enough to fill a large write, few enough that they
@@ -33,15 +34,6 @@ use waits::Waits;
 pub(crate) const TURN_BYTES: usize = 512 << 10;
 /// Queueing more than the brokers take would add no throughput, only latency and cache misses.
 pub(crate) const BACKLOG_BYTES_MAX: usize = 2 * TURN_BYTES;
-
-/// What every state machine needs in a turn, apart from connections and metadata.
-pub(crate) struct Context {
-    pub config: Rc<Config>,
-    pub clock: Clock,
-    pub random: fastrand::Rng,
-    pub stats: ShardStats,
-    pub waits: Waits,
-}
 
 pub(crate) struct Client {
     pub context: Context,
@@ -91,18 +83,6 @@ impl Client {
             self.metadata.refresh();
         }
         self.network.ready(link, in_flight_max, &mut self.context)
-    }
-
-    /// Sends a request that any broker can answer.
-    pub fn call_any<R: Request + 'static>(&mut self, request: R) -> Call<R> {
-        let link = Link::new(self.metadata.any_endpoint(), Lane::Control);
-        self.network.call(link, request, RequestOptions::quick(&self.context.config))
-    }
-}
-
-impl AsMut<Clock> for Context {
-    fn as_mut(&mut self) -> &mut Clock {
-        &mut self.clock
     }
 }
 

@@ -33,7 +33,8 @@ impl FromStr for Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (host, port) = (crate::error::Printable(&self.host), self.port);
+        let host = crate::error::Printable(&self.host);
+        let port = self.port;
         if self.host.contains(':') { write!(out, "[{host}]:{port}") } else { write!(out, "{host}:{port}") }
     }
 }

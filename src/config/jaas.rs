@@ -21,7 +21,8 @@ pub(super) fn credentials(text: &str) -> Result<(String, String)> {
             "Use PlainLoginModule or ScramLoginModule: there is no Kerberos, OAuth or IAM",
         ));
     }
-    let (mut username, mut password) = (None, None);
+    let mut username = None;
+    let mut password = None;
     while let [Token::Word(name), Token::Equals, Token::Word(value), rest @ ..] = options {
         match name.as_str() {
             "username" => username = Some(value.clone()),
@@ -46,7 +47,8 @@ enum Token {
 }
 
 fn tokens(text: &str) -> Option<Vec<Token>> {
-    let (mut tokens, mut chars) = (Vec::new(), text.chars().peekable());
+    let mut tokens = Vec::new();
+    let mut chars = text.chars().peekable();
     while let Some(first) = chars.find(|c| !c.is_whitespace()) {
         tokens.push(match first {
             '=' => Token::Equals,

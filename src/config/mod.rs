@@ -1,6 +1,7 @@
 //! The client's settings, under the names that Kafka's own clients give them.
 
 mod address;
+mod choices;
 mod dialect;
 mod jaas;
 mod properties;
@@ -13,8 +14,9 @@ mod tls;
 mod value;
 
 pub(crate) use address::Address;
+pub(crate) use choices::{Acks, Assignor, DriverName, Isolation, Mechanism, Reset};
 pub(crate) use properties::decode as decode_text;
-pub(crate) use security::{Credentials, Mechanism};
+pub(crate) use security::Credentials;
 pub(crate) use tls::{NAME_A_CERTIFICATE, take_unmet_certificate_request};
 
 use std::collections::BTreeMap;
@@ -26,39 +28,12 @@ use std::time::Duration;
 use oms_protocol::compression::Codec;
 
 use crate::error::{Error, Result};
-use security::{NameCheck, Protocol};
-use value::{Secret, TimeLimit, Value, named};
+use choices::{NameCheck, Protocol};
+use value::{Secret, TimeLimit, Value};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const POOL_BYTES_MIN: usize = 64 * KIB;
-
-named! {
-    /// Whose acknowledgement a producer waits for. There is no `0`: the fate of its records could not be told.
-    Acks { All = "all" | "-1", Leader = "1", }
-}
-
-named! {
-    /// Whether a consumer sees open and aborted transactions.
-    Isolation { Committed = "read_committed", Uncommitted = "read_uncommitted", }
-}
-
-named! {
-    /// Where a consumer starts without a committed offset, or when its offset is gone.
-    Reset {
-        Earliest = "earliest" | "smallest" | "beginning",
-        Latest = "latest" | "largest" | "end",
-        Never = "none" | "error",
-    }
-}
-
-named! {
-    /// How a group's leader shares out partitions.
-    Assignor {
-        Range = "range" | "org.apache.kafka.clients.consumer.RangeAssignor",
-        CooperativeSticky = "cooperative-sticky" | "org.apache.kafka.clients.consumer.CooperativeStickyAssignor",
-    }
-}
 
 /// Declares each setting once: its key, its field, its default and, for numbers, its range.
 macro_rules! settings {
@@ -126,6 +101,9 @@ settings! {
     "drain.timeout.ms" => drain_timeout: Duration = ms(10_000), in ms(1)..=WIRE_MAX;
     "stall.timeout.ms" => stall_timeout: Duration = ms(5_000), in ms(500)..=WIRE_MAX;
     "shard.restarts.max" => restarts_max: usize = 5, in 0..=1_000;
+    "shard.pinning" => pins_shards: bool = true;
+    "io.driver" => driver: Option<DriverName> = None;
+    "open.files.limit.raise" => raises_descriptor_limit: bool = true;
 
     "acks" => acks: Acks = Acks::All;
     "enable.idempotence" => idempotence: bool = true;

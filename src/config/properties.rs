@@ -92,7 +92,8 @@ fn split(text: &str) -> Option<(&str, &str)> {
 
 fn unescape(text: &str) -> Option<String> {
     // `\u` gives UTF-16 units, of which two may make one character.
-    let (mut units, mut chars) = (Vec::new(), text.chars());
+    let mut units = Vec::new();
+    let mut chars = text.chars();
     while let Some(next) = chars.next() {
         let plain = match (next == '\\').then(|| chars.next()).flatten() {
             None => next,

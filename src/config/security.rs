@@ -2,22 +2,9 @@
 
 use std::sync::Arc;
 
-use super::value::named;
+use super::choices::{Mechanism, Protocol};
 use super::{Config, tls};
 use crate::error::{Error, Result};
-
-named! {
-    Protocol { Plaintext = "PLAINTEXT", Ssl = "SSL", SaslPlaintext = "SASL_PLAINTEXT", SaslSsl = "SASL_SSL", }
-}
-
-named! {
-    Mechanism { Plain = "PLAIN", ScramSha256 = "SCRAM-SHA-256", ScramSha512 = "SCRAM-SHA-512", }
-}
-
-named! {
-    /// Whether a broker's certificate must bear the name that we know the broker by.
-    NameCheck { Https = "https", Off = "none" | "", }
-}
 
 /// Who we say we are over SASL.
 pub(crate) struct Credentials {

@@ -27,7 +27,8 @@ impl Config {
     /// Reads a properties file of the Java client's or of librdkafka's. An unknown key is logged and ignored,
     /// unless it is about security.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut config) = (path.as_ref(), Self::default());
+        let path = path.as_ref();
+        let mut config = Self::default();
         let place = |line| format!("{} line {line}", path.display());
         let properties = properties::parse(&properties::read_file(path, "the settings file")?)
             .map_err(|flaw| Error::config(format_args!("{}: {}", place(flaw.line), flaw.what), flaw.remedy))?;

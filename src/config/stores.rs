@@ -138,12 +138,16 @@ impl<'a> JksReader<'a> {
     }
 
     fn entries(mut self) -> Option<Vec<JksEntry<'a>>> {
-        let (_magic, _version, count) = (self.number(4)?, self.number(4)?, self.number(4)?);
+        let _magic = self.number(4)?;
+        let _version = self.number(4)?;
+        let count = self.number(4)?;
         (0..count).map(|_| self.entry()).collect()
     }
 
     fn entry(&mut self) -> Option<JksEntry<'a>> {
-        let (tag, _alias, _date) = (self.number(4)?, self.field(2)?, self.number(8)?);
+        let tag = self.number(4)?;
+        let _alias = self.field(2)?;
+        let _date = self.number(8)?;
         let (protected_key, count) =
             if tag == Self::KEY_ENTRY { (Some(self.field(4)?), self.number(4)?) } else { (None, 1) };
         let chain = (0..count).map(|_| self.field(2).and_then(|_type| self.field(4)));

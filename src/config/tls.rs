@@ -33,7 +33,8 @@ pub(super) fn load(config: &Config) -> Result<Arc<ClientConfig>> {
     }
     let versions = [("TLSv1.2", &version::TLS12), ("TLSv1.3", &version::TLS13)];
     let enabled = versions.into_iter().filter(|(name, _)| config.tls_versions.iter().any(|enabled| enabled == name));
-    let (verifier, identity) = (Verifier::new(config, &provider)?, identity(config, &provider)?);
+    let verifier = Verifier::new(config, &provider)?;
+    let identity = identity(config, &provider)?;
     let builder = ClientConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&Vec::from_iter(enabled.map(|(_, version)| version)))
         .map_err(|_| {
@@ -108,7 +109,8 @@ fn identity(config: &Config, provider: &CryptoProvider) -> Result<Option<Certifi
     if sources.iter().all(Option::is_none) {
         return Ok(None);
     }
-    let (mut chain, mut key) = (Vec::new(), None);
+    let mut chain = Vec::new();
+    let mut key = None;
     for source in sources.iter().flatten() {
         let store = source.open(&config.keystore_password, purpose)?;
         key = store.key.or(key);
@@ -154,7 +156,8 @@ struct Verifier {
 
 impl Verifier {
     fn new(config: &Config, provider: &CryptoProvider) -> Result<Self> {
-        let (trusted, mut roots) = (trusted_certificates(config)?, RootCertStore::empty());
+        let trusted = trusted_certificates(config)?;
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         if roots.is_empty() {
             let remedy = "Name the certificate of the brokers' authority in ssl.truststore.location";
@@ -236,7 +239,8 @@ mod tests {
         let request = "req -x509 -newkey ed25519 -nodes -keyout - -subj";
         let made = Command::new("openssl").args(request.split(' ').chain(names.split(' '))).output().unwrap();
         let config = Config::default().set("ssl.ca.pem", String::from_utf8(made.stdout).unwrap()).unwrap();
-        let (verifier, host) = (Verifier::new(&config, &provider()).unwrap(), "kafka.example.com".try_into().unwrap());
+        let verifier = Verifier::new(&config, &provider()).unwrap();
+        let host = "kafka.example.com".try_into().unwrap();
         verifier.verify_server_cert(&verifier.trusted[0], &[], &host, &[], UnixTime::now()).is_ok()
     }
 

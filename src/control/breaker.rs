@@ -66,7 +66,9 @@ impl Breaker {
     #[inline]
     pub fn succeeded(&mut self) {
         if !self.is_closed() {
-            (self.state, self.window, self.pause) = (State::Closed, 0, PAUSE_MIN);
+            self.state = State::Closed;
+            self.window = 0;
+            self.pause = PAUSE_MIN;
         }
         self.window <<= 1;
         // Decaying for ever would end in subnormal numbers, which are slow.

@@ -4,8 +4,9 @@
 //! turn. Left at that, they would swing for ever. So while a queue stands, they also go by the rate that the
 //! cluster was seen to take.
 
-use super::TICK;
+use std::time::Duration;
 
+pub(crate) const TICK: Duration = Duration::from_millis(100);
 const STEP: f64 = 0.05;
 /// Within this fraction of the rate that last overloaded the cluster, a step up waits for the last to show.
 const KNEE_WIDTH: f64 = 0.15;
@@ -49,7 +50,8 @@ impl Step {
         if feedback.pressure > 1.0 {
             // One bad tick can at most halve the rate.
             let carried = acknowledged.max(rate / 2.0);
-            (self.knee, self.ticks_held) = (if last_pressure > 1.0 { self.knee } else { carried }, 0);
+            self.knee = if last_pressure > 1.0 { self.knee } else { carried };
+            self.ticks_held = 0;
             // While latency falls, the last step is still at work.
             return if feedback.pressure < last_pressure { rate } else { rate.min(carried * (1.0 - STEP)) };
         }
@@ -73,7 +75,8 @@ impl Pid {
     pub fn next_rate(&mut self, rate: f64, feedback: Feedback) -> f64 {
         // Errors weigh as much as a latency of twice the target.
         let pressure = if feedback.has_errors { feedback.pressure.max(2.0) } else { feedback.pressure };
-        let (error, seconds) = ((1.0 - pressure).max(ERROR_MIN), TICK.as_secs_f64());
+        let error = (1.0 - pressure).max(ERROR_MIN);
+        let seconds = TICK.as_secs_f64();
         let last_error = self.last_error.replace(error).unwrap_or(error);
         // What was summed up on one side of the target must not push on past it.
         let remembered = if error * last_error < 0.0 { 0.0 } else { self.integral };

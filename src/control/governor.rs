@@ -1,6 +1,6 @@
 //! The rate of a whole process: what it should be, and each shard's share of it.
 //!
-//! The governor sees only the shards' counters, once per [`TICK`]. It has no clock.
+//! The governor sees only the shards' counters, once per [`TICK`](super::TICK). It has no clock.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -10,7 +10,6 @@ use serde::Serialize;
 use super::feedback::{Feedback, Pid, Step};
 use crate::stats::Count;
 
-pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// For how long a sender makes up for time that it was held up, unless its rate is a schedule.
 pub(crate) const BURST: Duration = Duration::from_millis(100);
 
@@ -118,7 +117,8 @@ impl Governor {
             RateControl::Step => Some(Rule::Step(Step::default())),
             RateControl::Pid => Some(Rule::Pid(Pid::default())),
         };
-        let (mode, share) = (plan.control, plan.start / shards as f64);
+        let mode = plan.control;
+        let share = plan.start / shards as f64;
         let pace = Pace { mode, target_per_second: plan.start, share, ..Pace::default() };
         Self { plan, rule, pace, last: Reading::default(), silence: Duration::ZERO, surplus: 0.0, is_cutting: false }
     }
@@ -129,7 +129,8 @@ impl Governor {
 
     /// `elapsed` is the true time since the last tick, and `count` gives the shards' totals.
     pub fn tick(&mut self, elapsed: Duration, live_shards: usize, count: impl Fn(Count) -> u64) -> Pace {
-        let (reading, live_shards) = (Reading::of(count), live_shards.max(1) as f64);
+        let reading = Reading::of(count);
+        let live_shards = live_shards.max(1) as f64;
         self.watch_total(elapsed, live_shards, &reading);
         self.adapt(elapsed, &reading);
         self.last = reading;
@@ -161,7 +162,8 @@ impl Governor {
         let affordable = self.plan.bytes_per_second_max.filter(|_| reading.acknowledged > 0);
         let affordable = affordable.map(|bytes| bytes * reading.acknowledged as f64 / reading.bytes_sent as f64);
         let next = wished.min(affordable.unwrap_or(f64::MAX)).clamp(*self.plan.bounds.start(), *self.plan.bounds.end());
-        (self.pace.target_per_second, self.pace.is_at_minimum) = (next, wished < next && next <= rate);
+        self.pace.target_per_second = next;
+        self.pace.is_at_minimum = wished < next && next <= rate;
         self.pace.increases += u64::from(next > rate);
         self.pace.decreases += u64::from(next < rate);
     }
@@ -190,6 +192,7 @@ impl Governor {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::control::TICK;
     use crate::stats::Stats;
 
     /// Shards that send what they are told, and a cluster that answers in a millisecond.
@@ -261,7 +264,8 @@ mod tests {
     fn retries_stop_step_and_slow_pid() {
         let after_a_retry = |control| {
             let mut rig = Rig::new(adaptive(control));
-            (rig.stats[Count::BatchRetries], rig.stats[Count::BatchesSealed]) = (1, 1_000);
+            rig.stats[Count::BatchRetries] = 1;
+            rig.stats[Count::BatchesSealed] = 1_000;
             rig.tick(4, 1_000).target_per_second
         };
         assert_eq!(after_a_retry(RateControl::Step), 10_000.0);

@@ -9,5 +9,6 @@ mod sizing;
 
 pub(crate) use breaker::Breaker;
 pub(crate) use bucket::TokenBucket;
-pub(crate) use governor::{BURST, Governor, Pace, RateControl, RatePlan, TICK};
+pub(crate) use feedback::TICK;
+pub(crate) use governor::{BURST, Governor, Pace, RateControl, RatePlan};
 pub(crate) use sizing::BatchSizer;

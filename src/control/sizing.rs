@@ -32,7 +32,8 @@ mod tests {
 
     #[test]
     fn the_size_follows_the_rate_unless_a_backlog_stands() {
-        let (mut sizer, now) = (BatchSizer::default(), Time::default());
+        let mut sizer = BatchSizer::default();
+        let now = Time::default();
         let sizes = [9_999.0, 10_000.0, 50_000.0, 50_001.0].map(|rate| sizer.bytes(now, Some(rate), false));
         assert_eq!(sizes, [8 << 10, 16 << 10, 16 << 10, 32 << 10].map(Some));
         assert_eq!([true, false].map(|has_backlog| sizer.bytes(now, Some(1.0), has_backlog)), [None, None]);

@@ -108,7 +108,8 @@ impl Epoll {
             return Ok(epoll::wait(&self.descriptor, events, millis.try_into().ok().as_ref())?.0);
         }
         let timeout = libc::timespec { tv_sec: pause.as_secs() as _, tv_nsec: pause.subsec_nanos().into() };
-        let (descriptor, no_mask) = (self.descriptor.as_raw_fd(), std::ptr::null::<libc::sigset_t>());
+        let descriptor = self.descriptor.as_raw_fd();
+        let no_mask = std::ptr::null::<libc::sigset_t>();
         // SAFETY: `events` has room for as many events as the call is told of, in the kernel's layout, and
         // `timeout` outlives the call.
         let count = unsafe {

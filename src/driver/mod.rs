@@ -34,6 +34,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::client::network::Network;
+use crate::config::{Config, DriverName};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Time;
 
@@ -49,6 +50,7 @@ macro_rules! warn_once {
         WARNING.call_once(|| tracing::warn!($($message)*));
     }};
 }
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use warn_once;
 
 /// What a driver drives.
@@ -75,6 +77,11 @@ pub(crate) enum Driver {
 }
 
 impl Driver {
+    /// The one that `io.driver` names, if it is set.
+    pub fn of_setting(config: &Config) -> Option<Self> {
+        config.driver.map(Self::from)
+    }
+
     /// The driver asked for, by the caller or else by `OMS_DRIVER`. Where another has to stand in, one line says why.
     pub fn choose(wish: Option<Self>, shards: usize) -> Result<Self> {
         match wish.map_or_else(Self::from_environment, Ok)? {
@@ -145,6 +152,17 @@ impl Driver {
     }
 }
 
+impl From<DriverName> for Driver {
+    fn from(name: DriverName) -> Self {
+        match name {
+            DriverName::Auto => Self::Auto,
+            DriverName::IoUring => Self::IoUring,
+            DriverName::Glommio => Self::Glommio,
+            DriverName::Epoll => Self::Epoll,
+        }
+    }
+}
+
 impl fmt::Display for Driver {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
@@ -179,4 +197,10 @@ pub(crate) fn host_error(attempt: &str, error: impl Into<Box<dyn std::error::Err
     let source = error.into();
     let remedy = "Check this process's limits (ulimit -a), or use fewer shards";
     Error::new(ErrorKind::Host, format!("cannot {attempt}: {source}"), remedy).with_source(source)
+}
+
+/// As far as the hard limit allows. Where that fails, running out of descriptors says so later.
+pub(crate) fn raise_descriptor_limit() {
+    let descriptors = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
 }

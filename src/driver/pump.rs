@@ -5,6 +5,7 @@ use std::task::{Poll, Waker};
 
 use super::Machine;
 use super::dial::Dial;
+use super::sockets::peer_closed;
 use super::sockets::{Event, Sockets, descriptor_shortage, entry};
 use super::tls::Session;
 use crate::agenda::Worklist;
@@ -123,7 +124,8 @@ impl<S: Sockets> Pump<S> {
 
     fn connect_resolved(&mut self, network: &mut Network) {
         self.resolving.retain(|index| {
-            let (link, channel) = (Link::at(index), &mut self.channels[index]);
+            let link = Link::at(index);
+            let channel = &mut self.channels[index];
             if channel.phase != Phase::Resolving {
                 return false;
             }
@@ -237,8 +239,4 @@ impl Channel {
             Err(error) => network.broke(link, error.to_string().split(" (os error").next().unwrap_or_default().into()),
         }
     }
-}
-
-pub(super) fn peer_closed() -> io::Error {
-    io::Error::other("the peer closed the connection")
 }

@@ -444,8 +444,8 @@ mod tests {
     }
 
     fn send<R: Request>(socket: &mut TcpStream, request: &R) -> RequestHeader {
-        let (header, mut out) =
-            (RequestHeader { api: frame::api_of::<R>(), version: 12, correlation_id: 1 }, Vec::new());
+        let header = RequestHeader { api: frame::api_of::<R>(), version: 12, correlation_id: 1 };
+        let mut out = Vec::new();
         header.begin_request(&mut out, "test");
         frame::encode(request, header.version, &mut out).unwrap();
         frame::set_size(&mut out, 0);
@@ -454,7 +454,8 @@ mod tests {
     }
 
     fn ask<R: Request>(socket: &mut TcpStream, request: &R) -> R::Response {
-        let (header, mut buffer) = (send(socket, request), BytesMut::new());
+        let header = send(socket, request);
+        let mut buffer = BytesMut::new();
         let frame_len = read_frame(socket, &mut buffer).unwrap();
         frame::decode(Bytes::copy_from_slice(header.reply_body(&buffer[..frame_len]).unwrap()), header.version).unwrap()
     }
@@ -466,7 +467,9 @@ mod tests {
     #[test]
     fn a_parked_fetch_ends_on_time_and_does_not_delay_the_drop() {
         let broker = EmbeddedBroker::builder().partitions(3).start().unwrap();
-        let (mut socket, idle, name) = (connect(&broker), connect(&broker), TopicName("topic".into()));
+        let mut socket = connect(&broker);
+        let idle = connect(&broker);
+        let name = TopicName("topic".into());
         let topics = vec![MetadataRequestTopic::default().with_name(Some(name.clone()))];
         let metadata = ask(&mut socket, &MetadataRequest::default().with_topics(Some(topics)));
         assert_eq!(

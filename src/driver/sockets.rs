@@ -94,3 +94,7 @@ mod tests {
         assert_eq!(socket.tcp_keepalive_time().unwrap(), Duration::from_secs(30));
     }
 }
+
+pub(super) fn peer_closed() -> io::Error {
+    io::Error::other("the peer closed the connection")
+}

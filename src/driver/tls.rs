@@ -10,8 +10,8 @@ use std::sync::Arc;
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection};
 
-use super::pump::peer_closed;
 use super::sockets::Sockets;
+use super::sockets::peer_closed;
 use crate::client::network::{Incoming, Link, Network, Outgoing};
 use crate::config::{Address, NAME_A_CERTIFICATE, take_unmet_certificate_request};
 use crate::error::Error;

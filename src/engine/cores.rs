@@ -21,7 +21,8 @@ impl CoreList {
     /// Drops, with a warning, the cores that are not `allowed`.
     pub fn within(&self, allowed: &Self) -> Result<Self> {
         let (usable, dropped): (Vec<_>, Vec<_>) = self.0.iter().partition(|core| allowed.0.contains(core));
-        let (usable, dropped) = (Self(usable), Self(dropped));
+        let usable = Self(usable);
+        let dropped = Self(dropped);
         if usable.0.is_empty() {
             return Err(Error::config(
                 format_args!("this process may use none of the cores {self}"),

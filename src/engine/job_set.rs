@@ -11,23 +11,34 @@ use crate::config::Config;
 use crate::control::Pace;
 use crate::driver::{self, ShardWaker};
 use crate::error::{Error, ErrorKind, Result};
-use crate::shard::{Job, Orders};
-use crate::stats::{Count, Gauge, ShardStats, Stats};
+use crate::shard::{Job, JobState, Orders};
+use crate::stats::{Count, Gauge, Meter, ShardStats, Stats};
 use crate::time::Time;
 
 /// Where a job is to work.
 pub(crate) struct ShardInfo {
     /// Which shard, from zero.
     pub slot: usize,
-    /// Whether an earlier job in this shard stalled or died. Its counts are in the client's.
+    /// Whether an earlier job in this shard stalled or died.
     pub is_successor: bool,
+    pub inheritance: Inheritance,
     /// Gives the job a turn, from any thread.
     pub waker: Waker,
+}
+
+/// What a job takes over from the earlier ones in its shard.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Inheritance {
+    /// The last one's [`JobState::taken`].
+    pub taken: u64,
+    /// How many of those records may or may not have been written.
+    pub in_doubt: u64,
 }
 
 type MakeJob = Box<dyn Fn(&mut Client, &ShardInfo) -> Result<Box<dyn Job>> + Send + Sync>;
 
 pub(crate) struct JobSet {
+    pub meter: Meter,
     /// Of each member.
     pub(super) config: Config,
     /// Called on the shard's own thread.
@@ -47,13 +58,18 @@ pub(crate) struct JobSet {
     failure: OnceLock<Error>,
 }
 
-/// One member's counters, as of its last turn. Only that member writes them.
+/// One member's state and counters, as of its last turn. Only that member writes them.
 pub(super) struct JobSnapshot {
     counts: [AtomicU64; Count::ALL.len()],
     gauges: [AtomicU64; Gauge::ALL.len()],
     /// Locked by the member once a second while it has waits, and never otherwise.
     waits: Mutex<ReviewedWaits>,
+    is_ready: AtomicBool,
     was_ready: AtomicBool,
+    has_joined: AtomicBool,
+    taken: AtomicU64,
+    committing: AtomicU64,
+    pub inheritance: Inheritance,
     pub is_finished: AtomicBool,
 }
 
@@ -64,21 +80,30 @@ struct ReviewedWaits {
 }
 
 impl JobSnapshot {
-    fn of(stats: &ShardStats, is_finished: bool) -> Arc<Self> {
+    fn of(stats: &ShardStats, inheritance: Inheritance, is_finished: bool) -> Arc<Self> {
         let counts = std::array::from_fn(|index| stats[Count::ALL[index]].into());
         Arc::new(Self {
             counts,
             gauges: std::array::from_fn(|_| 0.into()),
             waits: Mutex::default(),
+            is_ready: false.into(),
             was_ready: false.into(),
+            has_joined: false.into(),
+            taken: inheritance.taken.into(),
+            committing: 0.into(),
+            inheritance,
             is_finished: is_finished.into(),
         })
     }
 
-    pub fn publish(&self, stats: &ShardStats) {
+    pub fn publish(&self, stats: &ShardStats, state: JobState) {
         Count::ALL.iter().for_each(|&count| self.counts[count as usize].store(stats[count], Ordering::Relaxed));
         Gauge::ALL.iter().for_each(|&gauge| self.gauges[gauge as usize].store(stats[gauge], Ordering::Relaxed));
-        if stats[Gauge::Ready] == 1 {
+        self.taken.store(state.taken, Ordering::Relaxed);
+        self.committing.store(state.committing, Ordering::Relaxed);
+        self.has_joined.store(state.has_joined, Ordering::Relaxed);
+        self.is_ready.store(state.is_ready, Ordering::Relaxed);
+        if state.is_ready {
             self.was_ready.store(true, Ordering::Relaxed);
         }
     }
@@ -109,10 +134,12 @@ impl JobSnapshot {
 
 impl JobSet {
     pub fn new(
+        meter: Meter,
         config: Config,
         make_job: impl Fn(&mut Client, &ShardInfo) -> Result<Box<dyn Job>> + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
+            meter,
             config,
             make_job: Box::new(make_job),
             orders: Mutex::default(),
@@ -127,7 +154,8 @@ impl JobSet {
     }
 
     pub(super) fn attach(&self, shard_wakers: &[Arc<ShardWaker>]) {
-        *lock(&self.snapshots) = shard_wakers.iter().map(|_| JobSnapshot::of(&ShardStats::default(), false)).collect();
+        let first = |_| JobSnapshot::of(&ShardStats::default(), Inheritance::default(), false);
+        *lock(&self.snapshots) = shard_wakers.iter().map(first).collect();
         self.shard_wakers.get_or_init(|| shard_wakers.to_vec());
     }
 
@@ -141,9 +169,12 @@ impl JobSet {
         let mut stats = snapshot.counts();
         let ended = stats[Count::Acknowledged] + stats[Count::Failed] + stats[Count::Unknown];
         stats[Count::Unknown] += stats[Count::Submitted].saturating_sub(ended);
-        stats[Count::Unconfirmed] += snapshot.gauge(Gauge::Committing);
+        stats[Count::Unconfirmed] += snapshot.committing.load(Ordering::Relaxed);
         stats[Count::ShardRestarts] += u64::from(has_successor);
-        *snapshot = JobSnapshot::of(&stats, !has_successor || snapshot.is_finished.load(Ordering::Acquire));
+        let inheritance =
+            Inheritance { taken: snapshot.taken.load(Ordering::Relaxed), in_doubt: stats[Count::Unknown] };
+        *snapshot =
+            JobSnapshot::of(&stats, inheritance, !has_successor || snapshot.is_finished.load(Ordering::Acquire));
         self.member_ended.notify_all();
     }
 
@@ -228,7 +259,26 @@ impl JobSet {
 
     /// Whether every member is connected and placed.
     pub fn is_ready(&self) -> bool {
-        lock(&self.snapshots).iter().all(|snapshot| snapshot.gauge(Gauge::Ready) == 1)
+        lock(&self.snapshots).iter().all(|snapshot| snapshot.is_ready.load(Ordering::Relaxed))
+    }
+
+    pub fn is_any_ready(&self) -> bool {
+        lock(&self.snapshots).iter().any(|snapshot| snapshot.is_ready.load(Ordering::Relaxed))
+    }
+
+    /// Whether any member has been in its group, which therefore exists.
+    pub fn has_joined(&self) -> bool {
+        lock(&self.snapshots).iter().any(|snapshot| snapshot.has_joined.load(Ordering::Relaxed))
+    }
+
+    /// How many records the members have taken on.
+    pub fn taken(&self) -> u64 {
+        lock(&self.snapshots).iter().map(|snapshot| snapshot.taken.load(Ordering::Relaxed)).sum()
+    }
+
+    /// How many records the members are done with, by the [`Meter`].
+    pub fn records(&self) -> u64 {
+        self.meter.records.iter().map(|count| self.count(*count)).sum()
     }
 
     /// What the members wait for. Each wait has lasted as long at `now` as it had when it was last seen, since it may

@@ -14,8 +14,9 @@ use std::sync::atomic::{Ordering, fence};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::status::Status;
 use super::worker::{Pulse, Shard};
-use super::{JobSet, Layout, Status};
+use super::{JobSet, Layout};
 use crate::client::waits::Warnings;
 use crate::config::Config;
 use crate::driver::{self, ShardWaker, host_error};
@@ -35,6 +36,7 @@ pub(super) struct Supervisor {
     layout: Layout,
     stall_timeout: Duration,
     restarts_max: usize,
+    is_pinning: bool,
     job_sets: Vec<Arc<JobSet>>,
     shard_wakers: Vec<Arc<ShardWaker>>,
     /// By slot. `None` once a slot's work has ended.
@@ -95,6 +97,7 @@ impl Supervisor {
             layout: layout.clone(),
             stall_timeout: config.stall_timeout,
             restarts_max: config.restarts_max,
+            is_pinning: config.pins_shards,
             job_sets: job_sets.to_vec(),
             shard_wakers,
             shards: Vec::new(),
@@ -113,7 +116,7 @@ impl Supervisor {
         pulse.set_turn_due(driver::now());
         let shard = Shard {
             slot,
-            core: self.layout.cores[slot],
+            core: self.is_pinning.then_some(self.layout.cores[slot]),
             is_successor,
             driver: self.layout.driver,
             shard_waker: self.shard_wakers[slot].clone(),

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Engine, JobSet, Layout, allowed_cores};
+use super::{JobSet, Layout, Run, allowed_cores};
 use crate::EmbeddedBroker;
 use crate::client::Client;
 use crate::config::Config;
 use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::shard::{Job, Orders, Status};
-use crate::stats::Count;
+use crate::stats::{Count, Meter};
 
 struct Scripted<F>(F);
 
@@ -26,12 +26,13 @@ impl<F: FnMut(&mut Client) -> Status> Job for Scripted<F> {
 fn run(driver: Driver, turn: fn(&mut Client, bool) -> Status) -> Arc<JobSet> {
     let broker = EmbeddedBroker::builder().start().unwrap();
     let config = Config::new(&broker.address().to_string()).unwrap().set("stall.timeout.ms", "120000").unwrap();
-    let job_set = JobSet::new(config.clone(), move |_, shard| {
+    let job_set = JobSet::new(Meter::PRODUCING, config.clone(), move |_, shard| {
         let is_successor = shard.is_successor;
         Ok(Box::new(Scripted(move |client: &mut Client| turn(client, is_successor))))
     });
     let layout = Layout { cores: vec![allowed_cores().0[0]], driver, metrics: None };
-    let (_engine, began) = (Engine::start(&layout, &config, std::slice::from_ref(&job_set)).unwrap(), Instant::now());
+    let _run = Run::start(layout, &config, vec![job_set.clone()]).unwrap();
+    let began = Instant::now();
     while !job_set.is_finished() {
         assert!(began.elapsed() < Duration::from_secs(60), "the job never finished");
         std::thread::sleep(Duration::from_millis(10));
@@ -45,7 +46,7 @@ fn drivers() -> impl Iterator<Item = Driver> {
 }
 
 #[test]
-fn a_shard_that_panics_is_replaced_and_its_records_in_hand_are_unknown() {
+fn a_shard_that_panics_is_replaced_and_its_records_in_progress_are_unknown() {
     for driver in drivers() {
         let job_set = run(driver, |client, is_successor| {
             let stats = &mut client.context.stats;
@@ -53,7 +54,8 @@ fn a_shard_that_panics_is_replaced_and_its_records_in_hand_are_unknown() {
                 return Status::Finished;
             }
             assert!(stats[Count::Submitted] == 0, "this job panics in its second turn");
-            (stats[Count::Submitted], stats[Count::Acknowledged]) = (10, 7);
+            stats[Count::Submitted] = 10;
+            stats[Count::Acknowledged] = 7;
             Status::Running
         });
         let counts = [Count::ShardRestarts, Count::Acknowledged, Count::Unknown].map(|count| job_set.count(count));

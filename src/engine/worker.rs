@@ -40,7 +40,8 @@ impl Pulse {
 /// What a shard's thread starts with.
 pub(super) struct Shard {
     pub slot: usize,
-    pub core: usize,
+    /// `None` leaves the thread where the system puts it.
+    pub core: Option<usize>,
     pub is_successor: bool,
     pub driver: Driver,
     pub shard_waker: Arc<ShardWaker>,
@@ -50,8 +51,10 @@ pub(super) struct Shard {
 
 impl Shard {
     pub fn run(self) {
-        if !core_affinity::set_for_current(core_affinity::CoreId { id: self.core }) {
-            tracing::warn!("shard {} could not be pinned to core {}", self.slot, self.core);
+        if let Some(id) = self.core
+            && !core_affinity::set_for_current(core_affinity::CoreId { id })
+        {
+            tracing::warn!("shard {} could not be pinned to core {id}", self.slot);
         }
         let unfinished = || self.snapshots.iter().filter(|(_, snapshot)| !snapshot.is_finished.load(Ordering::Acquire));
         let workers =
@@ -76,8 +79,12 @@ impl Shard {
         let mut client = Client::new(job_set.config.clone(), fastrand::u64(..))?;
         client.context.stats = snapshot.counts();
         client.context.waits.report_to_engine();
-        let shard =
-            ShardInfo { slot: self.slot, is_successor: self.is_successor, waker: self.shard_waker.clone().into() };
+        let shard = ShardInfo {
+            slot: self.slot,
+            is_successor: self.is_successor,
+            inheritance: snapshot.inheritance,
+            waker: self.shard_waker.clone().into(),
+        };
         let job = (job_set.make_job)(&mut client, &shard)?;
         Ok(Worker {
             task: Task::new(client, job),
@@ -104,11 +111,12 @@ struct Worker {
 impl Worker {
     /// Returns false if the shard has been abandoned.
     fn report(&mut self, now: Time, is_last: bool) -> bool {
+        let state = self.task.state();
         let Context { stats, waits, .. } = &mut self.task.client.context;
         if waits.has_news() && !is_last {
             self.snapshot.publish_waits(waits, now);
         }
-        self.snapshot.publish(stats);
+        self.snapshot.publish(stats, state);
         // Pairs with the supervisor's fence: either it sees these counts, or we see its mark and send nothing.
         fence(Ordering::SeqCst);
         if self.pulse.is_abandoned.load(Ordering::Relaxed) {

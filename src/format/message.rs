@@ -55,8 +55,14 @@ impl Edits {
     #[inline]
     pub fn clear(&mut self) {
         if self.is_dirty || self.tree.get().is_some() {
-            (self.key.is_set, self.content.is_set, self.metadata.is_set, self.headers.is_set) = Default::default();
-            (self.is_dirty, self.header, self.refusal, self.tree) = Default::default();
+            self.key.is_set = false;
+            self.content.is_set = false;
+            self.metadata.is_set = false;
+            self.headers.is_set = false;
+            self.is_dirty = false;
+            self.header = None;
+            self.refusal = None;
+            self.tree.take();
             self.timestamp_ms = None;
         }
     }

@@ -1,7 +1,7 @@
 //! The built-in processors.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::{Failure, Processor, Verdict, provenance};
 use crate::format::Message;
@@ -27,7 +27,8 @@ impl PriorityRoutes {
 
     /// The same routes in the language of rules.
     pub fn as_rules(&self, scope: &Scope<'_>) -> crate::Result<Rules> {
-        let ([high, normal, low], mut rules) = (&self.0, Rules::default());
+        let [high, normal, low] = &self.0;
+        let mut rules = Rules::default();
         let text = format!("priority>=8:{high}\npriority>=4:{normal}\ndefault:{low}");
         rules.add("the default routes", &text, scope).map(|()| rules)
     }
@@ -71,8 +72,7 @@ impl Repeats {
 #[derive(Debug, Clone)]
 pub(crate) struct Replay {
     pub input: String,
-    /// Set once the run knows where it ends, which is before it reads anything.
-    pub repeats: Arc<OnceLock<Repeats>>,
+    pub repeats: Arc<Repeats>,
 }
 
 impl Processor for Replay {
@@ -81,8 +81,7 @@ impl Processor for Replay {
             message.set_timestamp_ms(timestamp_ms);
         }
         message.retain_headers(|name| !provenance::describes_failure(name));
-        let is_repeat =
-            self.repeats.get().is_some_and(|repeats| repeats.contains(message.partition(), message.offset()));
+        let is_repeat = self.repeats.contains(message.partition(), message.offset());
         Ok(if is_repeat { Verdict::Drop } else { Verdict::Send(&self.input) })
     }
 

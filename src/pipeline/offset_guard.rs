@@ -14,7 +14,8 @@ use super::RouterPlan;
 use crate::client::consumer::{MemberIdentity, Offsets};
 use crate::client::metadata::TopicRef;
 use crate::client::network::RequestOptions;
-use crate::client::{Client, Coordinator, RetriedRequest, text};
+use crate::client::request::{Coordinator, Destination, RetriedRequest};
+use crate::client::{Client, text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Time;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Watch, errors_topic};
+use super::errors_topic;
 use crate::format::{Format, Schemas};
 
 /// With the breaker's pauses, the last of these comes about eight seconds after the first.
@@ -61,11 +61,21 @@ pub(crate) struct RouterIds {
     pub transactional: String,
 }
 
-/// What is one shard's own.
-#[derive(Debug, Clone)]
+/// What is one router's own.
 pub(crate) struct RouterShard {
     pub ids: RouterIds,
-    pub watch: Watch,
+    pub probation: Option<Probation>,
     /// A cheap clock, read between the calls of a processor that may block.
     pub stopwatch: fn() -> Duration,
+}
+
+/// A partition of the input, and an offset.
+pub(crate) type Spot = (i32, i64);
+
+/// For the successor of a router that hung: how to keep from hanging on the same record for ever.
+pub(crate) struct Probation {
+    /// The records that earlier successors hung on. They go to the error topic.
+    pub condemned: Vec<Spot>,
+    /// Is told of each record before the processor is called for it, and of `None` after.
+    pub note: Box<dyn Fn(Option<Spot>)>,
 }

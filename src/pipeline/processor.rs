@@ -1,7 +1,6 @@
 //! Where business logic goes.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
 
 use super::provenance::Cause;
 use crate::format::Message;
@@ -66,15 +65,21 @@ impl<'a> Verdict<'a> {
 /// Why a message could not be processed.
 #[derive(Debug, Clone)]
 pub struct Failure {
-    /// What the error topic is told. Only [`Cause::Exhausted`] comes after retries.
-    pub(super) cause: Cause,
+    kind: FailureKind,
     reason: Box<str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum FailureKind {
+    Transient,
+    /// With what the error topic is told.
+    Final(Cause),
 }
 
 impl Failure {
     /// Another attempt may succeed. The message is retried, and those behind it wait.
     pub fn transient(reason: impl fmt::Display) -> Self {
-        Self::new(Cause::Exhausted, reason)
+        Self { kind: FailureKind::Transient, reason: reason.to_string().into() }
     }
 
     /// No attempt will succeed. The message goes to the error topic.
@@ -84,12 +89,20 @@ impl Failure {
 
     #[cold]
     pub(super) fn new(cause: Cause, reason: impl fmt::Display) -> Self {
-        Self { cause, reason: reason.to_string().into() }
+        Self { kind: FailureKind::Final(cause), reason: reason.to_string().into() }
     }
 
     /// Whether the message is to be retried.
     pub fn is_transient(&self) -> bool {
-        self.cause == Cause::Exhausted
+        self.kind == FailureKind::Transient
+    }
+
+    /// What the error topic is told, if the message goes there over this failure.
+    pub(super) fn cause(&self) -> Cause {
+        match self.kind {
+            FailureKind::Transient => Cause::Exhausted,
+            FailureKind::Final(cause) => cause,
+        }
     }
 }
 
@@ -137,32 +150,5 @@ impl Processor for Chain {
 
     fn may_block(&self) -> bool {
         self.0.iter().any(|step| step.may_block())
-    }
-}
-
-/// Warns when a step reads what the format does not have. Steps are closures, so it shows only once one runs.
-pub(crate) struct FormatCheck {
-    pub steps: Box<dyn Processor>,
-    /// Shared by the shards, so that there is one warning.
-    pub warned: Arc<OnceLock<()>>,
-}
-
-impl Processor for FormatCheck {
-    fn process<'a>(&'a mut self, message: &mut Message<'_>) -> Result<Verdict<'a>, Failure> {
-        let verdict = self.steps.process(message);
-        if let Some(getter) = message.take_vain_read() {
-            self.warned.get_or_init(|| {
-                tracing::warn!(
-                    "a step calls {getter}() on the messages of '{}', whose format has no such part, so it always \
-                     gets 0 or nothing. Read a field of a JSON body with field(), or choose another format",
-                    message.topic()
-                );
-            });
-        }
-        verdict
-    }
-
-    fn may_block(&self) -> bool {
-        self.steps.may_block()
     }
 }

@@ -66,6 +66,11 @@ pub(crate) fn original_timestamp(headers: Headers<'_>) -> Option<i64> {
     DeadLetter::read(headers)?.timestamp_ms
 }
 
+/// Why the last router on a record's way failed on it, in words.
+pub(super) fn failure_message(headers: Headers<'_>) -> Option<&str> {
+    str::from_utf8(headers.last(ERROR_MESSAGE)?).ok()
+}
+
 pub(super) fn describes_failure(name: &[u8]) -> bool {
     name.starts_with(b"oms.error.")
 }

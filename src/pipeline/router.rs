@@ -17,7 +17,7 @@ use crate::client::transaction::{Claim, Ending, TransactionalProducer};
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{BACKLOG_BYTES_MAX, Backoff, Client};
 use crate::error::{Error, ErrorKind, Printable, Result};
-use crate::shard::{Job, Orders, Status};
+use crate::shard::{Job, JobState, Orders, Status};
 use crate::stats::{Count, Gauge, Span};
 use crate::time::Time;
 
@@ -54,6 +54,7 @@ pub(crate) struct Router {
     filling: Work,
     /// Empty unless the producer is committing.
     committing: Work,
+    has_joined: bool,
     /// Whether work is left from partitions that have been lost.
     must_abort: bool,
     /// Whether to commit without waiting for the interval.
@@ -72,7 +73,7 @@ impl Router {
     pub fn new(
         client: &mut Client,
         plan: &RouterPlan,
-        shard: &RouterShard,
+        shard: RouterShard,
         processor: Box<dyn Processor>,
     ) -> Result<Self> {
         let membership = Membership::Group { group: plan.group.clone(), instance: Some(shard.ids.member.clone()) };
@@ -89,12 +90,13 @@ impl Router {
         Ok(Self {
             consumer,
             producer,
-            stage: Stage::new(client, plan, shard.watch.take_over(), processor)?,
+            stage: Stage::new(client, plan, shard.probation, processor)?,
             offset_guard: OffsetGuard::new(client, plan)?,
             place: format!("group '{}'", plan.group),
             stopwatch: shard.stopwatch,
             filling: Work::default(),
             committing: Work::default(),
+            has_joined: false,
             must_abort: false,
             is_commit_urgent: false,
             aborted_at: None,
@@ -212,6 +214,7 @@ impl Router {
 
     /// Call before the producer is told of a new identity, under which it would commit lost partitions' offsets.
     fn follow_membership(&mut self, client: &mut Client) {
+        self.has_joined |= self.consumer.is_settled();
         while let Some(event) = self.consumer.next_event() {
             self.must_abort |= matches!(event, MembershipEvent::Lost(_));
         }
@@ -245,8 +248,6 @@ impl Router {
 
     fn report(&self, client: &mut Client) {
         let stats = &mut client.context.stats;
-        stats[Gauge::Ready] = (self.consumer.is_settled() && self.producer.accepts_records()).into();
-        stats[Gauge::Committing] = self.committing.tally.records;
         stats[Gauge::BreakerOpen] = (!self.stage.breaker.is_closed()).into();
         stats[Gauge::SendPoolBytes] = self.producer.pool().lent_bytes() as u64;
         stats[Gauge::Lag] =
@@ -322,6 +323,15 @@ impl Job for Router {
 
     fn abandon(&mut self, client: &mut Client, _reason: &Error) {
         client.context.stats[Count::Unconfirmed] += self.committing.tally.records;
-        client.context.stats[Gauge::Committing] = 0;
+        self.committing.clear();
+    }
+
+    fn state(&self) -> JobState {
+        JobState {
+            is_ready: self.consumer.is_settled() && self.producer.accepts_records(),
+            has_joined: self.has_joined,
+            committing: self.committing.tally.records,
+            ..JobState::default()
+        }
     }
 }

@@ -7,10 +7,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use oms_protocol::batch::NewRecord;
+use oms_protocol::compression::Codec;
+use oms_protocol::wire::Encode;
 
+use super::plan::Probation;
 use super::provenance::{Cause, Source, Stamper};
 use super::refusals::Refusals;
-use super::watch::Probation;
 use super::{Failure, Processor, RouterPlan, Verdict};
 use crate::client::consumer::{Fetched, Flow};
 use crate::client::metadata::{PartitionRef, TopicRef, check_topic_name};
@@ -25,6 +27,45 @@ use crate::stats::Count;
 /// Brokers refuse writes to these, or under one client id take them and corrupt themselves.
 const INTERNAL_TOPICS: [&str; 4] =
     ["__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"];
+
+/// Where a stage puts records: a producer, or the notes of a dry run.
+pub(super) trait Output {
+    fn append(
+        &mut self,
+        client: &mut Client,
+        topic: TopicRef,
+        placement: Placement,
+        record: &NewRecord<'_, impl Encode>,
+    ) -> Result<(), Refusal>;
+
+    /// Names a codec in which to try a record that is too large without.
+    fn set_spare_codec(&mut self, codec: Codec);
+
+    /// Whether all that was appended has been acknowledged.
+    fn is_idle(&self) -> bool;
+}
+
+impl Output for Producer {
+    #[inline(always)]
+    fn append(
+        &mut self,
+        client: &mut Client,
+        topic: TopicRef,
+        placement: Placement,
+        record: &NewRecord<'_, impl Encode>,
+    ) -> Result<(), Refusal> {
+        Producer::append(self, client, topic, placement, record, 0)
+    }
+
+    #[inline(always)]
+    fn set_spare_codec(&mut self, codec: Codec) {
+        Producer::set_spare_codec(self, codec);
+    }
+
+    fn is_idle(&self) -> bool {
+        Producer::is_idle(self)
+    }
+}
 
 /// Records by where they went, until their transaction ends.
 #[derive(Default)]
@@ -121,7 +162,7 @@ impl Stage {
     pub fn pass(
         &mut self,
         client: &mut Client,
-        producer: &mut Producer,
+        producer: &mut impl Output,
         tally: &mut Tally,
         fetched: &Fetched<'_>,
     ) -> Result<Flow> {
@@ -145,12 +186,13 @@ impl Stage {
     fn advance(
         &mut self,
         client: &mut Client,
-        producer: &mut Producer,
+        producer: &mut impl Output,
         tally: &mut Tally,
         fetched: &Fetched<'_>,
         head: &mut Head,
     ) -> Result<Flow> {
-        let (record, placement) = (fetched.record, Placement::Following(fetched.partition.index));
+        let record = fetched.record;
+        let placement = Placement::Following(fetched.partition.index);
         if head.fate.is_none() {
             self.decoder.forget();
         }
@@ -186,7 +228,7 @@ impl Stage {
                 value: message.output(),
                 headers: [message.headers(), added],
             };
-            match producer.append(client, topic, placement, &output, 0) {
+            match producer.append(client, topic, placement, &output) {
                 Ok(()) => {
                     tally.add(Some(topic), fetched);
                     return Ok(Flow::Taken);
@@ -219,7 +261,7 @@ impl Stage {
     fn dead_letter(
         &mut self,
         client: &mut Client,
-        producer: &mut Producer,
+        producer: &mut impl Output,
         tally: &mut Tally,
         fetched: &Fetched<'_>,
         (cause, reason, attempts): (Cause, &dyn Display, u32),
@@ -243,7 +285,7 @@ impl Stage {
         }
         letter.headers[1] =
             self.stamper.failed(source(client, fetched), cause, reason, attempts, original_timestamp_ms);
-        match producer.append(client, errors, Placement::Following(fetched.partition.index), &letter, 0) {
+        match producer.append(client, errors, Placement::Following(fetched.partition.index), &letter) {
             Ok(()) => {
                 tally.add(Some(errors), fetched);
                 tally.dead_lettered += 1;
@@ -329,11 +371,11 @@ impl Call<'_> {
     ) -> Option<Fate> {
         let spot = (head.at.0.index, head.at.1);
         if let Some(probation) = self.probation {
-            if probation.condemns(spot) {
+            if probation.condemned.contains(&spot) {
                 head.attempts = 2;
                 return Some(Fate::DeadLetter(Cause::Stalled, Box::new("the processor did not return")));
             }
-            probation.note(Some(spot));
+            (probation.note)(Some(spot));
         }
         head.attempts += 1;
         // A processor that has panicked may be left in any state. That is its own affair: ours is not touched.
@@ -344,7 +386,7 @@ impl Call<'_> {
                 None => Ok(self.resolve(client, verdict)),
             }
         }));
-        self.probation.inspect(|probation| probation.note(None));
+        self.probation.inspect(|probation| (probation.note)(None));
         match result {
             Ok(Ok(fate)) => {
                 if !self.breaker.is_closed() {
@@ -355,7 +397,7 @@ impl Call<'_> {
             }
             // Only a transient failure says anything about the processor's health. The others are about the record.
             Ok(Err(failure)) if failure.is_transient() => self.retry(client, head, failure),
-            Ok(Err(failure)) => Some(Fate::DeadLetter(failure.cause, Box::new(failure))),
+            Ok(Err(failure)) => Some(Fate::DeadLetter(failure.cause(), Box::new(failure))),
             Err(panic) => {
                 let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
                 Some(Fate::DeadLetter(Cause::Panic, Box::new(text.unwrap_or("the processor panicked").to_owned())))
@@ -383,7 +425,7 @@ impl Call<'_> {
         }
         if head.attempts >= self.attempts_max {
             self.breaker.probe_now();
-            return Some(Fate::DeadLetter(Cause::Exhausted, Box::new(failure)));
+            return Some(Fate::DeadLetter(failure.cause(), Box::new(failure)));
         }
         client.context.stats[Count::ProcessorRetries] += 1;
         head.backoff.fail(&mut client.context);

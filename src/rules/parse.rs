@@ -105,7 +105,9 @@ impl<'a> Parser<'a> {
     }
 
     fn rule(&mut self) -> Parsed<'a, Rule> {
-        let (start, mut alternatives, mut tests) = (self.rest, Vec::new(), Vec::new());
+        let start = self.rest;
+        let mut alternatives = Vec::new();
+        let mut tests = Vec::new();
         let mut has_more = !self.keyword("default");
         while has_more {
             tests.push(self.test()?);
@@ -133,7 +135,8 @@ impl<'a> Parser<'a> {
     }
 
     fn test(&mut self) -> Parsed<'a, Test> {
-        let (is_negated, subject) = (self.keyword("not"), self.subject()?);
+        let is_negated = self.keyword("not");
+        let subject = self.subject()?;
         let at = self.skip_spaces();
         let operator = self.take_while(|c| OPERATOR_SIGNS.contains(c));
         let accepts = match operator {
@@ -180,7 +183,8 @@ impl<'a> Parser<'a> {
     }
 
     fn subject(&mut self) -> Parsed<'a, Subject> {
-        let (at, name) = (self.skip_spaces(), self.word());
+        let at = self.skip_spaces();
+        let name = self.word();
         let part = match name.split_once('.').map_or((name, None), |(first, rest)| (first, Some(rest))) {
             ("priority", None) => Part::Priority,
             ("type", None) => Part::Type,
@@ -217,7 +221,8 @@ impl<'a> Parser<'a> {
     fn destination(&mut self) -> Parsed<'a, Destination> {
         let at = self.skip_spaces();
         // Quotes tell a topic called "drop" from the word.
-        let (is_quoted, mut pieces) = (self.sign("\""), Vec::new());
+        let is_quoted = self.sign("\"");
+        let mut pieces = Vec::new();
         let tail = loop {
             let text = self.take_while(|c| !c.is_whitespace() && !"{:\"#".contains(c)).to_owned();
             if !self.rest.starts_with('{') {

@@ -17,9 +17,11 @@ fn parse(format: Format, text: &str) -> Result<Rules> {
 }
 
 fn route(rules: &str) -> String {
-    let (mut decoder, mut headers) = (Decoder::new(Format::Json, &Schemas::new(), 0), HeaderBuffer::default());
+    let mut decoder = Decoder::new(Format::Json, &Schemas::new(), 0);
+    let mut headers = HeaderBuffer::default();
     headers.push(b"tenant-id", Some(b"42"));
-    let (key, value) = (Some(&b"vip-7"[..]), Some(ORDER.as_bytes()));
+    let key = Some(&b"vip-7"[..]);
+    let value = Some(ORDER.as_bytes());
     let record = Record { offset: 0, timestamp_ms: 0, key, value, headers: headers.headers() };
     match parse(Format::Json, rules).unwrap().process(&mut decoder.decode("orders", 0, record).unwrap()) {
         Ok(Verdict::Send(topic)) => topic.to_owned(),

@@ -42,7 +42,8 @@ fn steady_second(world: &mut World, pid: Pid, records: Count) -> (u64, u64) {
         world.run_for(Duration::from_secs(1));
         (world.stats(pid)[records], world.process(pid).allocations)
     };
-    let (before, after) = (run(), run());
+    let before = run();
+    let after = run();
     (after.0 - before.0, after.1 - before.1)
 }
 

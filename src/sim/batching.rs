@@ -29,7 +29,8 @@ fn a_broker_gets_one_request_per_linger_however_many_partitions_it_leads() {
     let before = figures(&world);
     world.run_for(200 * MILLISECOND);
     let after = figures(&world);
-    let (requests, records) = (after[0] - before[0], after[1] - before[1]);
+    let requests = after[0] - before[0];
+    let records = after[1] - before[1];
     assert!(records > 3_800 && requests <= BROKERS * 200 / 5, "{requests} requests for {records} records");
 }
 

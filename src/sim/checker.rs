@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use oms_protocol::batch::{Batches, Marker, RecordCursor};
 use oms_protocol::compression::Inflater;
 
-use super::jobs::{INPUT, OUTPUTS, Receipts, SERIAL, Sightings, Told};
+use super::jobs::{INPUT, OUTPUTS, Sightings};
+use super::writer::{Receipts, SERIAL, Told};
 use crate::broker::Cluster;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,10 +39,13 @@ pub(super) struct Log {
 }
 
 pub(super) fn log(cluster: &Cluster, topic: &str, partition: i32) -> Log {
-    let (mut committed, mut open, mut end) = (Vec::new(), BTreeMap::<i64, Vec<Stored>>::new(), 0);
+    let mut committed = Vec::new();
+    let mut open = BTreeMap::<i64, Vec<Stored>>::new();
+    let mut end = 0;
     let mut inflater = Inflater::new(1 << 30);
     for batch in Batches::new(&cluster.batches(topic, partition)).map(Result::unwrap) {
-        let (header, records) = (batch.header, inflater.inflate(batch.header.codec, batch.records()).unwrap());
+        let header = batch.header;
+        let records = inflater.inflate(batch.header.codec, batch.records()).unwrap();
         end = header.next_offset();
         if header.control {
             let ended = open.remove(&header.producer.id).into_iter().flatten();

@@ -6,18 +6,20 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 use oms_protocol::code::Code;
 
-use super::jobs::{GROUP, INPUT, Reader, Receipts, Sightings, Writer, create_routed_topics, spawn_load, spawn_router};
+use super::jobs::{GROUP, INPUT, Reader, Sightings, create_routed_topics, spawn_load, spawn_router};
+use super::writer::{Receipts, Writer};
 use super::{Pid, World};
 use crate::broker::Fault;
 use crate::client::Client;
 use crate::client::consumer::{Consumer, Ends, Membership};
 use crate::client::waits::{Reason, Waiting};
+use crate::engine::{Page, PageChannel};
 use crate::error::{Error, Result};
 use crate::format::{Format, Schemas};
 use crate::pipeline::PriorityRoutes;
 use crate::shard::{Job, Orders, Status};
 use crate::stats::{Count, Gauge};
-use crate::workload::{Page, Printer, PrinterPlan};
+use crate::workload::{Printer, PrinterPlan};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -143,7 +145,7 @@ fn a_rebalance_that_waits_for_a_dead_member_is_a_stall() {
     world.kill(dead);
     let joiner = router(&mut world, "", "b");
     assert_stalls(&mut world, joiner, Reason::Rebalance, "group 'routers': not every member has joined");
-    assert!(world.run_until(40 * SECOND, |world| world.stats(joiner)[Gauge::Ready] == 1));
+    assert!(world.run_until(40 * SECOND, |world| world.process(joiner).task.state().is_ready));
     assert_never_stalls(&mut world, joiner, 15 * SECOND);
 }
 
@@ -175,7 +177,7 @@ fn routers_that_prefer_range_are_replaced_one_at_a_time_and_then_outlive_a_membe
     world.run_for(3 * SECOND);
 
     let [survivor, _, doomed] = routers;
-    assert!(world.run_until(SECOND, |world| world.stats(doomed)[Gauge::Committing] > 0));
+    assert!(world.run_until(SECOND, |world| world.process(doomed).task.state().committing > 0));
     world.kill(doomed);
     for second in 0..40 {
         let routed = world.stats(survivor)[Count::Routed];
@@ -223,10 +225,11 @@ fn a_printer_whose_lines_nobody_takes_says_so_until_they_are_taken() {
         membership: Membership::Share { part: 0, parts: 1 },
         format: Format::Oms,
         schemas: Schemas::new(),
-        outlet: Some(outlet),
         records_max: None,
     };
-    let printer = world.spawn(world.config(""), |client| Printer::new(client, plan, Waker::noop().clone()));
+    let printer = world.spawn(world.config(""), |client| {
+        Printer::new(client, plan, Some(PageChannel::outlet(outlet, Waker::noop().clone())))
+    });
     world.run_for(15 * SECOND);
     assert_eq!(stall(&world, printer).map(|waiting| waiting.reason), Some(Reason::Output));
     for _ in 0..5 {

@@ -6,9 +6,8 @@ use kafka_protocol::messages::ApiKey;
 use oms_protocol::batch::{Batches, Headers, NewRecord};
 use oms_protocol::code::Code;
 
-use super::jobs::{
-    INPUT, OUTPUTS, Reader, Receipts, Sightings, Told, Writer, create_routed_topics, spawn_load, spawn_router,
-};
+use super::jobs::{INPUT, OUTPUTS, Reader, Sightings, create_routed_topics, spawn_load, spawn_router};
+use super::writer::{Receipts, Told, Writer};
 use super::{Pid, World, checker};
 use crate::broker::Fault;
 use crate::client::Client;
@@ -80,14 +79,16 @@ fn duplicate_sequence_number_is_success_without_an_offset() {
 #[test]
 fn a_truncated_log_is_reported_by_the_producer_and_followed_by_the_consumer() {
     let mut world = one_partition(1);
-    let ((writer, _), sightings) = (spawn_writer(&mut world, ""), Sightings::default());
+    let (writer, _) = spawn_writer(&mut world, "");
+    let sightings = Sightings::default();
     let reader = world.spawn(world.config(""), |client| Reader::new(client, &[INPUT], sightings.clone()));
     world.run_for(2 * SECOND);
     // While the reader is away, the new log grows past its position. Only the epochs show the divergence.
     world.pause(reader, 4 * SECOND);
     world.run_for(SECOND);
     world.cluster.truncate(INPUT, 0, sightings.borrow().len() as i64 / 2);
-    let (kept, read_before) = (checker::log(&world.cluster, INPUT, 0).end, sightings.borrow().len());
+    let kept = checker::log(&world.cluster, INPUT, 0).end;
+    let read_before = sightings.borrow().len();
     world.run_for(5 * SECOND);
     finish(&mut world, writer);
     world.run_for(SECOND);
@@ -158,7 +159,8 @@ fn a_load_that_waits_for_a_slow_broker_sleeps() {
     world.node(1, |node| node.bytes_per_second = Some(5e6));
     let load = spawn_load(&mut world, "compression.type=none", 100..=100, 0, 1e6);
     world.run_for(2 * SECOND);
-    let (turns, batches) = (world.process(load).turns, world.stats(load)[Count::BatchesSealed]);
+    let turns = world.process(load).turns;
+    let batches = world.stats(load)[Count::BatchesSealed];
     assert!(batches > 100 && turns < 3 * batches, "{turns} turns for {batches} batches");
 }
 
@@ -172,7 +174,8 @@ fn a_router_reads_no_further_ahead_than_the_brokers_take() {
 
     world.node(1, |node| node.bytes_per_second = Some(20e6));
     let settings = "compression.type=none commit.interval.ms=10000";
-    let (router, mut held_bytes_max) = (spawn_router(&mut world, settings, "a", PriorityRoutes::new(INPUT)), 0);
+    let router = spawn_router(&mut world, settings, "a", PriorityRoutes::new(INPUT));
+    let mut held_bytes_max = 0;
     assert!(world.run_until(20 * SECOND, |world| {
         held_bytes_max = held_bytes_max.max(world.stats(router)[Gauge::SendPoolBytes]);
         world.stats(router)[Count::Routed] == world.stats(load)[Count::Acknowledged]
@@ -215,7 +218,8 @@ fn a_partition_in_transit_is_handed_out_though_its_last_owner_is_replaced() {
     // Its request for the second round dies with it, and a static successor causes no rebalance.
     world.reset_connections(1.0);
     world.kill(last_owner);
-    let (successor, load) = (spawn(&mut world, "a"), spawn_load(&mut world, "", 10..=10, 100, 100.0));
+    let successor = spawn(&mut world, "a");
+    let load = spawn_load(&mut world, "", 10..=10, 100, 100.0);
     world.run_for(SECOND);
     finish(&mut world, load);
     let routed = |world: &World| world.stats(successor)[Count::Routed] + world.stats(taker)[Count::Routed];

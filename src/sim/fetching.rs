@@ -96,7 +96,8 @@ fn reading_goes_on_while_topic_ids_come_and_go() {
     let mut world = World::new(7, 2, |_| ());
     world.cluster.create_topic(INPUT, 4);
     let (_, sightings) = spawn_reader(&mut world, "metadata.max.age.ms=1000");
-    let (metadata, fetch) = (ApiKey::Metadata, ApiKey::Fetch);
+    let metadata = ApiKey::Metadata;
+    let fetch = ApiKey::Fetch;
     for (api, version) in [(metadata, 9), (metadata, 13), (fetch, 12), (fetch, 11), (fetch, 13), (metadata, 9)] {
         // Versions are agreed when a connection opens, so the nodes restart.
         (1..=2).for_each(|id| world.node(id, |node| node.is_down = true));

@@ -15,13 +15,14 @@ use super::{Pid, World, checker};
 use crate::client::Client;
 use crate::client::consumer::{Consumer, Flow, Membership};
 use crate::client::metadata::PartitionRef;
+use crate::engine::{Page, PageChannel};
 use crate::error::{Error, Result};
 use crate::format::{Format, Schemas};
 use crate::pipeline::PriorityRoutes;
 use crate::shard::{Job, Orders, Status};
 use crate::stats::Count;
 use crate::time::Time;
-use crate::workload::{Page, Printer, PrinterPlan};
+use crate::workload::{Printer, PrinterPlan};
 
 const SECOND: Duration = Duration::from_secs(1);
 const PARTITIONS: i32 = 5;
@@ -42,10 +43,9 @@ impl Printing {
             membership,
             format: Format::Raw,
             schemas: Schemas::new(),
-            outlet: Some(outlet),
             records_max: None,
         };
-        let printer = Printer::new(client, plan, Waker::noop().clone())?;
+        let printer = Printer::new(client, plan, Some(PageChannel::outlet(outlet, Waker::noop().clone())))?;
         Ok(Self { printer, pages, write_due: Time::default(), sightings })
     }
 }

@@ -18,6 +18,7 @@ mod rates;
 mod seeded;
 mod waiting;
 mod wire;
+mod writer;
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -35,17 +36,13 @@ use crate::error::Result;
 use crate::shard::{Job, Orders, Task};
 use crate::stats::ShardStats;
 use crate::time::Time;
-pub(crate) use wire::Node;
+pub(crate) use wire::{Node, Pid};
 use wire::{SimulatedSockets, Wires};
 
 /// Some moment in 2026.
 const EPOCH: Time = Time::from_nanos(1_780_000_000_000_000_000);
 /// What a turn costs. Without it, time would stand still for a task that always has more to do.
 const TURN: Duration = Duration::from_micros(20);
-
-/// Names a process of a [`World`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Pid(usize);
 
 pub(crate) struct Process {
     pub task: Task,
@@ -88,7 +85,8 @@ impl World {
     pub fn new(seed: u64, nodes: usize, adjust: impl FnOnce(&mut Settings)) -> Self {
         let addresses: Vec<SocketAddr> = (1..=nodes).map(|node| ([127, 0, 0, 1], node as u16).into()).collect();
         let bootstrap = addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",");
-        let (mut settings, mut random) = (Settings::new(addresses), fastrand::Rng::with_seed(seed));
+        let mut settings = Settings::new(addresses);
+        let mut random = fastrand::Rng::with_seed(seed);
         adjust(&mut settings);
         let mut cluster = Cluster::new(settings);
         cluster.tick(EPOCH - Time::default());
@@ -108,7 +106,8 @@ impl World {
     }
 
     pub fn spawn<J: Job + 'static>(&mut self, config: Config, make_job: impl FnOnce(&mut Client) -> Result<J>) -> Pid {
-        let (pid, mut client) = (Pid(self.processes.len()), Client::new(config, self.random.u64(..)).unwrap());
+        let pid = Pid(self.processes.len());
+        let mut client = Client::new(config, self.random.u64(..)).unwrap();
         let job = Box::new(make_job(&mut client).unwrap());
         // A job gets only the turns that it books, so that a forgotten wake-up stalls it.
         let orders = Orders { turn_interval_max: Some(Duration::MAX), ..Orders::default() };

@@ -8,10 +8,10 @@ use oms_protocol::code::Code;
 
 use super::{Pid, World, checker};
 use crate::broker::Fault;
-use crate::chart::{Chart, Series};
 use crate::control::capacity::{Cause, Evidence, Limit};
 use crate::control::{Governor, RateControl, RatePlan, TICK};
 use crate::format::Format;
+use crate::report::{Chart, Series};
 use crate::stats::{Count, Span, Stats};
 use crate::workload::{Generator, Keys, Load, LoadPlan, Shape};
 
@@ -45,12 +45,16 @@ impl Rig {
             let generator = Generator::new(shape.clone(), slot as u16, 0);
             world.spawn(world.config(settings), |client| Load::new(client, plan, generator))
         };
-        let (shards, governor) = ((0..SHARDS).map(spawn).collect::<Vec<_>>(), Governor::new(rate, SHARDS));
+        let shards = (0..SHARDS).map(spawn).collect::<Vec<_>>();
+        let governor = Governor::new(rate, SHARDS);
         world.run_for(SECOND);
-        let (now, share) = (world.now(), governor.pace().share);
+        let now = world.now();
+        let share = governor.pace().share;
         for shard in &shards {
             world.order(*shard, |orders| {
-                (orders.start, orders.measured_from, orders.rate) = (Some(now), now + plan.warmup, Some(share));
+                orders.start = Some(now);
+                orders.measured_from = now + plan.warmup;
+                orders.rate = Some(share);
             });
         }
         Self { world, shards, governor }
@@ -128,7 +132,8 @@ fn a_load_sends_the_same_values_whatever_its_rate_and_batch_size() {
         world.cluster.create_topic(TOPIC, PARTITIONS);
         let plan = LoadPlan { topic: TOPIC.into(), records: Some(5_003), ..LoadPlan::default() };
         let generator = Generator::new(Shape { content_bytes: 0..=300, ..sized(0) }, 0, 0);
-        let (load, now) = (world.spawn(world.config(settings), |it| Load::new(it, plan, generator)), world.now());
+        let load = world.spawn(world.config(settings), |it| Load::new(it, plan, generator));
+        let now = world.now();
         world.order(load, |orders| (orders.start, orders.rate) = (Some(now), rate));
         assert!(world.run_until(10 * SECOND, |world| world.has_ended(load)));
         let stored = (0..PARTITIONS).flat_map(|partition| checker::log(&world.cluster, TOPIC, partition).committed);
@@ -196,7 +201,8 @@ fn adaptive_batches_are_small_until_a_backlog_stands() {
     let plan = LoadPlan { sizes_batches: true, ..schedule(10) };
     let mut rig = Rig::start(1, "linger.ms=50", sized(1_000), plan, RatePlan::fixed(4_000.0));
     let mean_kib = |rig: &mut Rig| {
-        let (bytes, batches) = (rig.count(Count::BytesBeforeCompression), rig.count(Count::BatchesSealed));
+        let bytes = rig.count(Count::BytesBeforeCompression);
+        let batches = rig.count(Count::BatchesSealed);
         rig.run(1);
         (rig.count(Count::BytesBeforeCompression) - bytes) as f64
             / (rig.count(Count::BatchesSealed) - batches) as f64
@@ -242,7 +248,8 @@ const PHASE_TICKS: usize = 200;
 /// The target after each tick.
 fn follow_capacity(control: RateControl) -> Vec<f64> {
     let rate = RatePlan { control, bounds: 100.0..=1e6, latency_target: TICK / 2, ..RatePlan::fixed(2_000.0) };
-    let (mut rig, mut targets) = (Rig::start(1, "", sized(500), LoadPlan::default(), rate), Vec::new());
+    let mut rig = Rig::start(1, "", sized(500), LoadPlan::default(), rate);
+    let mut targets = Vec::new();
     for capacity in CAPACITIES {
         // Framing adds about 3%.
         rig.world.node(1, |node| node.bytes_per_second = Some(capacity * 515.0));
@@ -253,7 +260,8 @@ fn follow_capacity(control: RateControl) -> Vec<f64> {
 
 #[test]
 fn pid_and_step_settle_near_a_capacity_that_halves_and_returns() {
-    let (pid, step) = (follow_capacity(RateControl::Pid), follow_capacity(RateControl::Step));
+    let pid = follow_capacity(RateControl::Pid);
+    let step = follow_capacity(RateControl::Step);
     let over_time =
         |name, rates: &[f64]| Series::new(name, (1..).map(|tick| f64::from(tick) / 10.0).zip(rates.iter().copied()));
     let capacities = CAPACITIES.map(|capacity| [capacity; PHASE_TICKS]).concat();

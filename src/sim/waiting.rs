@@ -15,7 +15,7 @@ use crate::client::waits::Reason;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::PriorityRoutes;
 use crate::shard::{Job, Orders, Status};
-use crate::stats::{Count, Gauge};
+use crate::stats::Count;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -101,7 +101,7 @@ fn a_coordinator_that_is_missing_or_keeps_refusing_is_named_with_its_answer() {
         (0..25).for_each(|_| world.cluster.inject(api, code, Fault::Before));
         let router = spawn_router(&mut world, "", "r", PriorityRoutes::new(INPUT));
         assert_stalls(&mut world, router, Reason::Coordinator, &words);
-        assert!(world.run_until(30 * SECOND, |world| world.stats(router)[Gauge::Ready] == 1));
+        assert!(world.run_until(30 * SECOND, |world| world.process(router).task.state().is_ready));
         assert_eq!(stall(&world, router), None);
     }
 }

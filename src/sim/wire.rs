@@ -11,12 +11,16 @@ use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, EndTxnRequest, InitProducerIdRequest};
 use oms_protocol::frame::{self, RequestHeader};
 
+use super::allocations;
 use super::late::LateRequests;
-use super::{Pid, allocations};
 use crate::broker::{Cluster, ConnectionId, Output};
 use crate::client::network::{Incoming, Link, Outgoing};
 use crate::driver::{Event, Sockets};
 use crate::time::Time;
+
+/// Names a process of a world.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Pid(pub(super) usize);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Node {
@@ -172,7 +176,8 @@ impl Wires {
             let is_readable = wire.is_reset || wire.replies.next_arrival() <= now;
             let is_writable = wire.is_write_blocked && wire.requests.packets.is_empty();
             if !wire.is_closed && (is_readable && !wire.is_announced || is_writable || wire.closes_at <= now) {
-                (wire.is_announced, wire.is_write_blocked) = (is_readable, false);
+                wire.is_announced = is_readable;
+                wire.is_write_blocked = false;
                 wake(wire.owner);
             }
             if wire.is_closed && wire.requests.packets.is_empty() && whole_frame_len(&wire.partial).is_none() {
@@ -345,7 +350,8 @@ impl Wires {
     }
 
     fn write(&mut self, id: u64, outgoing: &Outgoing) -> Option<io::Result<usize>> {
-        let (arrival, offered) = (self.arrival(), self.chop(outgoing.parts().map(<[u8]>::len).sum()));
+        let arrival = self.arrival();
+        let offered = self.chop(outgoing.parts().map(<[u8]>::len).sum());
         let wire = self.wires.get_mut(&id).expect("it is open");
         if wire.is_reset {
             return Some(Err(ErrorKind::BrokenPipe.into()));

@@ -53,7 +53,8 @@ fn parse(text: &str) -> Result<Layout, String> {
     }
     let mut notes = Vec::new();
     for topic in partitions.chunk_by(|a, b| a.topic == b.topic) {
-        let (name, spanned) = (&topic[0].topic, topic[topic.len() - 1].index as usize + 1);
+        let name = &topic[0].topic;
+        let spanned = topic[topic.len() - 1].index as usize + 1;
         if let Some(pair) = topic.windows(2).find(|pair| pair[0].index == pair[1].index) {
             return Err(format!("it names {name}-{} twice", pair[0].index));
         }

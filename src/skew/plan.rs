@@ -218,7 +218,7 @@ mod tests {
             PartitionDescription { index, leader, replicas, isr }
         });
         let topic = TopicDescription { name: "orders".into(), is_internal: false, partitions: partitions.collect() };
-        ClusterShape { brokers, controller: 0, topics: vec![topic] }
+        ClusterShape { brokers, leader_epochs: Default::default(), topics: vec![topic] }
     }
 
     /// How many of `replicas` are lost, at worst, with `racks` racks.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::{Basis, Broker, DEFAULT_FETCHERS, Layout, Partition, Rate};
 use crate::admin::{ByPartition, Cluster, ClusterShape};
-use crate::client::consumer::{EARLIEST, LATEST};
+use crate::client::request::{EARLIEST, LATEST};
 use crate::config::Isolation;
 use crate::error::{ErrorKind, Result};
 
@@ -39,7 +39,9 @@ struct Growth {
 
 impl Growth {
     fn of(readings: &[Reading]) -> Self {
-        let (mut growth, mut sized_offsets, mut was_trimmed) = (Self::default(), 0, false);
+        let mut growth = Self::default();
+        let mut sized_offsets = 0;
+        let mut was_trimmed = false;
         for (before, after) in readings.iter().zip(readings.iter().skip(1)) {
             let offsets = u64::try_from(after.end_offset - before.end_offset).unwrap_or(0);
             let is_trimmed = after.start_offset != before.start_offset;
@@ -145,7 +147,8 @@ impl Layout {
             ByPartition::from_iter(readings.iter().map(|(at, readings)| (at.clone(), Growth::of(readings))));
 
         let unknown = growths.iter().filter(|(_, growth)| growth.lacks_record_size()).filter_map(|(at, _)| {
-            let (first, last) = (readings[at].first()?, readings[at].last()?);
+            let first = readings[at].first()?;
+            let last = readings[at].last()?;
             Some((at.clone(), first.end_offset.max(last.start_offset)..last.end_offset))
         });
         let excerpts =
@@ -175,7 +178,9 @@ impl Layout {
         let unrated = self.partitions.iter().filter(|partition| partition.basis != Basis::Given);
         let leaders = ByPartition::from_iter(unrated.filter_map(|it| Some(((it.topic.clone(), it.index), it.leader?))));
         let partitions = BTreeSet::from_iter(leaders.keys().cloned());
-        let (mut readings, mut may_read_sizes, began) = (ByPartition::<Vec<_>>::new(), true, Instant::now());
+        let mut readings = ByPartition::<Vec<_>>::new();
+        let mut may_read_sizes = true;
+        let began = Instant::now();
         for step in 0..=STEPS {
             std::thread::sleep((duration / STEPS * step).saturating_sub(began.elapsed()));
             let sizes = if may_read_sizes { self.unless_refused(cluster.log_sizes(), INSTEAD)? } else { None };

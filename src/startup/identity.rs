@@ -10,7 +10,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::engine::Session;
+use crate::admin::Cluster;
 use crate::error::Result;
 use crate::pipeline::{RouterIds, RouterPlan};
 
@@ -53,14 +53,14 @@ impl Slots {
         Self { owner, numbers }
     }
 
-    pub(super) fn ids(&self, session: &mut Session) -> Result<Vec<RouterIds>> {
+    pub(super) fn ids(&self, cluster: &mut Cluster) -> Result<Vec<RouterIds>> {
         let Owner { group, instance, .. } = &self.owner;
         let mut ids = Vec::from_iter(self.numbers.iter().map(|slot| ids_of(group, instance, *slot)));
         // An ACL may name the shorter ids one by one. Then they were meant for this router, and for no other.
         if let Some(first) = ids.first()
             && first.transactional != first.member
-            && session.denies_transactional_id(&first.transactional)?
-            && !session.denies_transactional_id(&first.member)?
+            && cluster.denies_transactional_id(&first.transactional)?
+            && !cluster.denies_transactional_id(&first.member)?
         {
             ids.iter_mut().for_each(|ids| ids.transactional.clone_from(&ids.member));
         }

@@ -7,8 +7,8 @@ use oms_protocol::batch::HEADER_LEN;
 
 use super::settings::{self, *};
 use super::{Intent, listed, warn_of};
+use crate::admin::TopicShape;
 use crate::admin::{Cluster, Settings};
-use crate::engine::NewTopic;
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::pipeline::RouterPlan;
 use crate::pipeline::provenance::SOURCE;
@@ -59,11 +59,11 @@ pub(super) fn is_compacted(settings: &Settings) -> bool {
 }
 
 /// Creates `names` so that they take and keep all that `input` does.
-pub(crate) fn create_outputs(cluster: &mut Cluster, input: &str, names: &[String], shape: &NewTopic) -> Result<()> {
+pub(crate) fn create_outputs(cluster: &mut Cluster, input: &str, names: &[String], shape: &TopicShape) -> Result<()> {
     if names.is_empty() {
         return Ok(());
     }
-    let replicas = cluster.session().replicas_for(shape);
+    let replicas = cluster.replicas_for_run(shape);
     let mut answers = cluster.settings_of_topics(&[input.to_owned()], settings::KEYS).unwrap_or_default();
     let configs = match answers.remove(input) {
         Some(Ok(settings)) => inherited(&settings, replicas),
@@ -73,10 +73,10 @@ pub(crate) fn create_outputs(cluster: &mut Cluster, input: &str, names: &[String
         }
     };
     let has_configs = !configs.is_empty();
-    match cluster.session().create_topics(names, &NewTopic { configs, ..shape.clone() }) {
+    match cluster.create_for_run(names, &TopicShape { configs, ..shape.clone() }) {
         // Hosted clusters allow only some settings. If the refusal had another reason, it comes again.
         Err(refusal) if refusal.kind() == ErrorKind::Refused && has_configs => {
-            cluster.session().create_topics(names, shape)?;
+            cluster.create_for_run(names, shape)?;
             tracing::warn!(
                 "new topics get the cluster's defaults, and not the settings of '{input}': {}",
                 Printable(refusal.cause())
@@ -87,7 +87,7 @@ pub(crate) fn create_outputs(cluster: &mut Cluster, input: &str, names: &[String
     }
 }
 
-fn inherited(input: &Settings, replicas: i16) -> Vec<(String, String)> {
+fn inherited(input: &Settings, replicas: u16) -> Vec<(String, String)> {
     let limits = Limits::of(input);
     let retention = |limit: i64| if limit == UNLIMITED { -1 } else { limit }.to_string();
     let mut wanted = vec![
@@ -104,7 +104,7 @@ fn inherited(input: &Settings, replicas: i16) -> Vec<(String, String)> {
     let mut copied = vec![TIMESTAMP_AFTER];
     // Without these, a retention that was meant for remote storage would fill the brokers' disks.
     copied.extend(TIERED_STORAGE);
-    if input.number(MIN_IN_SYNC).is_some_and(|count: i16| (2..replicas).contains(&count)) {
+    if input.number(MIN_IN_SYNC).is_some_and(|count: u16| (2..replicas).contains(&count)) {
         copied.push(MIN_IN_SYNC);
     }
     wanted.extend(copied.into_iter().filter_map(|key| Some((key, input.value(key)?.to_owned()))));

@@ -18,9 +18,9 @@ use std::collections::BTreeSet;
 use crate::admin::Cluster;
 use crate::broker::CLUSTER_ID as EMBEDDED_CLUSTER_ID;
 use crate::config::Config;
-use crate::engine::listed;
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::pipeline::{RouterIds, RouterPlan};
+use crate::printable::listed;
 use crate::rules::Rules;
 
 /// What the checks need to know beyond a router's plan.
@@ -63,7 +63,7 @@ pub(crate) fn check(
 ) -> Result<Clearance> {
     let written = plan.written_topics();
     let topics = [std::slice::from_ref(&plan.input), &written].concat();
-    let input_partitions = cluster.session().partition_counts(&topics)?[0];
+    let input_partitions = cluster.partition_counts(&topics)?[0];
     let shape = cluster.describe(&written)?;
     let cluster_id = cluster.id()?;
     let settings = settings::read(cluster, &topics)?;
@@ -75,7 +75,7 @@ pub(crate) fn check(
     if cluster_id.as_deref() != Some(EMBEDDED_CLUSTER_ID) {
         durability::warn(&shape, &settings, &internal);
     }
-    if !cluster.session().has_topic_id(&plan.input) {
+    if !cluster.has_topic_id(&plan.input) {
         tracing::warn!(
             "these brokers have no topic ids, which came with Kafka 2.8. If '{}' is deleted and created again while \
              the router runs, that may go unnoticed, and records be skipped. Stop the router first",
@@ -90,7 +90,7 @@ pub(crate) fn check(
     };
 
     let slots = Slots::claim(cluster_id.as_deref(), plan, shards);
-    Ok(Clearance { ids: slots.ids(cluster.session())?, slots, placed })
+    Ok(Clearance { ids: slots.ids(cluster)?, slots, placed })
 }
 
 /// One line for all the `topics` that have `fault`, if any has.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::go_on_without;
 use crate::admin::{Cluster, Settings};
-use crate::engine::listed;
 use crate::error::Result;
+use crate::printable::listed;
 
 pub(super) const CLEANUP_POLICY: &str = "cleanup.policy";
 pub(super) const RETENTION_MS: &str = "retention.ms";

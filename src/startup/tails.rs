@@ -6,15 +6,16 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 use oms_protocol::batch::Record;
 
 use super::{ComputedOutputs, Intent};
 use crate::admin::{ByPartition, Cluster};
-use crate::client::consumer::{EARLIEST, Fetched, LATEST};
+use crate::admin::{RangeReader, Visit};
+use crate::client::consumer::Fetched;
+use crate::client::request::{EARLIEST, LATEST};
 use crate::config::{Config, Isolation};
-use crate::engine::Session;
 use crate::error::{ErrorKind, Result};
 use crate::format::Decoder;
 use crate::pipeline::provenance::{DeadLetter, Source, original_timestamp};
@@ -99,7 +100,7 @@ pub(super) struct Search<'a> {
     /// Whether the input may have lost a record from the middle of its log.
     may_be_compacted: bool,
     /// Connected on first use. Most first starts find empty outputs, and read nothing.
-    reader: Option<Session>,
+    reader: Option<RangeReader>,
     /// The first reason why copies may be out of sight.
     doubt: Option<String>,
 }
@@ -333,12 +334,12 @@ impl<'a> Search<'a> {
         }
         let reader = match &mut self.reader {
             Some(reader) => reader,
-            empty => empty.insert(Session::connect_to_read(self.config)?),
+            empty => empty.insert(RangeReader::for_samples(self.config)?),
         };
-        reader.read(ranges, |topic, fetched| {
-            visit(topic, fetched);
+        reader.read(ranges, |client, fetched| {
+            visit(client.metadata.name(fetched.partition.topic), fetched);
             *bytes_left = bytes_left.saturating_sub(fetched.record.payload_len());
-            if *bytes_left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            Ok(if *bytes_left == 0 { Visit::Stop } else { Visit::Next })
         })
     }
 }

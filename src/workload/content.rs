@@ -65,10 +65,12 @@ fn fill_with_noise(out: &mut [u8], pool: &[u8], mask: u64) {
 fn mask_stretches(out: &mut [u8], pool: &[u8], mut mask: u64) {
     for stretch in out.chunks_mut(NOISE_BYTES) {
         let source = &pool[(mask >> 32) as usize % NOISE_BYTES..];
-        let (sources, (blocks, tail)) = (source.as_chunks().0, stretch.as_chunks_mut());
+        let sources = source.as_chunks().0;
+        let (blocks, tail) = stretch.as_chunks_mut();
         blocks.iter_mut().zip(sources).for_each(|(block, source)| *block = masked(source, mask));
         mask = mask.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
-        let (last, tail_len) = (masked(&sources[0], mask), tail.len());
+        let last = masked(&sources[0], mask);
+        let tail_len = tail.len();
         match stretch.last_chunk_mut() {
             // Writing some bytes twice is cheaper than a copy whose length varies.
             Some(block) => *block = last,
@@ -104,7 +106,8 @@ impl Payloads {
         if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
             return Err("is in UTF-16");
         }
-        let (mut lines, mut start) = (Vec::new(), if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 });
+        let mut lines = Vec::new();
+        let mut start = if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
         for line in text[start..].split(|byte| matches!(byte, b'\n' | b'\r')) {
             if !line.trim_ascii().is_empty() {
                 lines.push(start as u32..(start + line.len()) as u32);
@@ -182,7 +185,9 @@ mod tests {
 
     #[test]
     fn zipf_keys_fall_off_with_their_rank() {
-        let (keys, mut random, mut draws) = (Keys::new(100, Some(1.0)), fastrand::Rng::with_seed(1), [0.0_f64; 100]);
+        let keys = Keys::new(100, Some(1.0));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut draws = [0.0_f64; 100];
         (0..100_000).for_each(|_| draws[keys.draw(&mut random).unwrap() as usize] += 1.0);
         let harmonic: f64 = (1..=100).map(|rank| 1.0 / f64::from(rank)).sum();
         for rank in [1, 2, 10] {

@@ -1,6 +1,6 @@
-//! Records that another thread hands to a shard, in chunks, through a bounded channel.
+//! Records that another thread hands to a shard, in chunks.
 
-use std::sync::mpsc::{Receiver, TryRecvError};
+use std::task::Poll;
 
 use oms_protocol::batch::{NewRecord, Record, RecordList};
 use oms_protocol::code;
@@ -92,9 +92,8 @@ impl<N: Copy> FeedChunk<N> {
     }
 }
 
-/// The sender wakes the shard after each chunk, and after hanging up.
 pub(crate) struct Feed {
-    chunks: Receiver<FeedChunk>,
+    next_chunk: Box<dyn FnMut() -> Poll<Option<FeedChunk>> + Send>,
     current: FeedChunk,
     last_line: u64,
     refused_lines: u64,
@@ -103,9 +102,10 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
-    pub fn new(chunks: Receiver<FeedChunk>) -> Self {
+    /// `next_chunk` gives `None` at the end. After it was pending, the shard must be woken when it no longer is.
+    pub fn new(next_chunk: impl FnMut() -> Poll<Option<FeedChunk>> + Send + 'static) -> Self {
         Self {
-            chunks,
+            next_chunk: Box::new(next_chunk),
             current: FeedChunk::default(),
             last_line: 0,
             refused_lines: 0,
@@ -138,10 +138,10 @@ impl Source for Feed {
                 self.current.advance();
                 return Ok(Supply::Appended(len));
             }
-            self.current = match self.chunks.try_recv() {
-                Ok(chunk) => chunk,
-                Err(TryRecvError::Empty) => return Ok(Supply::Dry),
-                Err(TryRecvError::Disconnected) => return Ok(Supply::Exhausted),
+            self.current = match (self.next_chunk)() {
+                Poll::Ready(Some(chunk)) => chunk,
+                Poll::Ready(None) => return Ok(Supply::Exhausted),
+                Poll::Pending => return Ok(Supply::Dry),
             };
         }
     }

@@ -87,7 +87,7 @@ pub(crate) struct Generator {
 
 /// Keeps a generator within some number of messages of the verifier.
 struct Leash {
-    ledger: Arc<Ledger>,
+    ledger: Arc<dyn Ledger>,
     slack: u64,
     counter_max: u64,
 }
@@ -117,7 +117,7 @@ impl Generator {
     }
 
     /// Holds back while `slack` of its messages have not reached `ledger`.
-    pub fn leashed(self, ledger: Arc<Ledger>, slack: u64) -> Self {
+    pub fn leashed(self, ledger: Arc<dyn Ledger>, slack: u64) -> Self {
         Self { leash: Some(Leash { ledger, slack, counter_max: 0 }), ..self }
     }
 
@@ -130,7 +130,10 @@ impl Generator {
 
     #[inline(never)]
     fn append_bare_values(&mut self, producer: &mut Producer, topic: TopicRef, due: Time, limit: u64) -> (u32, usize) {
-        let (shape, noise, mut random, timestamp_ms) = (&self.shape, &*self.noise, self.random.clone(), due.millis());
+        let shape = &self.shape;
+        let noise = &*self.noise;
+        let mut random = self.random.clone();
+        let timestamp_ms = due.millis();
         let (records, bytes) = producer.fill(topic, due.nanos(), |batch| {
             for _ in 0..limit {
                 let mut drawn = random.clone();
@@ -169,11 +172,13 @@ impl Source for Generator {
             self.key.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
             &self.key[..]
         });
-        let (timestamp_ms, headers, bytes) =
-            (due.millis(), [Headers::NONE; 2], content.encoded_len() + RECORD_OVERHEAD);
+        let timestamp_ms = due.millis();
+        let headers = [Headers::NONE; 2];
+        let bytes = content.encoded_len() + RECORD_OVERHEAD;
 
         if self.shape.format == Format::Oms {
-            let (kind, priority) = (random.u8(1..=5), random.u8(1..=10));
+            let kind = random.u8(1..=5);
+            let priority = random.u8(1..=10);
             let header = Header { version: 1, kind, priority, flags: 0, seconds: (timestamp_ms / 1_000) as u32 };
             let id = self.id.set((due.micros() % 1_000) as u16, self.counter);
             let body =

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::pacer::Pacer;
+use super::plan::LoadPlan;
 use super::receipt::BatchReceipt;
 use super::uncommitted::Uncommitted;
 use crate::client::metadata::TopicRef;
@@ -11,7 +12,7 @@ use crate::client::transaction::{AnyProducer, Ending};
 use crate::client::{BACKLOG_BYTES_MAX, Client, TURN_BYTES};
 use crate::control::BatchSizer;
 use crate::error::{Error, Result};
-use crate::shard::{Job, Orders, Status};
+use crate::shard::{Job, JobState, Orders, Status};
 use crate::stats::{Count, Gauge};
 use crate::time::Time;
 
@@ -74,22 +75,6 @@ pub(crate) trait Source {
     }
 }
 
-/// One shard's part of a load.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct LoadPlan {
-    pub topic: String,
-    pub records: Option<u64>,
-    /// Comes before the duration.
-    pub warmup: Duration,
-    pub duration: Option<Duration>,
-    /// Whether no record that was due is ever skipped: each is sent, however late, or counted as unsent.
-    pub is_schedule: bool,
-    /// By what fraction of the time between two records the first is put off, so that shards take turns.
-    pub phase: f64,
-    pub sizes_batches: bool,
-    pub transactional_id: Option<String>,
-}
-
 pub(crate) struct Load<S> {
     source: S,
     producer: AnyProducer,
@@ -102,6 +87,11 @@ pub(crate) struct Load<S> {
     /// When the first record was appended that no commit covers yet.
     transaction_begun_at: Option<Time>,
     measured_from: Time,
+    /// The records taken from the source, by this job and its predecessors.
+    taken: u64,
+    /// The records that are due, and not yet taken.
+    overdue: u64,
+    is_ready: bool,
     is_held_back: bool,
     is_spent: bool,
     has_failed: bool,
@@ -119,15 +109,24 @@ impl<S: Source> Load<S> {
             transaction_begun_at: None,
             plan,
             measured_from: Time::default(),
+            taken: 0,
+            overdue: 0,
+            is_ready: false,
             is_held_back: false,
             is_spent: false,
             has_failed: false,
         })
     }
 
+    /// Counts the records that predecessors have `taken` towards the plan.
+    pub fn after(self, taken: u64) -> Self {
+        Self { taken, ..self }
+    }
+
     /// Counts what has ended, and returns the first error among it.
     fn account(&mut self, client: &mut Client) -> Option<Error> {
-        let (now, mut first_error) = (client.now(), None);
+        let now = client.now();
+        let mut first_error = None;
         self.producer.drain_deliveries(|delivery| {
             let Outcome::Acknowledged { .. } = delivery.outcome else {
                 let error = delivery.count(&mut client.context.stats);
@@ -138,7 +137,7 @@ impl<S: Source> Load<S> {
                 return;
             };
             // A successor, or a load that began before it was connected, has had no other chance to say so.
-            client.context.stats[Gauge::Ready] = 1;
+            self.is_ready = true;
             let receipt = BatchReceipt::new(client, delivery);
             let runs = self.source.due_times(&delivery.manifest.runs, now);
             match &mut self.uncommitted {
@@ -150,8 +149,8 @@ impl<S: Source> Load<S> {
         first_error
     }
 
-    fn records_left(&self, client: &Client) -> u64 {
-        self.plan.records.unwrap_or(u64::MAX).saturating_sub(client.context.stats[Count::Submitted])
+    fn records_left(&self) -> u64 {
+        self.plan.records.unwrap_or(u64::MAX).saturating_sub(self.taken)
     }
 
     /// How many more bytes may be queued, if any.
@@ -161,18 +160,20 @@ impl<S: Source> Load<S> {
 
     /// Sends what is due, and keeps count of what could not be.
     fn generate(&mut self, client: &mut Client, start: Time, rate: Option<f64>) -> Result<()> {
-        let (now, submitted) = (client.now(), client.context.stats[Count::Submitted]);
+        let now = client.now();
+        let taken_before = self.taken;
         let end = self.pacer.follow(&self.plan, now, start, rate);
         if let Some(sizer) = &mut self.sizer {
             let has_backlog = self.producer.backlog_bytes() > 0 || now - self.pacer.next_due(now) > LATENESS_MAX;
             self.producer.set_batch_bytes(sizer.bytes(now, rate, has_backlog));
         }
         let result = self.append_due(client, end, rate);
-        if self.uncommitted.is_some() && client.context.stats[Count::Submitted] > submitted {
+        if self.uncommitted.is_some() && self.taken > taken_before {
             self.transaction_begun_at.get_or_insert(now);
         }
 
-        let overdue = self.pacer.overdue(end.min(now)).min(self.records_left(client));
+        let overdue = self.pacer.overdue(end.min(now)).min(self.records_left());
+        self.overdue = overdue;
         client.context.stats[Gauge::Overdue] = overdue;
         match self.pacer.closes_at() {
             Some(deadline) => self.is_spent |= overdue == 0 || client.context.clock.reached(deadline),
@@ -188,7 +189,7 @@ impl<S: Source> Load<S> {
         let Some(room) = room else { return Ok(()) };
         let now = client.now();
         let mut budget = room.min(TURN_BYTES);
-        let mut left = self.records_left(client);
+        let mut left = self.records_left();
         let Some(producer) = self.producer.appender() else { return Ok(()) };
         producer.linger_from(self.pacer.next_due(now));
         while left > 0 {
@@ -203,6 +204,7 @@ impl<S: Source> Load<S> {
                 Ok(Supply::Dry) | Err(Refusal::Later) => return Ok(()),
                 Ok(Supply::Exhausted) => break,
                 Err(Refusal::Never(error)) => {
+                    self.taken += 1;
                     client.context.stats[Count::Submitted] += 1;
                     client.context.stats[Count::Failed] += 1;
                     self.pacer.take();
@@ -217,6 +219,7 @@ impl<S: Source> Load<S> {
                 appended += u64::from(records);
                 budget = budget.saturating_sub(bytes);
             }
+            self.taken += appended;
             client.context.stats[Count::Submitted] += appended;
             left -= appended;
             if budget == 0 && left > 0 {
@@ -270,7 +273,7 @@ impl<S: Source> Load<S> {
             }
             (None, None) => {
                 self.pacer.await_start();
-                client.context.stats[Gauge::Ready] = self.producer.warm_up(client, self.topic)?.into();
+                self.is_ready = self.producer.warm_up(client, self.topic)?;
             }
         }
         Ok(())
@@ -303,8 +306,9 @@ impl<S: Source> Load<S> {
         Some(error)
     }
 
-    fn close_schedule(&self, client: &mut Client) {
-        let overdue = std::mem::take(&mut client.context.stats[Gauge::Overdue]);
+    fn close_schedule(&mut self, client: &mut Client) {
+        let overdue = std::mem::take(&mut self.overdue);
+        client.context.stats[Gauge::Overdue] = 0;
         client.context.stats[Count::Unsent] += if self.plan.is_schedule { overdue } else { 0 };
     }
 }
@@ -349,5 +353,9 @@ impl<S: Source> Job for Load<S> {
             uncommitted.count_as(count, &mut client.context.stats);
         }
         self.close_schedule(client);
+    }
+
+    fn state(&self) -> JobState {
+        JobState { is_ready: self.is_ready, taken: self.taken, ..JobState::default() }
     }
 }

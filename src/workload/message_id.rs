@@ -58,8 +58,10 @@ impl MessageId {
     #[inline]
     pub fn parse(text: &str) -> Option<Self> {
         let hex = |start: usize, end: usize| u64::from_str_radix(text.get(start..end)?, 16).ok();
-        let (run, shard, micros, counter) =
-            (hex(0, 8)? << 12 | hex(20, 23)?, hex(9, 13)? as u16, hex(15, 18)? as u16, hex(24, LEN)?);
+        let run = hex(0, 8)? << 12 | hex(20, 23)?;
+        let shard = hex(9, 13)? as u16;
+        let micros = hex(15, 18)? as u16;
+        let counter = hex(24, LEN)?;
         (text.len() == LEN).then_some(Self { run, shard, micros, counter })
     }
 }

@@ -4,8 +4,6 @@
 //! waits and heartbeats go on.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::task::Waker;
 use std::time::Duration;
 
 use crate::client::Client;
@@ -14,7 +12,7 @@ use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::error::{Error, Result};
 use crate::format::jsonl::LineWriter;
 use crate::format::{Format, Schemas};
-use crate::shard::{Job, Orders, Status};
+use crate::shard::{Job, JobState, Orders, Status};
 use crate::stats::{Count, Gauge};
 use crate::time::Time;
 
@@ -22,30 +20,18 @@ const OUTPUT_LATE_AFTER: Duration = Duration::from_secs(2);
 const PAGES: usize = 3;
 const PAGE_BYTES: usize = 64 << 10;
 
-/// Whole lines on their way out.
-pub(crate) struct Page {
-    pub text: Vec<u8>,
-    is_written: bool,
-    /// Takes the memory of a written page, and `None` for one that was not written.
-    home: Sender<Option<Vec<u8>>>,
-    waker: Waker,
+/// Whoever writes a printer's pages. It sees to a turn when one comes back.
+pub(crate) trait Outlet {
+    fn write(&mut self, page: Vec<u8>);
+
+    /// Pages come back in the order that they went.
+    fn next_returned(&mut self) -> Option<Returned>;
 }
 
-impl Page {
-    /// Tells the shard that the lines are written. If a page is dropped instead, the shard commits what was written
-    /// before it, leaves its group and ends.
-    pub fn acknowledge(mut self) {
-        self.is_written = true;
-    }
-}
-
-impl Drop for Page {
-    fn drop(&mut self) {
-        let text = std::mem::take(&mut self.text);
-        if self.home.send(self.is_written.then_some(text)).is_ok() {
-            self.waker.wake_by_ref();
-        }
-    }
+pub(crate) enum Returned {
+    Written(Vec<u8>),
+    /// The output is gone. The printer commits what was written before, leaves its group and ends.
+    Unwritten,
 }
 
 #[derive(Clone)]
@@ -54,8 +40,6 @@ pub(crate) struct PrinterPlan {
     pub membership: Membership,
     pub format: Format,
     pub schemas: Schemas,
-    /// Without one, records are only decoded and counted.
-    pub outlet: Option<Sender<Page>>,
     pub records_max: Option<u64>,
 }
 
@@ -64,6 +48,8 @@ pub(crate) struct Printer {
     lines: LineWriter,
     plan: PrinterPlan,
     pages: Pages,
+    /// The records read, by this job and its predecessors.
+    taken: u64,
     /// When a page last came back, or none was away.
     output_moved_at: Time,
     output_wait: Wait,
@@ -76,16 +62,15 @@ struct Pages {
     away: VecDeque<Checkpoint>,
     /// Once a page has come back unwritten, no later one is written.
     is_output_gone: bool,
-    home: Sender<Option<Vec<u8>>>,
-    returned: Receiver<Option<Vec<u8>>>,
-    waker: Waker,
+    /// Without one, records are only decoded and counted.
+    outlet: Option<Box<dyn Outlet>>,
 }
 
 impl Pages {
     /// Takes back the pages that have been written, which finishes their records.
     fn collect(&mut self, consumer: &mut Consumer) {
-        for text in self.returned.try_iter() {
-            let Some(mut text) = text else {
+        while let Some(returned) = self.outlet.as_mut().and_then(|outlet| outlet.next_returned()) {
+            let Returned::Written(mut text) = returned else {
                 self.is_output_gone = true;
                 continue;
             };
@@ -99,17 +84,11 @@ impl Pages {
     }
 
     /// Sends the current page, if it has lines and there is a blank one to take its place.
-    fn send(&mut self, outlet: Option<&Sender<Page>>, consumer: &mut Consumer) {
-        let Some(outlet) = outlet.filter(|_| !self.current.is_empty()) else { return };
+    fn send(&mut self, consumer: &mut Consumer) {
+        let Some(outlet) = self.outlet.as_mut().filter(|_| !self.current.is_empty()) else { return };
         let Some(blank) = self.blank.pop() else { return };
         self.away.push_back(consumer.checkpoint());
-        // If the writer has gone, the page is dropped here.
-        let _ = outlet.send(Page {
-            text: std::mem::replace(&mut self.current, blank),
-            is_written: false,
-            home: self.home.clone(),
-            waker: self.waker.clone(),
-        });
+        outlet.write(std::mem::replace(&mut self.current, blank));
     }
 
     fn is_current_full(&self) -> bool {
@@ -122,8 +101,7 @@ impl Pages {
 }
 
 impl Printer {
-    pub fn new(client: &mut Client, plan: PrinterPlan, waker: Waker) -> Result<Self> {
-        let (home, returned) = mpsc::channel();
+    pub fn new(client: &mut Client, plan: PrinterPlan, outlet: Option<Box<dyn Outlet>>) -> Result<Self> {
         Ok(Self {
             consumer: Consumer::new(client, &[&plan.topic], &plan.membership)?,
             lines: LineWriter::new(plan.format, &plan.schemas, client.context.config.receive_bytes_max),
@@ -133,13 +111,17 @@ impl Printer {
                 blank: vec![Vec::new(); PAGES],
                 away: VecDeque::new(),
                 is_output_gone: false,
-                home,
-                returned,
-                waker,
+                outlet,
             },
+            taken: 0,
             output_moved_at: Time::default(),
             output_wait: Wait::default(),
         })
+    }
+
+    /// Counts the records that predecessors have `taken` towards the plan.
+    pub fn after(self, taken: u64) -> Self {
+        Self { taken, ..self }
     }
 
     /// Takes back the pages that are written, and waits with a reason if none has been for a while.
@@ -164,17 +146,17 @@ impl Printer {
         }
     }
 
-    fn has_enough(&self, client: &Client) -> bool {
-        self.plan.records_max.is_some_and(|max| client.context.stats[Count::Consumed] >= max)
+    fn has_enough(&self) -> bool {
+        self.plan.records_max.is_some_and(|max| self.taken >= max)
     }
 
     /// Fills pages while there are records and blank pages.
     fn print(&mut self, client: &mut Client) -> Result<()> {
         loop {
             if self.pages.is_current_full() {
-                self.pages.send(self.plan.outlet.as_ref(), &mut self.consumer);
+                self.pages.send(&mut self.consumer);
             }
-            if self.pages.is_current_full() || self.has_enough(client) {
+            if self.pages.is_current_full() || self.has_enough() {
                 return Ok(());
             }
             self.fill_page(client)?;
@@ -189,7 +171,7 @@ impl Printer {
         let records_max = plan.records_max.unwrap_or(u64::MAX);
         self.consumer.deliver(client, |client, fetched| {
             let record = &fetched.record;
-            let is_decoded = match plan.outlet {
+            let is_decoded = match self.pages.outlet {
                 Some(_) => self.lines.write(&mut self.pages.current, &plan.topic, fetched.partition.index, record),
                 None => self.lines.decoder.decode(&plan.topic, fetched.partition.index, *record).is_ok(),
             };
@@ -197,7 +179,8 @@ impl Printer {
             stats[Count::Consumed] += 1;
             stats[Count::ConsumedBytes] += record.payload_len() as u64;
             stats[Count::Undecodable] += u64::from(!is_decoded);
-            let is_last = stats[Count::Consumed] >= records_max || self.pages.is_current_full();
+            self.taken += 1;
+            let is_last = self.taken >= records_max || self.pages.is_current_full();
             Ok(if is_last { Flow::TakenLast } else { Flow::Taken })
         })
     }
@@ -226,10 +209,10 @@ impl Job for Printer {
         self.consumer.receive(client)?;
         let is_stopping = orders.stop_by.is_some() || self.pages.is_output_gone;
         let printed = if is_stopping { Ok(()) } else { self.print(client) };
-        self.pages.send(self.plan.outlet.as_ref(), &mut self.consumer);
+        self.pages.send(&mut self.consumer);
         printed?;
 
-        let is_done = is_stopping || self.has_enough(client) || self.consumer.is_at_end() || self.consumer.is_leaving();
+        let is_done = is_stopping || self.has_enough() || self.consumer.is_at_end() || self.consumer.is_leaving();
         self.commit_if_due(client, is_done);
         if is_done {
             if self.pages.is_output_gone {
@@ -240,11 +223,14 @@ impl Job for Printer {
             return Ok(if is_over { Status::Finished } else { Status::Running });
         }
         self.consumer.send(client);
-        client.context.stats[Gauge::Ready] = self.consumer.is_settled().into();
         client.context.stats[Gauge::Lag] = self.consumer.lag();
         client.context.stats[Gauge::HeldBack] = self.consumer.held_back();
         Ok(Status::Running)
     }
 
     fn abandon(&mut self, _client: &mut Client, _reason: &Error) {}
+
+    fn state(&self) -> JobState {
+        JobState { is_ready: self.consumer.is_settled(), taken: self.taken, ..JobState::default() }
+    }
 }

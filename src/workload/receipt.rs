@@ -30,7 +30,8 @@ impl BatchReceipt {
     /// Counts the records as acknowledged at `now`. Those due before `measured_from` are in no distribution.
     pub fn enter(&self, stats: &mut ShardStats, runs: &[Run], now: Time, measured_from: Time) {
         let broker_time = self.answered_at - self.sent_at;
-        let (mut queue_micros, mut measured) = (0, 0);
+        let mut queue_micros = 0;
+        let mut measured = 0;
         for run in runs {
             let due = Time::from_nanos(run.tag);
             queue_micros += self.sent_at.micros().saturating_sub(due.micros()) * u64::from(run.records);
@@ -47,7 +48,8 @@ impl BatchReceipt {
         stats[Count::BrokerMicros] = stats[Count::BrokerMicros].wrapping_add(broker_micros * self.records);
         if measured > 0 {
             stats.record(Span::Broker, broker_time, measured);
-            let (traffic, measured) = (stats.traffic_at(self.place), u64::from(measured));
+            let traffic = stats.traffic_at(self.place);
+            let measured = u64::from(measured);
             traffic.records += measured;
             traffic.bytes += self.bytes * measured / self.records;
             traffic.broker_micros += broker_micros * measured;

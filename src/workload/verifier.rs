@@ -12,14 +12,14 @@ use crate::client::Client;
 use crate::client::consumer::{Consumer, Fetched, Flow, Membership};
 use crate::error::{Error, Result};
 use crate::pipeline::PriorityRoutes;
-use crate::shard::{Job, Orders, Status};
-use crate::stats::{Count, Gauge, Span};
+use crate::shard::{Job, JobState, Orders, Status};
+use crate::stats::{Count, Span};
 use crate::time::Time;
 
 pub(crate) struct Verifier {
     consumer: Consumer,
     inspector: Inspector,
-    ledger: Arc<Ledger>,
+    ledger: Arc<dyn Ledger>,
 }
 
 struct Inspector {
@@ -44,9 +44,10 @@ impl Verifier {
         routes: PriorityRoutes,
         run: u64,
         slot: usize,
-        ledger: Arc<Ledger>,
+        ledger: Arc<dyn Ledger>,
     ) -> Result<Self> {
-        let (shards, topics) = (ledger.shards(), routes.topics().iter().map(String::as_str).collect::<Vec<_>>());
+        let shards = ledger.shards();
+        let topics = routes.topics().iter().map(String::as_str).collect::<Vec<_>>();
         let consumer = Consumer::new(client, &topics, &Membership::Share { part: slot, parts: shards })?;
         let inflater = Inflater::new(client.context.config.receive_bytes_max);
         let inspector = Inspector {
@@ -120,9 +121,12 @@ impl Job for Verifier {
         }
         result?;
         self.consumer.send(client);
-        client.context.stats[Gauge::Ready] = self.consumer.is_settled().into();
         Ok(if self.consumer.is_at_end() { Status::Finished } else { Status::Running })
     }
 
     fn abandon(&mut self, _client: &mut Client, _reason: &Error) {}
+
+    fn state(&self) -> JobState {
+        JobState { is_ready: self.consumer.is_settled(), ..JobState::default() }
+    }
 }

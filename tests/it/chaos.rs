@@ -125,11 +125,14 @@ pub fn run(kafka: &Kafka, Size { messages, faults }: Size) {
 
     for (index, fault) in (0..faults).zip(FAULTS.into_iter().cycle()) {
         scene.await_that("the next fault is due", |topic| topic.size() >= messages * index / faults);
-        let (began, produced, routed) = (Instant::now(), topic.size(), topic.committed());
+        let began = Instant::now();
+        let produced = topic.size();
+        let routed = topic.committed();
         let what = scene.inflict(fault);
         scene.await_traffic();
-        let (produced, routed, seconds) =
-            (topic.size() - produced, topic.committed() - routed, began.elapsed().as_secs());
+        let produced = topic.size() - produced;
+        let routed = topic.committed() - routed;
+        let seconds = began.elapsed().as_secs();
         println!("fault {:>2} of {faults}: {what}. In {seconds} s, {produced} produced and {routed} routed", index + 1);
     }
     scene.await_that("all messages are sent", |topic| topic.size() >= messages);
@@ -166,7 +169,8 @@ struct Scene<'a> {
 impl Scene<'_> {
     /// Returns once the fault is over, with what it was in words.
     fn inflict(&mut self, fault: Fault) -> String {
-        let (brokers, name) = (&self.kafka.bootstrap, &self.topic.name);
+        let brokers = &self.kafka.bootstrap;
+        let name = &self.topic.name;
         let victim = fastrand::usize(..self.routers.len());
         match fault {
             Fault::KillRouter => {
@@ -217,7 +221,8 @@ impl Scene<'_> {
             Fault::LateRequests => self.deliver_late(),
             Fault::Quota => {
                 let client_id = format!("{name}-routers");
-                let (interference, quota) = (self.interference.clone(), ["producer_byte_rate"]);
+                let interference = self.interference.clone();
+                let quota = ["producer_byte_rate"];
                 let throttles = interference.throttles.load(SeqCst);
                 admin::set_quota(brokers, &client_id, &quota, Some(QUOTA));
                 self.await_that("the routers are throttled", |_| interference.throttles.load(SeqCst) > throttles + 10);

@@ -29,7 +29,8 @@ fn an_unreachable_broker_is_an_error_for_every_command() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn an_unknown_topic_is_an_error_and_is_not_created() {
-    let (brokers, name) = (Kafka::shared().bootstrap.clone(), unique("missing"));
+    let brokers = Kafka::shared().bootstrap.clone();
+    let name = unique("missing");
     let commands = ["produce --topic", "consume --topic", "route --group g --from", "replay --from"];
     for running in commands.map(|command| engine(&format!("{command} {name} -b {brokers}"))) {
         running.exits(1).says(&format!("topic '{name}' does not exist")).says("--create-topics");
@@ -120,7 +121,8 @@ fn consume_reads_everything_without_a_group_and_only_the_news_with_one() {
 #[ignore = "needs Apache Kafka"]
 fn what_consume_prints_produce_copies_byte_for_byte() {
     let brokers = Kafka::shared().bootstrap.clone();
-    let (original, copy) = (Topic::new(&brokers, 3), Topic::new(&brokers, 3));
+    let original = Topic::new(&brokers, 3);
+    let copy = Topic::new(&brokers, 3);
     let command = format!("generate -b {brokers} --topic {original} --count 200 --seed 3 --content-max 200");
     judge::run::<serde_json::Value>(&command, "");
     let printed = original.run("consume --until-end").exits(0).stdout;

@@ -16,9 +16,11 @@ const FLOW: &str = "--num-records 2000 --record-size 20 -X stall.timeout.ms=1200
 
 /// The engine, under a seccomp filter that fails `calls` with `errno` where `rules` match, or always if there are none.
 fn denied(calls: &[i64], rules: Vec<SeccompRule>, errno: i32) -> Command {
-    let (rules, arch) = (calls.iter().map(|call| (*call, rules.clone())), std::env::consts::ARCH.try_into().unwrap());
+    let rules = calls.iter().map(|call| (*call, rules.clone()));
+    let arch = std::env::consts::ARCH.try_into().unwrap();
     let filter = SeccompFilter::new(rules.collect(), SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch);
-    let (program, mut command) = (BpfProgram::try_from(filter.unwrap()).unwrap(), engine_command());
+    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+    let mut command = engine_command();
     // SAFETY: applying a filter makes two system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(move || seccompiler::apply_filter(&program).map_err(|_| io::Error::last_os_error())) };
     command
@@ -83,7 +85,8 @@ fn a_kernel_too_old_for_the_ring_gives_glommio_or_epoll() {
 #[ignore = "needs strace and io_uring"]
 fn on_the_ring_no_shard_sends_or_receives_by_a_plain_call() {
     let plain_calls_of_shards = |driver: &str| {
-        let (log, mut strace) = (tempfile::NamedTempFile::new().unwrap(), Command::new("strace"));
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let mut strace = Command::new("strace");
         strace.args(["--follow-forks", "--seccomp-bpf", "--decode-pids=comm", "--trace=/^(send|recv)", "--output"]);
         strace.arg(log.path()).arg("--quiet=all").arg(engine_command().get_program());
         flow(strace, &format!("--driver {driver}")).exits(0).reports([("verified", 2000)]);
@@ -113,7 +116,8 @@ fn running_out_of_descriptors_is_said_with_the_limit_to_raise_and_fails_no_recor
 
 #[test]
 fn only_the_cores_that_the_process_is_confined_to_are_used() {
-    let (core, mut taskset) = (core_affinity::get_core_ids().unwrap().pop().unwrap().id, Command::new("taskset"));
+    let core = core_affinity::get_core_ids().unwrap().pop().unwrap().id;
+    let mut taskset = Command::new("taskset");
     taskset.args(["-c", &core.to_string()]).arg(engine_command().get_program());
     assert_eq!(flow(taskset, "").exits(0).report["cores"], serde_json::json!([core]));
 }

@@ -66,7 +66,8 @@ fn a_signal_ends_it_with_every_message_verified() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn it_runs_on_three_nodes_and_leaves_no_topic_behind() {
-    let (records, size) = (setting("FLOW_RECORDS", 20_000), setting("FLOW_RECORD_SIZE", "100".to_owned()));
+    let records = setting("FLOW_RECORDS", 20_000);
+    let size = setting("FLOW_RECORD_SIZE", "100".to_owned());
     let kafka = Kafka::own(&format!("--nodes 3 {QUICK_FAILOVER}"));
     let brokers = &kafka.bootstrap;
     let flow_topics = || admin::topic_names(brokers).into_iter().filter(|name| name.starts_with("oms-flow-"));
@@ -86,7 +87,8 @@ fn it_runs_on_three_nodes_and_leaves_no_topic_behind() {
 
 /// Runs the flow with `tamper` applied to one routed batch on its way to the verifier.
 fn run_tampered(tamper: fn(&mut Vec<Record<'_>>)) -> Finished {
-    let ((_broker, address), mut is_done) = (embedded(), false);
+    let (_broker, address) = embedded();
+    let mut is_done = false;
     let faults = Faults::default().reply(ApiKey::Fetch, move |frame| {
         frame.edit_batches(|bytes| {
             let batches: Vec<_> = Batches::new(bytes).map(Result::unwrap).collect();
@@ -95,7 +97,8 @@ fn run_tampered(tamper: fn(&mut Vec<Record<'_>>)) -> Finished {
             if let Some(victim) = victim.filter(|_| !is_done) {
                 let mut parts: Vec<_> = batches.iter().map(|batch| batch.bytes().to_vec()).collect();
                 parts[victim] = rewritten(&batches[victim], tamper);
-                (*bytes, is_done) = (parts.concat(), true);
+                *bytes = parts.concat();
+                is_done = true;
             }
         })
     });
@@ -107,12 +110,14 @@ fn run_tampered(tamper: fn(&mut Vec<Record<'_>>)) -> Finished {
 }
 
 fn rewritten(batch: &Batch<'_>, tamper: fn(&mut Vec<Record<'_>>)) -> Vec<u8> {
-    let (mut inflater, mut cursor) = (Inflater::new(1 << 20), RecordCursor::new(&batch.header));
+    let mut inflater = Inflater::new(1 << 20);
+    let mut cursor = RecordCursor::new(&batch.header);
     let plain = inflater.inflate(batch.header.codec, batch.records()).unwrap();
     let mut records = std::iter::from_fn(|| cursor.next(plain).unwrap()).collect();
     tamper(&mut records);
 
-    let (mut builder, mut bytes) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut bytes = Vec::new();
     for Record { timestamp_ms, key, value, headers, .. } in records {
         builder.append_to_vec(&mut bytes, &NewRecord { timestamp_ms, key, value, headers: [headers, Headers::NONE] });
     }

@@ -57,13 +57,16 @@ fn assert_receipts_are_true(topic: &Topic, sent: impl IntoIterator<Item = (Deliv
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn threads_share_a_producer_and_each_receipt_names_where_java_finds_the_record() {
-    let (topic, core) = (Topic::new(&Kafka::shared().bootstrap, 3), core_affinity::get_core_ids().unwrap()[0].id);
+    let topic = Topic::new(&Kafka::shared().bootstrap, 3);
+    let core = core_affinity::get_core_ids().unwrap()[0].id;
     let producer = Producer::builder().cores([core, core]).connect(&config(&topic.brokers)).unwrap();
     let senders = [0, 1, 2].map(|thread| {
-        let (producer, name) = (producer.clone(), topic.name.clone());
+        let producer = producer.clone();
+        let name = topic.name.clone();
         std::thread::spawn(move || {
             let send = |number| {
-                let (key, value) = (format!("{thread}-{}", number % 7), format!("{number:04}"));
+                let key = format!("{thread}-{}", number % 7);
+                let value = format!("{number:04}");
                 (producer.send(Record::new(&name, &value).key(&key)), key, value)
             };
             (0..500).map(send).collect::<Vec<_>>()
@@ -85,8 +88,10 @@ fn threads_share_a_producer_and_each_receipt_names_where_java_finds_the_record()
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn messages_from_tokio_and_from_produce_are_read_by_java_with_and_without_a_frame() {
-    let (topic, content) = (Topic::new(&Kafka::shared().bootstrap, 1), "apples ".repeat(500));
-    let (producer, name) = (Producer::connect(&config(&topic.brokers)).unwrap(), topic.name.clone());
+    let topic = Topic::new(&Kafka::shared().bootstrap, 1);
+    let content = "apples ".repeat(500);
+    let producer = Producer::connect(&config(&topic.brokers)).unwrap();
+    let name = topic.name.clone();
     let line = json!({"body": {"priority": 9, "id": "o-1", "content": content}}).to_string();
     let task = async move {
         let message = NewMessage::new(9, &content).id("o-1").metadata(&[("region", "eu")]);
@@ -259,7 +264,8 @@ fn a_full_batch_does_not_wait_for_its_chunk_to_fill_or_for_the_linger() {
 #[test]
 fn a_bad_record_fails_alone_and_a_flush_tells_of_it() {
     let (_broker, brokers) = embedded();
-    let (topic, producer) = (Topic::new(&brokers, 1), Producer::connect(&config(&brokers)).unwrap());
+    let topic = Topic::new(&brokers, 1);
+    let producer = Producer::connect(&config(&brokers)).unwrap();
     let deliveries = [
         Record::new("missing", "a"),
         Record::new("not a name", "b"),
@@ -280,7 +286,8 @@ fn a_bad_record_fails_alone_and_a_flush_tells_of_it() {
 #[test]
 fn dropping_the_producer_sends_what_lingers() {
     let (_broker, brokers) = embedded();
-    let (topic, lingering) = (Topic::new(&brokers, 1), config(&brokers).set("linger.ms", "100000").unwrap());
+    let topic = Topic::new(&brokers, 1);
+    let lingering = config(&brokers).set("linger.ms", "100000").unwrap();
     let producer = Producer::connect(&lingering.set("drain.timeout.ms", "120000").unwrap()).unwrap();
     let delivery = producer.send(Record::new(&topic.name, "a"));
     drop(producer);
@@ -290,10 +297,11 @@ fn dropping_the_producer_sends_what_lingers() {
 #[test]
 fn a_full_producer_holds_senders_back_and_its_deadline_resolves_everything_truthfully() {
     let (_broker, brokers) = embedded();
-    let (topic, proxy) =
-        (Topic::new(&brokers, 1), Faults::default().reply(ApiKey::Produce, |_| STALL).before(&brokers));
+    let topic = Topic::new(&brokers, 1);
+    let proxy = Faults::default().reply(ApiKey::Produce, |_| STALL).before(&brokers);
     let producer = Producer::connect(&config(&proxy.address).set("buffer.memory", "262144").unwrap()).unwrap();
-    let (value, mut deliveries) = (vec![7; 30_000], Vec::new());
+    let value = vec![7; 30_000];
+    let mut deliveries = Vec::new();
     let offer = || {
         futures_lite::future::block_on(futures_lite::future::poll_once(
             producer.send_async(Record::new(&topic.name, &value)),
@@ -326,9 +334,12 @@ fn deliveries_resolve_when_the_shard_is_lost() {
     for restarts in ["5", "0"] {
         let settings = [("linger.ms", "100000"), ("stall.timeout.ms", "3000"), ("shard.restarts.max", restarts)];
         let config = settings.iter().try_fold(config(&brokers), |config, (key, value)| config.set(key, value));
-        let (producer, trap) = (Producer::connect(&config.unwrap()).unwrap(), Arc::new(Trap(true.into(), ().into())));
+        let producer = Producer::connect(&config.unwrap()).unwrap();
+        let trap = Arc::new(Trap(true.into(), ().into()));
         let send = |partition| producer.send(Record::new(&topic.name, "a").partition(partition));
-        let (mut deliveries, _shut, waker) = ([0, 1].map(send), trap.1.write(), Waker::from(trap.clone()));
+        let mut deliveries = [0, 1].map(send);
+        let _shut = trap.1.write();
+        let waker = Waker::from(trap.clone());
         for delivery in &mut deliveries {
             assert!(Pin::new(delivery).poll(&mut Context::from_waker(&waker)).is_pending());
         }
@@ -337,7 +348,8 @@ fn deliveries_resolve_when_the_shard_is_lost() {
         let mut doubts = deliveries.map(Delivery::wait).map(|result| result.err().map(|error| error.is_in_doubt()));
         doubts.sort();
         assert_eq!(doubts, [None, Some(true)]);
-        let (later, _) = (send(0), producer.flush());
+        let later = send(0);
+        let _ = producer.flush();
         assert_eq!(later.wait().is_ok(), restarts != "0");
     }
 }
@@ -376,11 +388,12 @@ fn a_consumer_commits_only_what_it_is_told_to_and_nothing_across_a_rebalance() {
 #[test]
 fn a_consumer_reports_a_record_that_it_cannot_decode_and_goes_on() {
     let (_broker, brokers) = embedded();
-    let (topic, producer) = (Topic::new(&brokers, 1), Producer::connect(&config(&brokers)).unwrap());
+    let topic = Topic::new(&brokers, 1);
+    let producer = Producer::connect(&config(&brokers)).unwrap();
     producer.send(Record::new(&topic.name, "junk"));
     producer.send(Record::message(&topic.name, NewMessage::new(4, "a").id("o-1")));
-    let (mut consumer, mut seen) =
-        (Consumer::builder().topic(&topic.name).connect(&config(&brokers)).unwrap(), Vec::new());
+    let mut consumer = Consumer::builder().topic(&topic.name).connect(&config(&brokers)).unwrap();
+    let mut seen = Vec::new();
     while seen.len() < 2 {
         let mut batch = consumer.poll(PATIENCE).unwrap().unwrap();
         while let Some(message) = batch.next_message() {

@@ -40,7 +40,9 @@ fn an_absurd_reply_is_an_error_and_allocates_nothing() {
     let far_partition = |reply: &mut MetadataResponse| {
         reply.topics.iter_mut().for_each(|topic| topic.partitions[0].partition_index = i32::MAX);
     };
-    let (none, consume, produce) = (Faults::default, "consume --until-end --group {t}", "produce --num-records 1");
+    let none = Faults::default;
+    let consume = "consume --until-end --group {t}";
+    let produce = "produce --num-records 1";
     for (faults, command, complaint) in [
         (none().reply(ApiKey::Fetch, raw(b"\x7f\xff\xff\xff")), consume, "receive.message.max.bytes"),
         (none().reply(ApiKey::Fetch, raw(b"\xff\xff\xff\xff")), consume, "corrupt"),

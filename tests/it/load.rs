@@ -14,7 +14,8 @@ fn figure(run: &Finished, pointer: &str) -> f64 {
 }
 
 fn capacity(topic: &Topic, options: &str) -> Finished {
-    let (brokers, core) = (&topic.brokers, one_core());
+    let brokers = &topic.brokers;
+    let core = one_core();
     engine(&format!("capacity -b {brokers} --topic {topic} {core} --report {{report}} {options}")).finish()
 }
 
@@ -62,7 +63,8 @@ fn compressibility_sets_what_a_codec_saves() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn java_reads_a_seeded_transactional_load_of_payloads_under_skewed_keys() {
-    let (folder, brokers) = (TempDir::new().unwrap(), Kafka::shared().bootstrap.clone());
+    let folder = TempDir::new().unwrap();
+    let brokers = Kafka::shared().bootstrap.clone();
     let payloads = folder.path().join("payloads.txt");
     fs::write(&payloads, "a\r\nb\r\n").unwrap();
     let [first, second] = [(); 2].map(|()| {
@@ -99,7 +101,8 @@ fn the_page_and_the_interval_log_agree_with_the_report() {
     assert_eq!(page.matches("<svg").count(), 6);
     assert!(["<b>", "<script", "http:", "https:", "src="].iter().all(|text| !page.contains(text)));
 
-    let (log, mut maxima) = (fs::read(log).unwrap(), BTreeMap::<_, f64>::new());
+    let log = fs::read(log).unwrap();
+    let mut maxima = BTreeMap::<_, f64>::new();
     for entry in IntervalLogIterator::new(&log) {
         if let LogEntry::Interval(interval) = entry.unwrap() {
             let max = maxima.entry(interval.tag().map_or("latency", |tag| tag.as_str())).or_default();
@@ -114,7 +117,8 @@ fn the_page_and_the_interval_log_agree_with_the_report() {
 #[test]
 fn capacity_stops_at_its_ceiling_and_fails_when_no_rate_holds() {
     let (_broker, brokers) = embedded();
-    let (topic, trial) = (Topic::new(&brokers, 2), "--duration 200ms --warmup 0 --record-size 10");
+    let topic = Topic::new(&brokers, 2);
+    let trial = "--duration 200ms --warmup 0 --record-size 10";
     let run = capacity(&topic, &format!("{trial} --slo p99<1h --throughput 100 --max-throughput 300"));
     assert_eq!((run.code, run.report["limit"]["cause"].as_str()), (Some(0), Some("max_throughput")), "{}", run.stderr);
     assert_eq!([figure(&run, "/records_per_second"), figure(&run, "/records_per_day")], [300.0, 25_920_000.0]);

@@ -21,7 +21,8 @@ const MANUAL: &str = include_str!("../../docs/metrics.md");
 
 /// The status and the body.
 fn exchange(address: &str, request: &str) -> (u16, String) {
-    let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut reply = String::new();
     stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).unwrap();
     (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
 }

@@ -110,7 +110,8 @@ fn a_timestamp_that_even_the_error_topic_refuses_is_kept_in_a_header_and_restore
 fn computed_outputs_that_are_kafkas_own_or_deleted_cost_only_their_records() {
     let topic = routed("", "", "");
     let doomed = Topic::new(&topic.brokers, 1);
-    let (out, doomed_name) = (topic.outputs[0].name.clone(), doomed.name.clone());
+    let out = topic.outputs[0].name.clone();
+    let doomed_name = doomed.name.clone();
     let destination = |number: usize, line: &mut Value| {
         let name = match number % 10 {
             3 => "__consumer_offsets",
@@ -216,7 +217,8 @@ fn the_library_fails_only_the_refused_record_and_gives_the_others_their_true_off
     let topic = Topic::configured(&Kafka::shared().bootstrap, 1, "cleanup.policy=compact");
     let producer = Producer::connect(&Config::new(&topic.brokers).unwrap().set("linger.ms", "500").unwrap()).unwrap();
     let send = |number: u8| {
-        let (key, record) = ([number], NewRecord::new(&topic.name, "v"));
+        let key = [number];
+        let record = NewRecord::new(&topic.name, "v");
         producer.send(if number % 3 == 1 { record } else { record.key(&key) })
     };
     let deliveries = Vec::from_iter((0..6).map(send));

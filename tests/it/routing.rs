@@ -69,7 +69,8 @@ fn java_avro_decodes_what_produce_generates() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_thousand_keys_land_where_java_puts_them() {
-    let (topic, mut random) = (Topic::new(&Kafka::shared().bootstrap, 7), fastrand::Rng::with_seed(11));
+    let topic = Topic::new(&Kafka::shared().bootstrap, 7);
+    let mut random = fastrand::Rng::with_seed(11);
     // Every length of the hash's tail, bytes with the sign bit set, and the empty key.
     let key = |index: usize| (0..index.min(4 + index % 37)).map(|_| random.u8(..)).collect::<Vec<_>>();
     let keys: Vec<_> = (0..1_000).map(key).map(hex::encode).collect();

@@ -70,7 +70,8 @@ fn rules_route_json_as_the_dry_run_foretells_and_audit_accepts_their_drops() {
 #[ignore = "needs Apache Kafka"]
 fn a_java_producers_version_2_is_read_routed_and_copied_beside_version_1() {
     let brokers = Kafka::shared().bootstrap.clone();
-    let (input, copy) = (Topic::routed(&brokers, 1), Topic::new(&brokers, 1));
+    let input = Topic::routed(&brokers, 1);
+    let copy = Topic::new(&brokers, 1);
     judge::run::<Value>(&format!("generate -b {brokers} --topic {input} --count 3 --seed 1 --content-max 20"), "");
     let body = |total| json!({"id": "o-2", "region": "us", "timestamp": 5, "priority": 9, "content": "hi", "metadata": {"a": "b"}, "total": total});
     let encoded = judge::run::<Value>(&format!("encode --schema {V2}"), &body(json!({"double": 12.5})).to_string());

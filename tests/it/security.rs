@@ -112,9 +112,12 @@ fn keys_and_certificates_are_read_from_each_kind_of_store() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_file_of_librdkafkas_serves_both_it_and_the_engine() {
-    let (secured, file) = (Secured::new(), tempfile::NamedTempFile::new().unwrap());
+    let secured = Secured::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
     // Brokers refuse the SCRAM of librdkafka before 2.6.1.
-    let (address, folder, path) = (secured.address("plain"), &secured.folder, file.path().to_str().unwrap());
+    let address = secured.address("plain");
+    let folder = &secured.folder;
+    let path = file.path().to_str().unwrap();
     let settings = format!(
         "metadata.broker.list={address}\nsecurity.protocol=sasl_ssl\nssl.ca.location={folder}/ca.pem\n\
          sasl.mechanisms=PLAIN\nsasl.username=alice\nsasl.password=alice-secret\n"
@@ -169,7 +172,8 @@ fn a_missing_client_certificate_is_called_by_its_name() {
 fn scram_takes_names_and_passwords_as_they_are() {
     let secured = Secured::new();
     // SASLprep would turn the numeral into two letters.
-    let (name, password) = (format!("a=b,{}", secured.topic), "\u{2168}x");
+    let name = format!("a=b,{}", secured.topic);
+    let password = "\u{2168}x";
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "SCRAM-SHA-256=password=\\u2168x").unwrap();
     let user = format!("--entity-type users --entity-name {name} --add-config-file {}", file.path().display());
@@ -197,7 +201,8 @@ impl Hook for Arc<Logins> {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_run_outlives_several_reauthentications() {
-    let (secured, seen) = (Secured::new(), Arc::<Logins>::default());
+    let secured = Secured::new();
+    let seen = Arc::<Logins>::default();
     let proxy = Proxy::start(&secured.address("unencrypted"), seen.clone());
     let load = "--duration 10m --throughput 200 --record-size 20";
     let encrypted = secured.run("scram-512", load);
@@ -237,8 +242,10 @@ fn a_broker_must_prove_that_it_knows_the_password() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_connection_that_ends_without_close_notify_is_made_again() {
-    let (secured, relay) = (Secured::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (address, upstream) = (relay.local_addr().unwrap(), secured.address("tls"));
+    let secured = Secured::new();
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = relay.local_addr().unwrap();
+    let upstream = secured.address("tls");
     // Connecting is given up once every address has failed, so the relay is named twice.
     let mut run = secured.send_one("tls", &format!("-b localhost:{0},127.0.0.1:{0} {ANY_NAME}", address.port()));
     relay.set_nonblocking(true).unwrap();

@@ -5,7 +5,8 @@ use std::fs;
 use crate::support::{Finished, Running, engine, engine_command};
 
 fn printed(file: &str, variables: &[(&str, &str)], options: &str) -> Finished {
-    let (path, mut command) = (tempfile::NamedTempFile::new().unwrap(), engine_command());
+    let path = tempfile::NamedTempFile::new().unwrap();
+    let mut command = engine_command();
     fs::write(&path, file).unwrap();
     command.env("OMS_COMMAND_CONFIG", path.path()).envs(variables.iter().copied());
     Running::start(command, &format!("config {options}")).finish()

@@ -76,8 +76,12 @@ fn a_processor_that_panics_or_fails_for_good_loses_nothing() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_processor_that_hangs_once_is_replaced_and_harmless_when_it_wakes() {
-    let (input, gate, calls) = (filled(1_000), Arc::new(RwLock::new(())), Arc::new(AtomicU64::new(0)));
-    let (shut, waiting, counted) = (gate.write().unwrap(), gate.clone(), calls.clone());
+    let input = filled(1_000);
+    let gate = Arc::new(RwLock::new(()));
+    let calls = Arc::new(AtomicU64::new(0));
+    let shut = gate.write().unwrap();
+    let waiting = gate.clone();
+    let counted = calls.clone();
     let topology = routes(&input, move |message| {
         if is_at(message, 300) && counted.fetch_add(1, Ordering::SeqCst) == 0 {
             drop(waiting.read());
@@ -96,8 +100,10 @@ fn a_processor_that_hangs_once_is_replaced_and_harmless_when_it_wakes() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_record_that_always_hangs_the_processor_goes_to_the_error_topic() {
-    let (input, gate) = (filled(1_000), Arc::new(RwLock::new(())));
-    let (_shut, waiting) = (gate.write().unwrap(), gate.clone());
+    let input = filled(1_000);
+    let gate = Arc::new(RwLock::new(()));
+    let _shut = gate.write().unwrap();
+    let waiting = gate.clone();
     let topology = routes(&input, move |message| {
         drop(is_at(message, 300).then(|| waiting.read()));
         Ok(())
@@ -110,8 +116,10 @@ fn a_record_that_always_hangs_the_processor_goes_to_the_error_topic() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn past_the_restart_cap_the_router_fails_loudly_and_another_takes_over() {
-    let (input, gate) = (filled(200), Arc::new(RwLock::new(())));
-    let (_shut, waiting) = (gate.write().unwrap(), gate.clone());
+    let input = filled(200);
+    let gate = Arc::new(RwLock::new(()));
+    let _shut = gate.write().unwrap();
+    let waiting = gate.clone();
     let topology = routes(&input, move |message| {
         drop((message.offset() >= 50).then(|| waiting.read()));
         Ok(())
@@ -127,7 +135,8 @@ fn past_the_restart_cap_the_router_fails_loudly_and_another_takes_over() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn an_outage_opens_the_breaker_and_does_not_empty_the_input_into_the_error_topic() {
-    let (input, calls) = (filled(1_000), Arc::new(AtomicU64::new(0)));
+    let input = filled(1_000);
+    let calls = Arc::new(AtomicU64::new(0));
     let counted = calls.clone();
     let topology = routes(&input, move |_| match counted.fetch_add(1, Ordering::SeqCst) {
         100..109 => Err(Failure::transient("the database is down")),
@@ -136,7 +145,8 @@ fn an_outage_opens_the_breaker_and_does_not_empty_the_input_into_the_error_topic
     let router = topology.start(&config(&input)).unwrap();
     let mut was_open = false;
     wait_until("the outage is over", || {
-        let (is_open, calls) = (router.progress().is_breaker_open, calls.load(Ordering::SeqCst));
+        let is_open = router.progress().is_breaker_open;
+        let calls = calls.load(Ordering::SeqCst);
         was_open |= is_open;
         calls > 109
     });
@@ -215,7 +225,8 @@ fn a_running_topology_serves_its_metrics() {
     let input = Topic::routed(&brokers, 1);
     let topology = Topology::source(&input.name, "group").sink(&input.outputs[0].name);
     let router = topology.metrics(([127, 0, 0, 1], 0).into()).start(&config(&input)).unwrap();
-    let (mut stream, mut page) = (TcpStream::connect(router.metrics_address().unwrap()).unwrap(), String::new());
+    let mut stream = TcpStream::connect(router.metrics_address().unwrap()).unwrap();
+    let mut page = String::new();
     stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
     stream.read_to_string(&mut page).unwrap();
     assert!(page.contains("200 OK") && page.contains("# TYPE oms_"), "{page}");

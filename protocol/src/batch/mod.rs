@@ -136,12 +136,15 @@ impl BatchHeader {
     /// Decodes the header of a whole batch, and returns it with the checksum that it states.
     fn decode(batch: &[u8]) -> Result<(Self, u32), BatchError> {
         let mut reader = Reader::new(batch);
-        let (base_offset, _length, leader_epoch) = (reader.i64()?, reader.i32()?, reader.i32()?);
+        let base_offset = reader.i64()?;
+        let _length = reader.i32()?;
+        let leader_epoch = reader.i32()?;
         let magic = reader.u8()?;
         if magic != MAGIC {
             return Err(BatchError::Magic(magic));
         }
-        let (checksum, attributes) = (reader.u32()?, reader.i16()?);
+        let checksum = reader.u32()?;
+        let attributes = reader.i16()?;
         let header = Self {
             base_offset,
             leader_epoch,

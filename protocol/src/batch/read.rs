@@ -125,7 +125,9 @@ impl RecordCursor {
             return rest.finish().map(|()| None);
         }
         let mut reader = Reader::new(rest.sized()?);
-        let (_attributes, timestamp_delta, offset_delta) = (reader.u8()?, reader.varlong()?, reader.varint()?);
+        let _attributes = reader.u8()?;
+        let timestamp_delta = reader.varlong()?;
+        let offset_delta = reader.varint()?;
         let record = Record {
             offset: self.base_offset.saturating_add(offset_delta.into()),
             timestamp_ms: self.base_timestamp_ms.wrapping_add(if self.log_append_time { 0 } else { timestamp_delta }),
@@ -154,15 +156,18 @@ impl Marker {
     pub fn read(header: &BatchHeader, records: &[u8]) -> Result<Option<Self>, Malformed> {
         let Some(record) = RecordCursor::new(header).next(records)? else { return Ok(None) };
         let mut key = Reader::new(record.key.unwrap_or_default());
-        let (_version, kind) = (key.i16()?, key.i16()?);
+        let _version = key.i16()?;
+        let kind = key.i16()?;
         Ok([Self::Abort, Self::Commit].into_iter().find(|marker| *marker as i16 == kind))
     }
 
     /// Encodes the control batch that holds this marker, as a broker does.
     pub fn encode(self, producer: ProducerIdentity, timestamp_ms: i64) -> Vec<u8> {
-        let (key, version_and_coordinator_epoch) = ([0, 0, 0, self as u8], [0; 6]);
+        let key = [0, 0, 0, self as u8];
+        let version_and_coordinator_epoch = [0; 6];
         let value = Some(&version_and_coordinator_epoch[..]);
-        let (mut builder, mut records) = (BatchBuilder::default(), Vec::new());
+        let mut builder = BatchBuilder::default();
+        let mut records = Vec::new();
         builder.append_to_vec(
             &mut records,
             &NewRecord { timestamp_ms, key: Some(&key), value, headers: [Headers::NONE; 2] },

@@ -95,7 +95,8 @@ fn inflate_frame(
 ) -> Result<(), Fault> {
     require(reader.array()? == MAGIC)?;
     let descriptor = reader.rest();
-    let (flags, size_class) = (reader.u8()?, reader.u8()? >> 4);
+    let flags = reader.u8()?;
+    let size_class = reader.u8()? >> 4;
     require(flags & (VERSION_MASK | RESERVED_OR_DICTIONARY) == VERSION_1 && (4..=7).contains(&size_class))?;
     let block_bytes_max = 1 << (8 + 2 * size_class);
     let content_size = if flags & CONTENT_SIZE != 0 { Some(u64::from_le_bytes(reader.array()?)) } else { None };

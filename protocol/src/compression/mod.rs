@@ -176,7 +176,8 @@ impl Inflater {
 
     /// Decompresses `input`, which is returned as it is under [`Codec::None`].
     pub fn inflate<'a>(&'a mut self, codec: Codec, input: &'a [u8]) -> Result<&'a [u8], InflateError> {
-        let (output, bytes_max) = (&mut self.output, self.bytes_max);
+        let output = &mut self.output;
+        let bytes_max = self.bytes_max;
         output.filled = 0;
         let read = match codec {
             Codec::None => return Ok(input),

@@ -49,13 +49,15 @@ pub fn awkward_samples() -> Vec<Sample> {
 }
 
 pub fn build(samples: &[Sample]) -> (BatchHeader, Vec<u8>) {
-    let (mut builder, mut records) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut records = Vec::new();
     for sample in samples {
         let mut runs = [HeaderBuffer::default(), HeaderBuffer::default()];
         for (index, (name, value)) in sample.headers.iter().enumerate() {
             runs[index * 2 / sample.headers.len()].push(name.as_bytes(), value.as_deref());
         }
-        let (key, value) = (sample.key.as_deref(), sample.value.as_deref());
+        let key = sample.key.as_deref();
+        let value = sample.value.as_deref();
         let headers = runs.each_ref().map(HeaderBuffer::headers);
         builder.append_to_vec(&mut records, &NewRecord { timestamp_ms: sample.timestamp_ms, key, value, headers });
     }

@@ -24,9 +24,11 @@ pub struct Data {
 
 impl Data {
     pub fn bytes(self) -> Vec<u8> {
-        let (mut rng, mut bytes) = (Rng::with_seed(self.seed), Vec::new());
+        let mut rng = Rng::with_seed(self.seed);
+        let mut bytes = Vec::new();
         while bytes.len() < self.length {
-            let (end, run) = (bytes.len(), rng.usize(1..100));
+            let end = bytes.len();
+            let run = rng.usize(1..100);
             if end > run && rng.u8(..100) < self.repeat_percent {
                 let start = rng.usize(end.saturating_sub(BLOCK)..end - run);
                 bytes.extend_from_within(start..start + run);
@@ -69,7 +71,8 @@ proptest! {
 
     #[test]
     fn lz4_flex_reads_our_frames(data in data()) {
-        let (input, mut output) = (data.bytes(), Vec::new());
+        let input = data.bytes();
+        let mut output = Vec::new();
         FrameDecoder::new(&compress(Codec::Lz4, &input)[..]).read_to_end(&mut output)?;
         prop_assert!(output == input);
     }
@@ -95,7 +98,8 @@ proptest! {
 
     #[test]
     fn every_codec_round_trips_with_its_memory_reused(codec in select(&Codec::ALL[..]), inputs in [data(), data()]) {
-        let (mut compressor, mut inflater) = (Compressor::new(codec), Inflater::new(1 << 20));
+        let mut compressor = Compressor::new(codec);
+        let mut inflater = Inflater::new(1 << 20);
         for input in inputs.map(Data::bytes) {
             prop_assert!(inflater.inflate(codec, compressor.compress(&input))? == input);
         }

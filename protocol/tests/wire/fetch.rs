@@ -104,7 +104,8 @@ proptest! {
     #[test]
     fn replies_give_every_answer_and_fail_when_cut(replies in VERSIONS.map(reply).collect::<Vec<_>>()) {
         for (version, reply) in VERSIONS.zip(replies) {
-            let (body, mut answers) = (encoded(&reply, version), Vec::new());
+            let body = encoded(&reply, version);
+            let mut answers = Vec::new();
             let summary = Summary { throttle_time_ms: reply.throttle_time_ms, result: code::check(reply.error_code) };
             prop_assert_eq!(read_reply(&body, version, |answer| answers.push(answer)), Ok(summary));
 

@@ -44,7 +44,7 @@ fn a_reply_is_accepted_only_by_the_request_that_it_answers() {
 
 #[test]
 fn a_flexible_api_versions_reply_has_no_tags_in_its_header() {
-    let (header, body) =
-        (RequestHeader { api: ApiKey::ApiVersions, version: 3, correlation_id: 1 }, ApiVersionsResponse::default());
+    let header = RequestHeader { api: ApiKey::ApiVersions, version: 3, correlation_id: 1 };
+    let body = ApiVersionsResponse::default();
     assert_eq!(header.reply(&body).unwrap()[SIZE_LEN..], [&[0, 0, 0, 1], &encoded(&body, 3)[..]].concat());
 }

@@ -115,7 +115,8 @@ fn the_last_of_a_repeated_metadata_key_counts() {
 
 #[test]
 fn decoding_allocates_nothing() {
-    let (value, mut inflater) = (plain_value(), Inflater::new(0));
+    let value = plain_value();
+    let mut inflater = Inflater::new(0);
     let message = memory::capped(0, || Message::decode(Some(&value), &mut inflater));
     assert_eq!(message.unwrap().body.metadata.get("threadId"), Some("3"));
 }

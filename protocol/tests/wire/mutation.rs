@@ -34,7 +34,8 @@ const EDGES: &[&[u8]] = &[
 ];
 
 fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
-    let (at, edge) = (rng.usize(..=bytes.len()), EDGES[rng.usize(..EDGES.len())]);
+    let at = rng.usize(..=bytes.len());
+    let edge = EDGES[rng.usize(..EDGES.len())];
     let span = |length: usize| at..bytes.len().min(at + length);
     let (replaced, replacement) = match rng.u8(..8) {
         0 => (span(bytes.len()), vec![]),
@@ -51,7 +52,8 @@ fn fuzz(target: fn(&[u8]) -> bool, corpus: &[Vec<u8>], rounds: usize) {
     for valid in corpus {
         assert!(target(valid), "refused before any mutation: {}", hex::encode(valid));
     }
-    let (mut rng, mut accepted) = (Rng::with_seed(seed()), 0);
+    let mut rng = Rng::with_seed(seed());
+    let mut accepted = 0;
     for valid in corpus.iter().cycle().take(rounds) {
         let mut input = valid.clone();
         for _ in 0..rng.u8(1..4) {
@@ -137,7 +139,8 @@ fn damaged_replies_of_every_type_and_version_are_survived() {
 
 #[test]
 fn damaged_replies_with_nested_arrays_are_survived() {
-    let (mut runner, mut corpus) = (TestRunner::new(seeded(0)), Vec::new());
+    let mut runner = TestRunner::new(seeded(0));
+    let mut corpus = Vec::new();
     // The last fixed version and the first flexible one. Produce and Metadata turn together.
     for (version, fetch_version) in [(8, 11), (9, 12)].repeat(8) {
         let produce = produce::reply(version).new_tree(&mut runner).unwrap().current();

@@ -29,7 +29,8 @@ prop_compose! {
 
 /// Writes the body around the records, then puts them where the writer said.
 fn write(version: i16, preamble: Preamble<'_>, topics: &[TopicProduceData]) -> Vec<u8> {
-    let (mut body, mut gaps) = (Vec::new(), Vec::new());
+    let mut body = Vec::new();
+    let mut gaps = Vec::new();
     let mut writer = RequestWriter::new(&mut body, version, preamble, topics.len());
     for topic in topics {
         writer.topic(&topic.name, topic.partition_data.len());
@@ -118,7 +119,8 @@ proptest! {
     #[test]
     fn replies_give_every_answer_and_fail_when_cut(replies in VERSIONS.map(reply).collect::<Vec<_>>()) {
         for (version, reply) in VERSIONS.zip(replies) {
-            let (body, mut answers) = (encoded(&reply, version), Vec::new());
+            let body = encoded(&reply, version);
+            let mut answers = Vec::new();
             prop_assert_eq!(read_reply(&body, version, |answer| answers.push(answer)), Ok(reply.throttle_time_ms));
             let expected = reply.responses.iter().flat_map(|topic| {
                 topic.partition_responses.iter().map(|partition| answer(&topic.name, partition))

@@ -33,7 +33,8 @@ fn rewrite(batch: Batch<'_>, inflater: &mut Inflater) -> Result<(), BatchError> 
         Marker::read(&batch.header, inflated)?;
     }
     let records = records_without_offsets(&batch.header, inflated)?;
-    let (mut builder, mut written) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut written = Vec::new();
     for &record in &records {
         builder.append_to_vec(&mut written, &record.into());
     }
@@ -42,7 +43,8 @@ fn rewrite(batch: Batch<'_>, inflater: &mut Inflater) -> Result<(), BatchError> 
 }
 
 fn records_without_offsets<'a>(header: &BatchHeader, bytes: &'a [u8]) -> Result<Vec<Record<'a>>, Malformed> {
-    let (mut cursor, mut records) = (RecordCursor::new(header), Vec::new());
+    let mut cursor = RecordCursor::new(header);
+    let mut records = Vec::new();
     while let Some(record) = cursor.next(bytes)? {
         records.push(Record { offset: 0, ..record });
     }

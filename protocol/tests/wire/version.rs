@@ -19,7 +19,8 @@ fn offering(api: ApiKey, versions: RangeInclusive<i16>) -> Versions {
 #[test]
 fn kafka_protocol_knows_every_version_that_we_speak() {
     for api in ApiKey::iter() {
-        let (ours, known) = (spoken(api), api.valid_versions());
+        let ours = spoken(api);
+        let known = api.valid_versions();
         assert!(known.min <= *ours.start() && *ours.end() <= known.max, "{api:?}");
     }
 }

@@ -12,11 +12,14 @@ use std::time::Duration;
 use super::check_id;
 use super::engine_handle::{self, EngineHandle};
 use super::pending::{Completion, block_for};
-use crate::client::consumer::{LATEST, Membership};
+use crate::admin::Cluster;
+use crate::client::consumer::Membership;
+use crate::client::request::LATEST;
 use crate::config::{Config, Reset};
-use crate::engine::{JobSet, Session, lock};
+use crate::engine::{JobSet, lock};
 use crate::error::{Error, ErrorKind, PartitionLabel, Result};
 use crate::format::{Decoder, Format, Message, Schemas};
+use crate::stats::Meter;
 use job::{ConsumerJob, Mailbox, PreparedBatch};
 
 /// Reads topics in batches, and commits only what it is told to. Each message is read at least once.
@@ -104,24 +107,27 @@ impl ConsumerBuilder {
             (None, None) => Membership::Share { part: 0, parts: 1 },
             (None, Some(_)) => return Err(Error::config("an instance is a member of a group", "Name the group")),
         };
-        let mut session = Session::connect(config)?;
-        self.topics.iter().try_for_each(|topic| session.partition_count(topic).map(drop))?;
+        let mut cluster = Cluster::connect(config)?;
+        self.topics.iter().try_for_each(|topic| cluster.partition_count(topic).map(drop))?;
         let mut latest = Vec::new();
         for topic in self.topics.iter().filter(|_| config.reset == Reset::Latest) {
-            latest.push((topic.clone(), session.list_offsets(topic, config.isolation, LATEST)?));
+            latest.push((topic.clone(), cluster.topic_offsets(topic, config.isolation, LATEST)?));
         }
 
         let mailbox = Arc::<Mutex<Mailbox>>::default();
-        let (for_job, winding_up, topics) = (mailbox.clone(), mailbox.clone(), self.topics.clone());
-        let job_set = JobSet::new(config.clone(), move |client, shard| {
+        let for_job = mailbox.clone();
+        let winding_up = mailbox.clone();
+        let topics = self.topics.clone();
+        let job_set = JobSet::new(Meter::CONSUMING, config.clone(), move |client, shard| {
             if shard.is_successor {
                 return Err(Error::new(ErrorKind::Stopped, "the consumer's shard died or stalled", "Connect again"));
             }
             Ok(Box::new(ConsumerJob::new(client, &topics, &membership, &latest, for_job.clone())?))
         });
-        let engine_handle = EngineHandle::start(engine_handle::layout(None)?, config, job_set, move |reason| {
-            Mailbox::wind_up(&winding_up, reason)
-        })?;
+        let engine_handle =
+            EngineHandle::start(engine_handle::layout(config, None)?, config, job_set, move |reason| {
+                Mailbox::wind_up(&winding_up, reason)
+            })?;
         Ok(Consumer { mailbox, settings: self, inflated_bytes_max: config.receive_bytes_max, engine_handle })
     }
 }

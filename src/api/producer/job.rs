@@ -14,6 +14,7 @@ use crate::client::transaction::{AnyProducer, Ending};
 use crate::client::{Client, TURN_BYTES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, Orders, Status};
+use crate::stats::Gauge;
 use crate::time::Time;
 
 pub(super) struct ProducerJob {
@@ -306,7 +307,9 @@ impl Job for ProducerJob {
         if self.has_failed {
             return Ok(Status::Finished);
         }
-        self.work(client, orders).inspect_err(|error| self.abandon(client, error))
+        let status = self.work(client, orders).inspect_err(|error| self.abandon(client, error));
+        client.context.stats[Gauge::SendPoolBytes] = self.producer.pool().lent_bytes() as u64;
+        status
     }
 
     fn abandon(&mut self, _client: &mut Client, reason: &Error) {

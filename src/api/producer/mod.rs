@@ -1,6 +1,8 @@
 //! The producer handle. Senders fill a shard's `inbox`, and its `job` empties it.
 
 mod chunk;
+#[cfg(test)]
+pub(super) mod harness;
 mod inbox;
 mod job;
 mod linger;
@@ -21,9 +23,11 @@ use oms_protocol::partitioner::partition_for_key;
 use super::check_id;
 use super::engine_handle::{self, EngineHandle, closed};
 use super::pending::{Completion, Delivery, block_on};
+use crate::admin::Cluster;
 use crate::config::Config;
-use crate::engine::{JobSet, Session};
+use crate::engine::JobSet;
 use crate::error::{Error, ErrorKind, Printable, Result};
+use crate::stats::Meter;
 use inbox::{Command, Inbox};
 use job::ProducerJob;
 
@@ -83,15 +87,17 @@ impl ProducerBuilder {
     /// If a setting is wrong, no broker answers, or the id is refused.
     pub fn connect(self, config: &Config) -> Result<Producer> {
         config.validate()?;
-        let (layout, id) = (engine_handle::layout(self.cores.as_deref())?, self.transactional_id);
+        let layout = engine_handle::layout(config, self.cores.as_deref())?;
+        let id = self.transactional_id;
         id.iter().try_for_each(|id| check_id("transactional id", id))?;
         if id.is_some() && layout.shards() > 1 {
             return Err(Error::config("a transaction lives on one shard", "Name one core, or none"));
         }
-        Session::connect(config)?;
+        Cluster::connect(config)?;
         let inboxes: Arc<[Arc<Inbox>]> = layout.cores.iter().map(|_| Arc::default()).collect();
-        let (for_job, winding_up) = (inboxes.clone(), inboxes.clone());
-        let job_set = JobSet::new(config.split(layout.shards()), move |client, shard| {
+        let for_job = inboxes.clone();
+        let winding_up = inboxes.clone();
+        let job_set = JobSet::new(Meter::PRODUCING, config.split(layout.shards()), move |client, shard| {
             let inbox = for_job[shard.slot].clone();
             if shard.is_successor {
                 let remedy = "Check the topic for what arrived, and the log for the cause";

@@ -69,7 +69,8 @@ fn a_fetch_waits_for_min_bytes_or_its_deadline() {
     assert_eq!(base_offsets(records(&rig.reply(&waiting).unwrap().responses[0].partitions[0])), [0, 1]);
 
     let request = fetch_request([from_offset(2)]).with_max_wait_ms(500);
-    let (waiting, abandoned) = (rig.send(12, &request), rig.send(12, &request));
+    let waiting = rig.send(12, &request);
+    let abandoned = rig.send(12, &request);
     rig.cluster.disconnect(abandoned.connection);
     rig.pass_ms(499);
     assert!(rig.reply(&waiting).is_none());

@@ -74,7 +74,8 @@ impl Rig {
 
     fn send_frame(&mut self, frame: &[u8]) -> ConnectionId {
         self.connections += 1;
-        let (connection, frame) = (ConnectionId(self.connections), Bytes::copy_from_slice(frame));
+        let connection = ConnectionId(self.connections);
+        let frame = Bytes::copy_from_slice(frame);
         self.cluster.handle(self.now, self.node, connection, frame.clone());
         let is_parked = self.cluster.fetches.iter().any(|fetch| fetch.connection() == connection);
         assert!(is_parked || frame.is_empty() || frame.is_unique(), "the cluster holds on to a frame");
@@ -139,7 +140,8 @@ impl Rig {
 
 /// A request frame without its size.
 fn encode<R: Request>(version: i16, request: &R) -> (RequestHeader, Vec<u8>) {
-    let (header, mut frame) = (RequestHeader { api: frame::api_of::<R>(), version, correlation_id: 7 }, Vec::new());
+    let header = RequestHeader { api: frame::api_of::<R>(), version, correlation_id: 7 };
+    let mut frame = Vec::new();
     header.begin_request(&mut frame, "test");
     frame::encode(request, version, &mut frame).unwrap();
     (header, frame.split_off(SIZE_LEN))
@@ -147,7 +149,8 @@ fn encode<R: Request>(version: i16, request: &R) -> (RequestHeader, Vec<u8>) {
 
 /// A batch of one record of a kilobyte.
 fn batch(producer: ProducerIdentity, base_sequence: i32, transactional: bool) -> Vec<u8> {
-    let (mut builder, mut records) = (BatchBuilder::default(), Vec::new());
+    let mut builder = BatchBuilder::default();
+    let mut records = Vec::new();
     let record = NewRecord { timestamp_ms: 0, key: None, value: Some(&[7; 1000][..]), headers: [Headers::NONE; 2] };
     builder.append_to_vec(&mut records, &record);
     let header = BatchHeader { producer, base_sequence, transactional, ..builder.header() };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use clap::{Args, ValueEnum};
 
 use crate::cli::broker::parse_listen;
+use crate::config::Config;
 use crate::driver::Driver;
 use crate::engine::{CoreList, Layout, MetricsServer, allowed_cores};
 use crate::error::{Error, Result};
@@ -22,7 +23,7 @@ pub(in crate::cli) struct EngineArgs {
     /// How many shards share each core
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
     shards_per_core: u16,
-    /// How shards move their bytes. auto is $OMS_DRIVER, or else the fastest that the host allows
+    /// How shards move their bytes. auto is the setting io.driver, $OMS_DRIVER, or else the fastest that the host allows
     #[arg(long, value_enum, default_value_t = DriverName::Auto)]
     driver: DriverName,
     /// Serve /metrics, /healthz and /readyz at HOST:PORT. A port alone is on loopback
@@ -43,7 +44,7 @@ enum DriverName {
 
 impl EngineArgs {
     /// At most `shards_max` shards, for work that cannot use more.
-    pub fn layout(&self, shards_max: usize) -> Result<Layout> {
+    pub fn layout(&self, config: &Config, shards_max: usize) -> Result<Layout> {
         let allowed = allowed_cores();
         let CoreList(cores) = self.cores.as_ref().unwrap_or(&allowed).within(&allowed)?;
         let shards = (cores.len() * usize::from(self.shards_per_core)).min(shards_max);
@@ -54,7 +55,7 @@ impl EngineArgs {
             ));
         }
         let wish = match self.driver {
-            DriverName::Auto => None,
+            DriverName::Auto => Driver::of_setting(config),
             DriverName::IoUring => Some(Driver::IoUring),
             DriverName::Glommio => Some(Driver::Glommio),
             DriverName::Epoll => Some(Driver::Epoll),

@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use super::{SendingArgs, parse_duration};
-use crate::cli::timeline::IntervalLog;
 use crate::control::{RateControl, RatePlan};
+use crate::engine::{Drive, IntervalLog};
 use crate::error::{Error, Result};
 use crate::workload::LoadPlan;
 
@@ -64,14 +64,6 @@ enum RateControlName {
     Pid,
 }
 
-/// A load, checked and ready to begin.
-pub(in crate::cli) struct Drive {
-    /// `None` means no limit.
-    pub rate: Option<RatePlan>,
-    pub warmup: Duration,
-    pub log: Option<IntervalLog>,
-}
-
 impl LoadArgs {
     /// Whether the user has said how much to send, or how fast.
     pub fn is_given(&self) -> bool {
@@ -84,7 +76,8 @@ impl LoadArgs {
     /// Each shard's plan, by slot, and how to drive them. Generated load has default limits; a file is sent whole,
     /// at full speed.
     pub fn plan(&self, topic: &str, shards: usize, is_generated: bool) -> Result<(Vec<LoadPlan>, Drive)> {
-        let (rate, warmup) = (self.rate(shards, is_generated)?, self.warmup.unwrap_or_default());
+        let rate = self.rate(shards, is_generated)?;
+        let warmup = self.warmup.unwrap_or_default();
         let whole = LoadPlan {
             topic: topic.to_owned(),
             records: self.num_records,

@@ -13,7 +13,7 @@ mod workload;
 pub(super) use cluster::ClusterArgs;
 pub(super) use engine::EngineArgs;
 pub(super) use format::FormatArgs;
-pub(super) use load::{Drive, LoadArgs, RATE_MAX, parse_rate};
+pub(super) use load::{LoadArgs, RATE_MAX, parse_rate};
 pub(super) use range::RangeArgs;
 pub(super) use rules::RuleArgs;
 pub(super) use topics::{CreateArgs, NewTopicArgs};

@@ -27,7 +27,8 @@ impl RuleArgs {
         if self.rules.is_empty() && self.file.is_none() {
             return Ok(None);
         }
-        let (mut rules, scope) = (Rules::default(), Scope { input, format, schemas });
+        let mut rules = Rules::default();
+        let scope = Scope { input, format, schemas };
         for (number, rule) in (1..).zip(&self.rules) {
             rules.add(&format!("--route number {number}"), rule, &scope)?;
         }

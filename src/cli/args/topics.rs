@@ -2,8 +2,7 @@
 
 use clap::Args;
 
-use crate::admin::Cluster;
-use crate::engine::{NewTopic, Session};
+use crate::admin::{Cluster, TopicShape};
 use crate::error::Result;
 use crate::pipeline::RouterPlan;
 use crate::startup::create_outputs;
@@ -20,10 +19,10 @@ pub(in crate::cli) struct NewTopicArgs {
 }
 
 impl NewTopicArgs {
-    pub fn shape(&self, default_partitions: usize) -> NewTopic {
-        NewTopic {
-            partitions: self.partitions.unwrap_or(default_partitions as i32),
-            replicas: self.replication_factor,
+    pub fn shape(&self, default_partitions: usize) -> TopicShape {
+        TopicShape {
+            partitions: Some(self.partitions.map_or(default_partitions as u32, i32::unsigned_abs)),
+            replicas: self.replication_factor.map(i16::unsigned_abs),
             configs: Vec::new(),
         }
     }
@@ -42,12 +41,12 @@ impl CreateArgs {
     pub const DEFAULT_PARTITIONS: usize = 16;
 
     /// Makes sure that `names` exist, and returns the first one's number of partitions.
-    pub fn provide(&self, session: &mut Session, names: &[String], default_partitions: usize) -> Result<usize> {
-        let missing = session.missing(names)?;
+    pub fn provide(&self, cluster: &mut Cluster, names: &[String], default_partitions: usize) -> Result<usize> {
+        let missing = cluster.missing(names)?;
         if self.create_topics {
-            session.create_topics(&missing, &self.new.shape(default_partitions))?;
+            cluster.create_for_run(&missing, &self.new.shape(default_partitions))?;
         }
-        Ok(session.partition_counts(names)?.first().copied().unwrap_or(0))
+        Ok(cluster.partition_counts(names)?.first().copied().unwrap_or(0))
     }
 
     /// Creates a router's topics, if that was asked for. The outputs take the input's partitions and limits.
@@ -55,9 +54,8 @@ impl CreateArgs {
         if !self.create_topics {
             return Ok(());
         }
-        let partitions =
-            self.provide(cluster.session(), std::slice::from_ref(&plan.input), Self::DEFAULT_PARTITIONS)?;
-        let missing = cluster.session().missing(&plan.written_topics())?;
+        let partitions = self.provide(cluster, std::slice::from_ref(&plan.input), Self::DEFAULT_PARTITIONS)?;
+        let missing = cluster.missing(&plan.written_topics())?;
         create_outputs(cluster, &plan.input, &missing, &self.new.shape(partitions))
     }
 }

@@ -66,7 +66,8 @@ impl ShapeArgs {
 }
 
 fn read_payloads(path: &Path) -> Result<Payloads> {
-    let (mut text, name) = (Vec::new(), path.display());
+    let mut text = Vec::new();
+    let name = path.display();
     File::open(path).and_then(|file| file.take(Payloads::BYTES_MAX as u64 + 1).read_to_end(&mut text)).map_err(
         |error| Error::config(format_args!("cannot read the payload file '{name}': {error}"), "Check the path"),
     )?;

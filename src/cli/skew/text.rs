@@ -64,7 +64,8 @@ fn partitions(report: &Report<'_>, top: usize) -> String {
 }
 
 fn threads(report: &Report<'_>, top: usize) -> String {
-    let (rows, limit) = (&report.fetcher_threads, report.fetcher_limit_bits_per_second);
+    let rows = &report.fetcher_threads;
+    let limit = report.fetcher_limit_bits_per_second;
     let mut table = Table::new(&[">FOLLOWER", ">LEADER", ">FETCHER", ">RATE", "", "", "PARTITIONS"]);
     for row in rows.iter().take(top) {
         let bar = bar(row.bits_per_second, rows[0].bits_per_second.max(limit.unwrap_or_default()));
@@ -100,12 +101,14 @@ fn verdict(report: &Report<'_>) -> String {
 }
 
 fn next_steps(plan: &PlanSummary) -> Vec<String> {
-    let (file, left) = (Printable(&plan.file), counted(plan.overloaded_threads, "thread"));
+    let file = Printable(&plan.file);
+    let left = counted(plan.overloaded_threads, "thread");
     if plan.moves == 0 {
         let reason = if plan.overloaded_threads == 0 { "none is needed" } else { "none was found that helps" };
         return vec![format!("{file} has no moves: {reason}.")];
     }
-    let (moves, leaders) = (counted(plan.moves, "move"), counted(plan.leader_changes, "new leader"));
+    let moves = counted(plan.moves, "move");
+    let leaders = counted(plan.leader_changes, "new leader");
     let copies = counted(plan.replica_copies, "log");
     let mut lines = vec![
         format!("{file} has {moves} ({leaders}, {copies} to copy), and leaves {left} overloaded. To carry it out:"),

@@ -135,7 +135,8 @@ struct Topic<'a> {
 
 impl Topic<'_> {
     fn assign_ranges(&mut self) {
-        let (share, extra) = (self.owners.len() / self.readers.len(), self.owners.len() % self.readers.len());
+        let share = self.owners.len() / self.readers.len();
+        let extra = self.owners.len() % self.readers.len();
         let ranges = self
             .readers
             .iter()
@@ -193,7 +194,8 @@ fn assign_sticky(members: &[Subscription], topics: &mut [Topic<'_>]) {
 /// Makes the one move that narrows the widest gap. Returns false if no gap is wider than one.
 fn move_from_busiest(topics: &mut [Topic<'_>], loads: &mut [usize]) -> bool {
     let moves = topics.iter().enumerate().flat_map(|(at, topic)| {
-        let (to, loads) = (topic.idlest_reader(loads), &*loads);
+        let to = topic.idlest_reader(loads);
+        let loads = &*loads;
         topic
             .owners
             .iter()

@@ -7,9 +7,10 @@ use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartiti
 
 use super::group::{Group, MemberIdentity};
 use super::reading::{Offsets, Readings};
+use crate::client::Client;
 use crate::client::metadata::{Metadata, PartitionRef, by_topic};
 use crate::client::network::RequestOptions;
-use crate::client::{Client, Coordinator, RetriedRequest};
+use crate::client::request::{Coordinator, Destination, RetriedRequest};
 use crate::error::Result;
 
 /// One commit at a time keeps them in order. Those asked for meanwhile are merged.

@@ -15,7 +15,8 @@ use super::handout::Handout;
 use super::rebalance::{Phase, RebalanceWait};
 use crate::client::metadata::{Metadata, PartitionRef, TopicRef};
 use crate::client::network::RequestOptions;
-use crate::client::{Backoff, Client, Coordinator, RetriedRequest, text};
+use crate::client::request::{Coordinator, Destination, RetriedRequest};
+use crate::client::{Backoff, Client, text};
 use crate::config::Assignor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
@@ -242,7 +243,8 @@ impl Group {
         if !self.pause.elapsed(&mut client.context) {
             return Ok(());
         }
-        let (config, id) = (client.context.config.clone(), self.id());
+        let config = client.context.config.clone();
+        let id = self.id();
         let State::Joining(retried) = &mut self.state else { return Ok(()) };
         let answer = self.coordinator.run(
             client,
@@ -471,7 +473,8 @@ impl Group {
             Handling::Rejoin => {}
             Handling::Fenced => {
                 self.state = State::Left;
-                let (group, instance) = (self.coordinator.key(), self.instance_id.clone().unwrap_or_default());
+                let group = self.coordinator.key();
+                let instance = self.instance_id.clone().unwrap_or_default();
                 let cause = format_args!("fenced: another process has joined group '{group}' as '{instance}'");
                 return Err(
                     Error::new(ErrorKind::Fenced, cause, "Give each process its own instance name").with_code(code)

@@ -11,9 +11,10 @@ use kafka_protocol::messages::{DescribeGroupsRequest, GroupId};
 use kafka_protocol::protocol::StrBytes;
 
 use super::assignor::{Partitions, Share, Subscription};
+use crate::client::Client;
 use crate::client::metadata::{Metadata, TopicRef};
 use crate::client::network::RequestOptions;
-use crate::client::{Client, Coordinator, RetriedRequest};
+use crate::client::request::{Coordinator, Destination, RetriedRequest};
 use crate::error::Result;
 
 #[derive(Default)]

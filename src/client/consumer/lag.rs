@@ -4,13 +4,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use kafka_protocol::messages::ListOffsetsRequest;
-
-use super::offsets::{EARLIEST, LATEST, answers_by_partition, list_offsets};
 use super::reading::{Lease, Place, Readings};
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::network::{Call, Endpoint, Lane, Link, Reply, RequestOptions};
+use crate::client::network::{Endpoint, RequestOptions};
+use crate::client::request::{EARLIEST, LATEST, LeaderRequests, ListOffsets, Outcome, Question};
 use crate::config::Isolation;
 
 /// One survey at a time for each leader.
@@ -20,7 +18,7 @@ pub(super) struct Surveys(BTreeMap<Endpoint, Survey>);
 #[derive(Default)]
 struct Survey {
     /// A request may name a partition only once, so each boundary takes its own. They are answered in order.
-    calls: VecDeque<(Boundary, Call<ListOffsetsRequest>)>,
+    calls: VecDeque<(Boundary, LeaderRequests<ListOffsets, PartitionRef>)>,
     logs: BTreeMap<PartitionRef, Log>,
 }
 
@@ -33,7 +31,6 @@ enum Boundary {
 
 struct Log {
     lease: Lease,
-    leader_epoch: i32,
     is_placed: bool,
     start: Option<i64>,
     high_watermark: Option<i64>,
@@ -47,12 +44,11 @@ impl Surveys {
             if reading.place == Place::Known && reading.setback.is_over() && is_fetched(partition) {
                 continue;
             }
-            if let Some((leader, leader_epoch)) = client.metadata.leader(partition)
+            if let Some((leader, _)) = client.metadata.leader(partition)
                 && !self.0.contains_key(&leader)
             {
                 let log = Log {
                     lease: reading.lease,
-                    leader_epoch,
                     is_placed: reading.place == Place::Known,
                     start: None,
                     high_watermark: None,
@@ -62,11 +58,11 @@ impl Surveys {
             }
         }
         for (leader, mut survey) in surveys {
-            survey.ask(client, leader, Boundary::Start);
+            survey.ask(client, Boundary::Start);
             // In this order, what is written between the two answers does not look held back.
-            survey.ask(client, leader, Boundary::HighWatermark);
+            survey.ask(client, Boundary::HighWatermark);
             if client.context.config.isolation == Isolation::Committed {
-                survey.ask(client, leader, Boundary::LastStable);
+                survey.ask(client, Boundary::LastStable);
             }
             self.0.insert(leader, survey);
         }
@@ -84,36 +80,36 @@ impl Surveys {
 }
 
 impl Survey {
-    fn ask(&mut self, client: &mut Client, leader: Endpoint, boundary: Boundary) {
+    fn ask(&mut self, client: &mut Client, boundary: Boundary) {
         let (isolation, timestamp) = match boundary {
             Boundary::Start => (Isolation::Uncommitted, EARLIEST),
             Boundary::HighWatermark => (Isolation::Uncommitted, LATEST),
             Boundary::LastStable => (Isolation::Committed, LATEST),
         };
         let logs = self.logs.iter().filter(|(_, log)| timestamp == LATEST || !log.is_placed);
-        let wanted = Vec::from_iter(logs.map(|(partition, log)| (*partition, (log.leader_epoch, timestamp))));
-        if !wanted.is_empty() {
-            let request = list_offsets(&client.metadata, isolation, &wanted);
+        let questions = logs.filter_map(|(partition, _)| Question::about(client, *partition, timestamp, *partition));
+        let questions = Vec::from_iter(questions);
+        if !questions.is_empty() {
+            let mut requests = LeaderRequests::default();
             let options = RequestOptions::quick(&client.context.config);
-            self.calls.push_back((boundary, client.network.call(Link::new(leader, Lane::Control), request, options)));
+            requests.ask(client, &ListOffsets(isolation), options, questions);
+            self.calls.push_back((boundary, requests));
         }
     }
 
     fn receive(&mut self, client: &Client) {
-        while let Some((boundary, call)) = self.calls.front() {
-            let reply = match call.poll() {
-                Ok(Reply::Waiting) => return,
-                Ok(Reply::Got(reply)) => reply,
-                Ok(Reply::Lost) | Err(_) => Default::default(),
-            };
-            for (partition, answer) in answers_by_partition(&client.metadata, &reply) {
-                let Some(log) = self.logs.get_mut(&partition) else { continue };
-                let offset = (answer.error_code == 0 && answer.offset >= 0).then_some(answer.offset);
+        while let Some((boundary, requests)) = self.calls.front_mut() {
+            for (question, outcome) in requests.receive(client).unwrap_or_default() {
+                let Outcome::Answered(offset) = outcome else { continue };
+                let Some(log) = self.logs.get_mut(&question.tag) else { continue };
                 match boundary {
                     Boundary::Start => log.start = offset,
                     Boundary::HighWatermark => log.high_watermark = offset,
                     Boundary::LastStable => log.last_stable = offset,
                 }
+            }
+            if !requests.is_idle() {
+                return;
             }
             self.calls.pop_front();
         }

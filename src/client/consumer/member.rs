@@ -13,8 +13,9 @@ use super::commits::OffsetCommits;
 use super::group::{Change, Group, MemberIdentity};
 use super::offsets::CommittedOffsets;
 use super::reading::{Place, Readings};
+use crate::client::Client;
 use crate::client::metadata::{PartitionRef, TopicRef};
-use crate::client::{Client, Coordinator};
+use crate::client::request::Coordinator;
 use crate::error::Result;
 
 /// A change in the partitions that a group's member reads.

@@ -22,6 +22,7 @@ mod reading;
 mod rebalance;
 mod replicas;
 mod reply;
+mod resets;
 mod session;
 mod setback;
 mod truncation;
@@ -30,7 +31,6 @@ pub(crate) use assignor::Share;
 pub(crate) use decoder::{Fetched, Flow};
 pub(crate) use group::MemberIdentity;
 pub(crate) use member::MembershipEvent;
-pub(crate) use offsets::{EARLIEST, LATEST, list_offsets, listed_offsets};
 pub(crate) use reading::{Checkpoint, Offsets};
 
 use std::collections::BTreeMap;
@@ -49,8 +49,9 @@ use decoder::{BatchDecoder, Budget};
 use fetcher::Fetcher;
 use lag::Surveys;
 use member::Member;
-use offsets::{CommittedOffsets, Resets};
+use offsets::CommittedOffsets;
 use reading::{Place, Readings};
+use resets::Resets;
 use truncation::Validations;
 
 /// How often every partition is looked at, for its lag and its waits.

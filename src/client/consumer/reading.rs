@@ -10,6 +10,7 @@ use super::extent::Extent;
 use super::origins::Origins;
 use super::setback::Setback;
 use crate::client::metadata::PartitionRef;
+use crate::client::waits::{Obstacle, Reason};
 use crate::client::{Backoff, Client};
 use crate::config::Reset;
 use crate::time::Time;
@@ -132,6 +133,13 @@ pub(super) struct Reading {
 }
 
 impl Reading {
+    /// Puts off the next question to the partition's leader, which may be another broker by then.
+    pub fn ask_later(&mut self, client: &mut Client, partition: PartitionRef, obstacle: Obstacle) {
+        client.metadata.refresh();
+        self.backoff.fail(&mut client.context);
+        self.setback.note(&mut client.context, Reason::Offsets, client.metadata.label(partition), obstacle);
+    }
+
     pub fn settle_at(&mut self, offset: i64) {
         self.place = Place::Known;
         self.position = offset;

@@ -34,11 +34,3 @@ impl Setback {
         self.since.is_none()
     }
 }
-
-pub(super) fn no_leader() -> Obstacle {
-    Obstacle::new("there is no leader", "Bring back a broker that has an in-sync replica")
-}
-
-pub(super) fn no_answer() -> Obstacle {
-    Obstacle::new("the last request got no answer", "Check the broker, and the network on the way to it")
-}

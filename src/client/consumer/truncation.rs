@@ -3,19 +3,14 @@
 //! From version 12 a fetch does that by itself. A broker before Kafka 2.7 is asked where the epoch of the last batch
 //! ends, before the partition is fetched under a new leader epoch.
 
-use std::collections::BTreeMap;
-
 use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
-use kafka_protocol::messages::offset_for_leader_epoch_response::EpochEndOffset;
-use kafka_protocol::messages::{ApiKey, BrokerId, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
-use oms_protocol::code::{self, Handling, Recovery};
+use kafka_protocol::messages::{BrokerId, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, TopicName};
 
 use super::reading::{Lease, OutOfRange, Place, Reading, Readings, Validation};
-use super::setback::{no_answer, no_leader};
 use crate::client::Client;
-use crate::client::metadata::{PartitionRef, by_topic};
-use crate::client::network::{Call, Endpoint, Lane, Link, Reply, RequestOptions};
-use crate::client::waits::{Obstacle, Reason};
+use crate::client::metadata::PartitionRef;
+use crate::client::network::RequestOptions;
+use crate::client::request::{LeaderQuery, LeaderRequests, Outcome, Question, no_leader};
 use crate::error::{Error, Result};
 
 /// Goes on from `offset`, where the leader's log stops matching what was fetched.
@@ -34,82 +29,85 @@ pub(super) fn follow(client: &mut Client, partition: PartitionRef, reading: &mut
     reading.settle_at(offset.min(position));
 }
 
+/// Asks at which offset a leader epoch ends.
+struct EpochEnds;
+
+impl LeaderQuery for EpochEnds {
+    type Request = OffsetForLeaderEpochRequest;
+    type Argument = i32;
+    type Answer = i64;
+
+    fn request<'a, T: 'a>(&self, topics: impl Iterator<Item = &'a [Question<i32, T>]>) -> Self::Request {
+        let topics = topics.map(|questions| {
+            let partitions = questions.iter().map(|question| {
+                OffsetForLeaderPartition::default()
+                    .with_partition(question.partition)
+                    .with_current_leader_epoch(question.leader_epoch)
+                    .with_leader_epoch(question.argument)
+            });
+            OffsetForLeaderTopic::default().with_topic(questions[0].topic.clone()).with_partitions(partitions.collect())
+        });
+        OffsetForLeaderEpochRequest::default().with_replica_id(BrokerId(-1)).with_topics(topics.collect())
+    }
+
+    fn read(reply: OffsetForLeaderEpochResponse, mut each: impl FnMut(&TopicName, i32, i16, i64)) {
+        for topic in reply.topics {
+            for entry in topic.partitions {
+                each(&topic.topic, entry.partition, entry.error_code, entry.end_offset);
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Validations {
-    requests: Vec<Request>,
-}
-
-struct Request {
-    call: Call<OffsetForLeaderEpochRequest>,
-    asked: Vec<(PartitionRef, Question)>,
-}
-
-#[derive(Clone, Copy)]
-struct Question {
-    lease: Lease,
-    leader_epoch: i32,
-    last_epoch: i32,
+    requests: LeaderRequests<EpochEnds, (PartitionRef, Lease)>,
 }
 
 impl Validations {
     pub fn turn(&mut self, client: &mut Client, readings: &mut Readings) -> Result<()> {
-        for request in std::mem::take(&mut self.requests) {
-            match request.call.poll()? {
-                Reply::Waiting => self.requests.push(request),
-                Reply::Lost => request.finish(client, readings, &OffsetForLeaderEpochResponse::default())?,
-                Reply::Got(reply) => request.finish(client, readings, &reply)?,
-            }
-        }
+        self.receive(client, readings)?;
         self.ask(client, readings);
         Ok(())
     }
 
     fn ask(&mut self, client: &mut Client, readings: &mut Readings) {
-        let mut by_leader = BTreeMap::<Endpoint, Vec<_>>::new();
+        let mut questions = Vec::new();
         for partition in Vec::from_iter(readings.validations_due()) {
             let mut reading = readings.get_mut(partition).expect("it was just listed");
             if !reading.backoff.elapsed(&mut client.context) {
                 continue;
             }
-            let Some((leader, leader_epoch)) = client.metadata.leader(partition) else {
-                retry(client, partition, &mut reading, no_leader());
-                continue;
-            };
-            reading.validation = Validation::Asked;
-            let question = Question { lease: reading.lease, leader_epoch, last_epoch: reading.last_epoch };
-            by_leader.entry(leader).or_default().push((partition, question));
+            match Question::about(client, partition, reading.last_epoch, (partition, reading.lease)) {
+                Some(question) => {
+                    reading.validation = Validation::Asked;
+                    questions.push(question);
+                }
+                None => reading.ask_later(client, partition, no_leader()),
+            }
         }
-        for (leader, asked) in by_leader {
-            let partition = |index, question: &Question| {
-                OffsetForLeaderPartition::default()
-                    .with_partition(index)
-                    .with_current_leader_epoch(question.leader_epoch)
-                    .with_leader_epoch(question.last_epoch)
-            };
-            let topics = by_topic(&client.metadata, &asked, partition, |topic, partitions| {
-                OffsetForLeaderTopic::default().with_topic(topic.name.clone()).with_partitions(partitions)
-            });
-            let request = OffsetForLeaderEpochRequest::default().with_replica_id(BrokerId(-1)).with_topics(topics);
-            let options = RequestOptions::quick(&client.context.config);
-            let call = client.network.call(Link::new(leader, Lane::Control), request, options);
-            self.requests.push(Request { call, asked });
-        }
+        let options = RequestOptions::quick(&client.context.config);
+        self.requests.ask(client, &EpochEnds, options, questions);
     }
-}
 
-impl Request {
-    fn finish(self, client: &mut Client, readings: &mut Readings, reply: &OffsetForLeaderEpochResponse) -> Result<()> {
-        let mut answers = BTreeMap::new();
-        for answered in &reply.topics {
-            let Some(topic) = client.metadata.find(&answered.topic) else { continue };
-            answers.extend(answered.partitions.iter().map(|end| (PartitionRef { topic, index: end.partition }, end)));
-        }
-        for (partition, question) in self.asked {
-            let Some(mut reading) = readings.leased(partition, question.lease) else { continue };
+    fn receive(&mut self, client: &mut Client, readings: &mut Readings) -> Result<()> {
+        for (question, outcome) in self.requests.receive(client)? {
+            let (partition, lease) = question.tag;
+            let Some(mut reading) = readings.leased(partition, lease) else { continue };
             reading.validation = Validation::Due;
-            let Some(end) = accept(client, partition, &mut reading, answers.get(&partition).copied())? else {
-                continue;
+            let end = match outcome {
+                Outcome::Answered(end) => end,
+                Outcome::Retry(obstacle) => {
+                    reading.ask_later(client, partition, obstacle);
+                    continue;
+                }
+                Outcome::Refused(code) => {
+                    let label = client.metadata.label(partition);
+                    let error = Error::refused(format_args!("check {label} for truncation"), code, None);
+                    return Err(error.in_partition(&label));
+                }
             };
+            reading.setback.end();
             if end >= reading.fetch_offset {
                 reading.validation = Validation::DoneAt(question.leader_epoch);
                 reading.backoff.succeed();
@@ -125,37 +123,4 @@ impl Request {
         }
         Ok(())
     }
-}
-
-/// Where the epoch ends, or `None` if it is to be asked for again.
-fn accept(
-    client: &mut Client,
-    partition: PartitionRef,
-    reading: &mut Reading,
-    answer: Option<&EpochEndOffset>,
-) -> Result<Option<i64>> {
-    let Some(answer) = answer else {
-        retry(client, partition, reading, no_answer());
-        return Ok(None);
-    };
-    match code::check(answer.error_code) {
-        Ok(()) => {
-            reading.setback.end();
-            Ok(Some(answer.end_offset))
-        }
-        Err(code) if Handling::of(ApiKey::OffsetForLeaderEpoch, code).recovery() == Recovery::GiveUp => {
-            let label = client.metadata.label(partition);
-            Err(Error::refused(format_args!("check {label} for truncation"), code, None).in_partition(&label))
-        }
-        Err(code) => {
-            retry(client, partition, reading, code.into());
-            Ok(None)
-        }
-    }
-}
-
-fn retry(client: &mut Client, partition: PartitionRef, reading: &mut Reading, obstacle: Obstacle) {
-    client.metadata.refresh();
-    reading.backoff.fail(&mut client.context);
-    reading.setback.note(&mut client.context, Reason::Offsets, client.metadata.label(partition), obstacle);
 }

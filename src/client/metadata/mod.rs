@@ -46,14 +46,6 @@ pub(crate) struct PartitionRef {
     pub index: i32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Leader {
-    /// -1 without a leader.
-    pub id: i32,
-    pub endpoint: Option<Endpoint>,
-    pub epoch: i32,
-}
-
 /// A Metadata request in flight.
 struct Inquiry {
     call: Call<MetadataRequest>,
@@ -127,7 +119,7 @@ impl Metadata {
         let mut bootstrap =
             addresses.map(|at| network.endpoint(&at.host, at.port.into())).collect::<Result<Vec<_>>>()?;
         if bootstrap.is_empty() {
-            return Err(Error::config("no broker is named", "Give -b HOST:PORT, or set bootstrap.servers"));
+            return Err(Error::config("no broker is named", "Set bootstrap.servers"));
         }
         context.random.shuffle(&mut bootstrap);
         Ok(Self {

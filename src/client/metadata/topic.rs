@@ -8,7 +8,6 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use oms_protocol::code::{self, Code};
 use uuid::Uuid;
 
-use super::Leader;
 use super::absence::{Absence, DELETION_GRACE, EXPECTED_GRACE, Witness};
 use crate::client::network::Endpoint;
 use crate::client::waits::{Obstacle, Reason, Wait};
@@ -17,6 +16,14 @@ use crate::error::{Error, Result};
 use crate::time::Time;
 
 const REPLACED_IDS_MAX: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Leader {
+    /// -1 without a leader.
+    pub id: i32,
+    pub endpoint: Option<Endpoint>,
+    pub epoch: i32,
+}
 
 /// How a reply compares with what was known. Of several, the greatest counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,12 +8,14 @@
 mod call;
 mod connection;
 mod frame;
+mod link;
 mod reply_reader;
 mod sasl;
 mod scram;
 
 pub(crate) use call::{Call, Received, Reply, ReplySlot, RequestOptions, RequestOutcome, awaits_other_members};
 pub(crate) use frame::{Frame, Outgoing, Splice};
+pub(crate) use link::{Endpoint, Lane, Link};
 pub(crate) use reply_reader::Incoming;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -41,61 +43,6 @@ use sasl::{Identity, Login};
 const ENDPOINTS_MAX: usize = 10_000;
 /// A longer throttle is taken for a corrupt one.
 const THROTTLE_MAX: Duration = Duration::from_secs(300);
-
-/// A broker's address, interned.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Endpoint(u32);
-
-impl Endpoint {
-    /// Small and dense, for tables.
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-/// A broker serves one request at a time on a connection. Traffic that may wait long gets its own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
-    Control,
-    Produce,
-    Fetch,
-    Group,
-    /// Also a group's offsets.
-    Transaction,
-}
-
-impl Lane {
-    const ALL: [Self; 5] = [Self::Control, Self::Produce, Self::Fetch, Self::Group, Self::Transaction];
-}
-
-/// Names a connection, open or not: one lane to one endpoint.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Link(u32);
-
-impl Link {
-    #[inline]
-    pub fn new(endpoint: Endpoint, lane: Lane) -> Self {
-        Self(endpoint.0 * Lane::ALL.len() as u32 + lane as u32)
-    }
-
-    /// Small and dense, for tables.
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-
-    /// The link whose [`index`](Self::index) this is.
-    #[inline]
-    pub fn at(index: usize) -> Self {
-        Self(index as u32)
-    }
-
-    #[inline]
-    pub fn endpoint(self) -> Endpoint {
-        Endpoint(self.0 / Lane::ALL.len() as u32)
-    }
-}
 
 /// What the driver is to do.
 pub(crate) enum Action {
@@ -170,7 +117,8 @@ impl Network {
         if self.endpoints.len() == ENDPOINTS_MAX {
             return Err(flawed("the cluster has named more than 10,000"));
         }
-        let (endpoint, shared) = (Endpoint(self.endpoints.len() as u32), Rc::new(address.clone()));
+        let endpoint = Endpoint(self.endpoints.len() as u32);
+        let shared = Rc::new(address.clone());
         self.connections.extend(Lane::ALL.map(|lane| {
             let login = self.identity.clone().map(|identity| Box::new(Login::new(identity, shared.clone())));
             Connection::new(shared.clone(), lane, self.config.clone(), login)
@@ -435,7 +383,8 @@ mod tests {
         let link = Link::new(client.metadata.any_endpoint(), Lane::Produce);
         client.ready(link, 1);
         client.end_turn();
-        let (reply_slot, mut frame) = (ReplySlot::default(), Frame::default());
+        let reply_slot = ReplySlot::default();
+        let mut frame = Frame::default();
         let header = client.network.begin(link, ApiKey::Produce, 12, &mut frame);
         client.network.send(link, header, Rc::new(frame), &reply_slot, Duration::from_secs(1));
         let outgoing = client.network.take_output(link).unwrap();

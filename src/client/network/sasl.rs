@@ -140,7 +140,8 @@ impl Login {
         let suspect = |flaw| self.failure(&format!("cannot be trusted: {flaw}"), "Check that this is your broker");
         match (code::check(reply.error_code), awaited) {
             (Err(Code::SaslAuthenticationFailed), _) => {
-                let (username, mechanism) = (&credentials.username, credentials.mechanism.name());
+                let username = &credentials.username;
+                let mechanism = credentials.mechanism.name();
                 let remedy = format!("Check both, and that the user has credentials for {mechanism}");
                 Err(self.failure(&format!("rejected the name '{username}' or its password"), &remedy))
             }

@@ -1,10 +1,11 @@
 //! A batch from its first record to its outcome.
 
+use oms_protocol::batch::HeaderBuffer;
 use oms_protocol::batch::{BatchBuilder, BatchHeader, HEADER_LEN, NewRecord, ProducerIdentity};
+use oms_protocol::code::Code;
 use oms_protocol::compression::Codec;
 use oms_protocol::wire::Encode;
 
-use super::split::RefusedRecord;
 use crate::client::metadata::PartitionRef;
 use crate::error::Error;
 use crate::pool::Buffer;
@@ -43,6 +44,17 @@ pub(crate) struct Manifest {
     pub(super) transaction: u64,
     /// Tried on a record that is too large for its topic.
     pub(super) spare_codec: Codec,
+}
+
+/// A record that a broker refused for what it is. Sending it again would not help.
+pub(crate) struct RefusedRecord {
+    pub tag: u64,
+    pub code: Code,
+    /// The broker's own words, if it gave any.
+    pub message: String,
+    pub timestamp_ms: i64,
+    pub has_key: bool,
+    pub headers: HeaderBuffer,
 }
 
 impl Manifest {

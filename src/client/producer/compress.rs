@@ -46,7 +46,8 @@ impl BatchCompressor {
         let compressed_len = self.compressor.compress(&buffer[..plain_len]).len();
         if compressed_len < plain_len {
             buffer[..compressed_len].copy_from_slice(self.compressor.compressed());
-            (batch.records_len, batch.header.codec) = (compressed_len, self.codec);
+            batch.records_len = compressed_len;
+            batch.header.codec = self.codec;
         }
         // Repeated field names shave a few percent off any data. That is not worth a pass over it, here
         // and at every reader.

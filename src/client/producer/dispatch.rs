@@ -11,42 +11,14 @@ use oms_protocol::batch::HEADER_LEN;
 use oms_protocol::produce::{Preamble, RequestWriter};
 
 use super::nodes::NodeRef;
+use super::requests::Candidate;
 use super::{Producer, is_sound};
 use crate::client::Client;
-use crate::client::metadata::PartitionRef;
-use crate::client::network::{Frame, Lane, Link, ReplySlot, Splice};
+use crate::client::network::{Lane, Link, Splice};
 use crate::client::waits::Obstacle;
 use crate::config::Acks;
 use crate::error::Result;
-use crate::pool::Buffer;
-use crate::time::{Time, wire_millis, with_bookings};
-
-/// Memory that one request leaves for the next.
-#[derive(Default)]
-pub(super) struct Requests {
-    pub spare: Vec<(Request, Rc<Frame>)>,
-    pub returned: Vec<Option<Buffer>>,
-    candidates: Vec<Candidate>,
-}
-
-#[derive(Default)]
-pub(super) struct Request {
-    pub reply_slot: ReplySlot,
-    /// In the order of the frame's splices: sorted by partition.
-    pub queues: Vec<usize>,
-}
-
-/// A queue whose next batch may go out. The order of fields is the order of precedence.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Candidate {
-    /// It is open, and could wait longer.
-    is_early: bool,
-    opened_at: Time,
-    partition: PartitionRef,
-    queue: usize,
-    /// Of an open batch: before compression.
-    wire_len: usize,
-}
+use crate::time::{wire_millis, with_bookings};
 
 impl Producer {
     /// Sends every batch that is due and may go, as many to a request as fit.

@@ -13,13 +13,14 @@ mod linger;
 mod nodes;
 mod queue;
 mod replies;
+mod requests;
 mod split;
 mod totals;
 mod transactional;
+mod transactions;
 mod window;
 
-pub(crate) use batch::{Filler, Manifest, Outcome, Run, SettledBatch};
-pub(crate) use split::RefusedRecord;
+pub(crate) use batch::{Filler, Manifest, Outcome, RefusedRecord, Run, SettledBatch};
 
 use std::time::Duration;
 
@@ -38,13 +39,13 @@ use crate::stats::{Count, ShardStats};
 use crate::time::Time;
 use batch::OpenBatch;
 use compress::{BatchCompressor, Prospects};
-use dispatch::Requests;
 use identity::Identity;
 use linger::Linger;
 use nodes::Nodes;
 use queue::{Guarantee, Queue, SpareLists};
+use requests::Requests;
 use totals::Totals;
-use transactional::Transactions;
+use transactions::Transactions;
 use window::Window;
 
 /// What a keyed batch starts with, until its partition has shown how much it gets.
@@ -248,7 +249,8 @@ impl Producer {
 
         let (queue, len) = loop {
             let Some(queue) = self.topics[topic.index()].queue_for(placement, key) else {
-                let (name, count) = (client.metadata.name(topic), self.topics[topic.index()].partitions);
+                let name = client.metadata.name(topic);
+                let count = self.topics[topic.index()].partitions;
                 let cause = format_args!("a record names a partition that is not among the {count} of topic '{name}'");
                 return Err(Error::new(ErrorKind::UnknownTopic, cause, "Name one that it has, or none")
                     .in_topic(name)
@@ -344,7 +346,8 @@ impl Producer {
         if self.topics.len() <= topic.index() {
             self.topics.resize_with(topic.index() + 1, TopicState::default);
         }
-        let (state, count) = (&mut self.topics[topic.index()], client.metadata.topic(topic).leaders.len());
+        let state = &mut self.topics[topic.index()];
+        let count = client.metadata.topic(topic).leaders.len();
         if state.partitions == count {
             return;
         }
@@ -360,8 +363,9 @@ impl Producer {
     fn seal(&mut self, client: &mut Client, queue: usize) {
         let Some(open) = self.queues[queue].open.take() else { return };
         let partition = self.queues[queue].partition;
-        let (state, stats, mut batch) =
-            (&mut self.topics[partition.topic.index()], &mut client.context.stats, open.seal());
+        let state = &mut self.topics[partition.topic.index()];
+        let stats = &mut client.context.stats;
+        let mut batch = open.seal();
         let recent_len = &mut self.queues[queue].recent_len;
         *recent_len = batch.records_len.max(*recent_len - *recent_len / 8);
         stats[Count::BatchesSealed] += 1;

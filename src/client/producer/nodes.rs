@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::dispatch::Request;
+use super::requests::Request;
 use crate::agenda::Agenda;
 use crate::client::network::{Endpoint, Lane, Link};
 use crate::time::Time;

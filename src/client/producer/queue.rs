@@ -236,7 +236,8 @@ impl Queue {
         }
         batch.manifest.sent_at = Some(client.now());
         batch.attempts = batch.attempts.saturating_add(1);
-        (self.in_flight, self.link) = (self.in_flight + 1, Some(link));
+        self.in_flight = self.in_flight + 1;
+        self.link = Some(link);
         let records = batch.records.take().expect("the batch was waiting");
         (batch, records)
     }
@@ -483,8 +484,8 @@ mod tests {
     fn sequences_wrap_to_zero_and_never_to_a_negative() {
         let client = &mut Client::new(Config::new("localhost:1").unwrap(), 0).unwrap();
         let partition = PartitionRef { topic: client.metadata.track("t").unwrap(), index: 0 };
-        let (mut queue, link) =
-            (Queue::new(partition, Guarantee::Idempotent), Link::new(client.metadata.any_endpoint(), Lane::Produce));
+        let mut queue = Queue::new(partition, Guarantee::Idempotent);
+        let link = Link::new(client.metadata.any_endpoint(), Lane::Produce);
         queue.sequence = Sequence { next: i32::MAX - 4, ..Sequence::start(ProducerIdentity { id: 1, epoch: 0 }) };
         let record = NewRecord::<&[u8]> { timestamp_ms: 0, key: None, value: None, headers: [Headers::NONE; 2] };
         let sequences = [(); 3].map(|()| {

@@ -8,9 +8,9 @@ use oms_protocol::produce::{self, Answer, RecordErrors};
 
 use super::Producer;
 use super::compress::Prospects;
-use super::dispatch::Request;
 use super::nodes::NodeRef;
 use super::queue::Guarantee;
+use super::requests::Request;
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
 use crate::client::network::{Link, RequestOutcome};

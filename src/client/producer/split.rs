@@ -8,24 +8,13 @@ use oms_protocol::batch::{self, HeaderBuffer, ProducerIdentity, Record, RecordCu
 use oms_protocol::code::Code;
 use oms_protocol::compression::{Codec, Compressor, Inflater};
 
-use super::batch::{Batch, Manifest, OpenBatch};
+use super::batch::{Batch, Manifest, OpenBatch, RefusedRecord};
 use crate::pool::Buffer;
 
 const OURS: &str = "this process wrote the batch";
 
 /// The broker's words on the records at fault, by their index in the batch.
 pub(super) type Culprits<'a> = BTreeMap<i32, &'a str>;
-
-/// A record that a broker refused for what it is. Sending it again would not help.
-pub(crate) struct RefusedRecord {
-    pub tag: u64,
-    pub code: Code,
-    /// The broker's own words, if it gave any.
-    pub message: String,
-    pub timestamp_ms: i64,
-    pub has_key: bool,
-    pub headers: HeaderBuffer,
-}
 
 impl Batch {
     /// Visits each record with its index and its tag.

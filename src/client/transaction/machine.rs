@@ -18,11 +18,12 @@ use oms_protocol::batch::ProducerIdentity;
 use oms_protocol::code::{self, Code, Handling};
 use oms_protocol::version::TransactionProtocol;
 
+use crate::client::Client;
 use crate::client::consumer::{MemberIdentity, Offsets};
 use crate::client::metadata::{Metadata, PartitionRef, by_topic};
 use crate::client::network::RequestOptions;
 use crate::client::producer::Producer;
-use crate::client::{Client, Coordinated, Coordinator, RetriedRequest};
+use crate::client::request::{Coordinator, Destination, Retriable, RetriedRequest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Count;
 use crate::time::{Time, wire_millis};
@@ -367,7 +368,9 @@ impl Transaction {
 
     /// Adding a partition that the transaction has already changes nothing, and is refused to a fenced producer.
     fn confirm(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Option<Ending>> {
-        let (id, identity, options) = (self.id(), self.identity, self.options(client, ApiKey::AddPartitionsToTxn));
+        let id = self.id();
+        let identity = self.identity;
+        let options = self.options(client, ApiKey::AddPartitionsToTxn);
         let State::Confirming(reason, retried) = &mut self.state else { return Ok(None) };
         let reason = reason.clone();
         let mut codes = Vec::new();
@@ -394,7 +397,9 @@ impl Transaction {
     }
 
     fn end(&mut self, client: &mut Client, producer: &mut Producer) -> Result<Option<Ending>> {
-        let (id, identity, options) = (self.id(), self.identity, self.options(client, ApiKey::EndTxn));
+        let id = self.id();
+        let identity = self.identity;
+        let options = self.options(client, ApiKey::EndTxn);
         let State::Ending(abort_reason, retried) = &mut self.state else { return Ok(None) };
         let ending = abort_reason.clone().map_or(Ending::Committed, Ending::Aborted);
         let is_commit = abort_reason.is_none();

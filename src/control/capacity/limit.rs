@@ -55,7 +55,8 @@ impl Limit {
 impl Evidence {
     /// In this order, since a quota also empties the pool.
     fn own_limit(&self) -> Option<(Cause, String)> {
-        let (throttled, waits) = (self.totals[Count::ThrottleMillis], self.totals[Count::PoolWaits]);
+        let throttled = self.totals[Count::ThrottleMillis];
+        let waits = self.totals[Count::PoolWaits];
         if throttled > 0 {
             Some((Cause::Quota, format!("brokers throttled this client for {throttled} ms in all")))
         } else if self.cpu_share >= CPU_SATURATED {
@@ -73,7 +74,8 @@ impl Evidence {
         let is_hot = hot.records * (partitions.len() as u64 - 1) > HOTTER * rest.records;
         // Being hot is no fault. It must also be slow, which with a single broker cannot be told.
         if is_hot && hot.mean_broker_micros() > SLOWER * rest.mean_broker_micros() {
-            let (percent, times) = (100 * hot.records / (hot.records + rest.records), compare(hot, rest));
+            let percent = 100 * hot.records / (hot.records + rest.records);
+            let times = compare(hot, rest);
             return Some((
                 Cause::Partition,
                 format!("partition {hottest} took {percent}% of the records, and {times}"),
@@ -85,7 +87,9 @@ impl Evidence {
     /// With nothing beside it to compare, a broker or a partition is compared with itself at a lower rate.
     fn sole_broker(&self, held: &Self) -> Option<(Cause, String)> {
         let tail = |evidence: &Self| evidence.totals.span(Span::Broker).map(|micros| micros.value_at_quantile(0.99));
-        let (now, before, first) = (tail(self)?, tail(held)?, *self.totals.places.keys().next()?);
+        let now = tail(self)?;
+        let before = tail(held)?;
+        let first = *self.totals.places.keys().next()?;
         if now <= SLOWER * before || self.totals.places.keys().any(|place| place.broker != first.broker) {
             return None;
         }
@@ -93,7 +97,9 @@ impl Evidence {
             1 => (Cause::Partition, format!("partition {}", first.partition)),
             _ => (Cause::Broker, format!("broker {}", first.broker)),
         };
-        let (now, before, rate) = (millis(now), millis(before), held.rate);
+        let now = millis(now);
+        let before = millis(before);
+        let rate = held.rate;
         Some((
             cause,
             format!("{name} took every record, and its p99 was {now} against {before} at {rate:.0} records/s"),
@@ -122,7 +128,8 @@ fn outlier(all: &BTreeMap<i32, Traffic>, measure: impl Fn(&Traffic) -> u64) -> O
 }
 
 fn compare(one: Traffic, rest: Traffic) -> String {
-    let (one, rest) = (millis(one.mean_broker_micros()), millis(rest.mean_broker_micros()));
+    let one = millis(one.mean_broker_micros());
+    let rest = millis(rest.mean_broker_micros());
     format!("answered in {one} on average, against {rest} for the others")
 }
 

@@ -47,7 +47,8 @@ mod tests {
     use super::*;
 
     fn search(capacity: f64, ceiling: f64) -> (Option<f64>, usize) {
-        let (mut search, mut trials) = (Search::new(1_000.0, ceiling), 0);
+        let mut search = Search::new(1_000.0, ceiling);
+        let mut trials = 0;
         while let Some(rate) = search.next_rate() {
             search.note(rate, rate <= capacity);
             trials += 1;

@@ -184,7 +184,8 @@ impl Sockets for RingSockets {
             Err(error) => return self.events.push_back((link, Event::Connected(Err(error)))),
         };
         let address = socket.connecting.insert(address.into());
-        let (pointer, len) = (address.as_ptr().cast(), address.len());
+        let pointer = address.as_ptr().cast();
+        let len = address.len();
         let connect = socket.entry(|target| opcode::Connect::new(target, pointer, len).build());
         // SAFETY: the address stays in the socket's entry until the completion.
         unsafe { self.submit(Operation::Connect(link), connect) };
@@ -225,7 +226,8 @@ impl Sockets for RingSockets {
         // The kernel then takes in piece after piece without coming back for each.
         let flags = if incoming.is_one_frame() { libc::MSG_WAITALL } else { 0 };
         let space = socket.receiving.insert(incoming).space();
-        let (pointer, len) = (space.as_mut_ptr(), space.len().min(RECEIVE_BYTES_MAX) as u32);
+        let pointer = space.as_mut_ptr();
+        let len = space.len().min(RECEIVE_BYTES_MAX) as u32;
         let first = if socket.has_input { 0 } else { POLL_FIRST };
         let receive = socket.entry(|target| opcode::Recv::new(target, pointer, len).flags(flags).ioprio(first).build());
         // SAFETY: the buffer stays in the socket's entry until the completion, and nothing looks at it there.

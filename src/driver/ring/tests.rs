@@ -104,14 +104,17 @@ fn drain(peer: &mut TcpStream) -> Vec<u8> {
 #[ignore = "needs io_uring"]
 fn a_cut_connection_hands_all_memory_back_and_then_touches_none() {
     for is_zero_copy in [false, true] {
-        let (mut rig, link) = (Rig::new(), Link::at(7));
+        let mut rig = Rig::new();
+        let link = Link::at(7);
         rig.sockets.register(rig.pool.clone());
         let mut peer = rig.connect(link);
         let mut frame = rig.frame(FRAME_BYTES, is_zero_copy);
         rig.block(link, &frame);
 
         rig.sockets.close(link);
-        let (mut incoming, mut was_sent, mut is_closed) = (None, false, false);
+        let mut incoming = None;
+        let mut was_sent = false;
+        let mut is_closed = false;
         while !is_closed || Rc::strong_count(&frame) > 1 {
             match rig.next_event().1 {
                 Event::Sent(..) if !is_closed => was_sent = true,
@@ -139,7 +142,8 @@ fn a_cut_connection_hands_all_memory_back_and_then_touches_none() {
 #[test]
 #[ignore = "needs io_uring"]
 fn a_zero_copy_send_holds_its_frame_until_the_peer_has_it() {
-    let (mut rig, link) = (Rig::new(), Link::at(0));
+    let mut rig = Rig::new();
+    let link = Link::at(0);
     rig.sockets.register(rig.pool.clone());
     let mut peer = rig.connect(link);
     let mut frame = rig.frame(64 << 10, true);
@@ -160,7 +164,8 @@ fn a_zero_copy_send_holds_its_frame_until_the_peer_has_it() {
 #[ignore = "needs io_uring"]
 fn a_machine_that_ends_takes_its_memory_back_from_the_kernel() {
     for is_zero_copy in [false, true] {
-        let (mut rig, link) = (Rig::new(), Link::at(0));
+        let mut rig = Rig::new();
+        let link = Link::at(0);
         let mut peer = rig.connect(link);
         let mut frame = rig.frame(FRAME_BYTES, is_zero_copy);
         rig.block(link, &frame);

@@ -87,7 +87,8 @@ const BUCKET_MICROS: [u64; 16] = [
 ];
 
 pub(super) fn gather(subject: &Subject) -> Vec<MetricFamily> {
-    let (totals, mut out) = (totals(subject), Families::default());
+    let totals = totals(subject);
+    let mut out = Families::default();
     for (name, count, help) in COUNTERS {
         out.counter(name, help, [(None, totals[*count] as f64)]);
     }
@@ -132,8 +133,10 @@ struct Families(Vec<MetricFamily>);
 
 impl Families {
     fn batches(&mut self, totals: &Stats) {
-        let (plain, compressed) = (totals[Count::BytesBeforeCompression], totals[Count::BytesAfterCompression]);
-        let (mut summary, mut metric) = (proto::Summary::default(), Metric::default());
+        let plain = totals[Count::BytesBeforeCompression];
+        let compressed = totals[Count::BytesAfterCompression];
+        let mut summary = proto::Summary::default();
+        let mut metric = Metric::default();
         summary.set_sample_count(totals[Count::BatchesSealed]);
         summary.set_sample_sum(plain as f64);
         metric.set_summary(summary);
@@ -203,7 +206,8 @@ impl Families {
     }
 
     fn histogram(&mut self, name: &str, help: &str, micros: Option<&Histogram<u64>>) {
-        let (mut histogram, mut metric) = (proto::Histogram::default(), Metric::default());
+        let mut histogram = proto::Histogram::default();
+        let mut metric = Metric::default();
         let buckets = BUCKET_MICROS.map(|bound| {
             let mut bucket = Bucket::default();
             bucket.set_upper_bound(bound as f64 / 1e6);

@@ -46,10 +46,12 @@ pub(super) struct Listener {
 impl Listener {
     /// `respond` is given each request's path, without its query.
     pub fn start(address: SocketAddr, respond: impl Fn(&str) -> Response + Send + Sync + 'static) -> io::Result<Self> {
-        let (socket, is_closing) = (Arc::new(TcpListener::bind(address)?), Arc::<AtomicBool>::default());
+        let socket = Arc::new(TcpListener::bind(address)?);
+        let is_closing = Arc::<AtomicBool>::default();
         let address = socket.local_addr()?;
         let thread = thread::Builder::new().name("oms-metrics".into()).spawn({
-            let (socket, is_closing) = (socket.clone(), is_closing.clone());
+            let socket = socket.clone();
+            let is_closing = is_closing.clone();
             move || accept(&socket, &is_closing, &Arc::new(respond))
         })?;
         Ok(Self { address, socket, is_closing, thread: Some(thread) })
@@ -111,7 +113,9 @@ fn serve(mut stream: &TcpStream, respond: &impl Fn(&str) -> Response) -> io::Res
 
 /// The method and the target. `None` if the request is malformed, cut short or too large.
 fn read_request(mut stream: &TcpStream) -> io::Result<Option<(String, String)>> {
-    let (deadline, mut buffer, mut len) = (Instant::now() + PATIENCE, vec![0; REQUEST_BYTES_MAX], 0);
+    let deadline = Instant::now() + PATIENCE;
+    let mut buffer = vec![0; REQUEST_BYTES_MAX];
+    let mut len = 0;
     loop {
         // A timeout of zero is an error, which is what it should be here.
         stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;

@@ -12,12 +12,13 @@ use std::sync::{Arc, Mutex};
 
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
-use super::{JobSet, Layout, Status, lock};
+use super::status::Status;
+use super::{JobSet, lock};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use http::{Listener, Response};
 
-/// Listens from [`bind`](Self::bind) until it is dropped, and shows the last engine whose [`Layout`] named it.
+/// Listens from [`bind`](Self::bind) until it is dropped, and shows the last engine that was started with it.
 pub(crate) struct MetricsServer {
     listener: Listener,
     subject: Arc<Mutex<Option<Arc<Subject>>>>,
@@ -54,11 +55,11 @@ impl MetricsServer {
         self.listener.address
     }
 
-    pub(super) fn watch(&self, layout: &Layout, config: &Config, job_sets: &[Arc<JobSet>], status: &Arc<Status>) {
+    pub(super) fn watch(&self, shards: usize, config: &Config, job_sets: &[Arc<JobSet>], status: &Arc<Status>) {
         *lock(&self.subject) = Some(Arc::new(Subject {
             job_sets: job_sets.to_vec(),
             status: status.clone(),
-            shards: layout.shards(),
+            shards,
             send_pool_bytes: config.send_pool_bytes,
             fetch_pool_bytes: config.fetch_pool_bytes,
         }));

@@ -44,7 +44,8 @@ mod tests {
                 value: value.as_deref(),
                 headers: headers.headers(),
             };
-            let (line, mut reader) = (print(format, &record), LineReader::new(format, Schemas::new()));
+            let line = print(format, &record);
+            let mut reader = LineReader::new(format, Schemas::new());
             let (read, partition) = reader.read(line.as_bytes(), 99).unwrap();
             assert_eq!(
                 (read.timestamp_ms, read.key, read.value, read.headers[0], partition),

@@ -141,7 +141,8 @@ impl LineReader {
         let version = header.version.unwrap_or(self.schemas.highest());
         let (datum, priority, timestamp_ms) = if version == 1 {
             let body: BodyFields = parse(body).map_err(in_body)?;
-            let (priority, timestamp_ms) = (body.priority, body.timestamp.unwrap_or(record_timestamp_ms));
+            let priority = body.priority;
+            let timestamp_ms = body.timestamp.unwrap_or(record_timestamp_ms);
             let datum = encode_built_in(body, header.priority.unwrap_or(0), timestamp_ms)?;
             (datum, priority.map(i64::from), timestamp_ms)
         } else {
@@ -165,8 +166,8 @@ impl LineReader {
 }
 
 fn encode_built_in(body: BodyFields, header_priority: u8, timestamp_ms: i64) -> Result<Vec<u8>, String> {
-    let (content, mut metadata) =
-        (bytes("content", body.content, body.content_hex)?.unwrap_or_default(), MetadataBuffer::default());
+    let content = bytes("content", body.content, body.content_hex)?.unwrap_or_default();
+    let mut metadata = MetadataBuffer::default();
     let body = Body {
         id: body.id.as_deref().unwrap_or_default(),
         timestamp_ms,

@@ -131,9 +131,11 @@ fn unhex(tree: &Tree) -> Result<Tree, String> {
 fn decimal_text(big_endian: &[u8], scale: usize) -> Option<String> {
     let mut wide = [if *big_endian.first()? < 0x80 { 0 } else { 0xff }; 16];
     wide[16usize.checked_sub(big_endian.len())?..].copy_from_slice(big_endian);
-    let (number, unit) = (i128::from_be_bytes(wide), 10u128.checked_pow(scale.try_into().ok()?)?);
-    let (sign, whole, fraction) =
-        (if number < 0 { "-" } else { "" }, number.unsigned_abs() / unit, number.unsigned_abs() % unit);
+    let number = i128::from_be_bytes(wide);
+    let unit = 10u128.checked_pow(scale.try_into().ok()?)?;
+    let sign = if number < 0 { "-" } else { "" };
+    let whole = number.unsigned_abs() / unit;
+    let fraction = number.unsigned_abs() % unit;
     Some(if scale == 0 { number.to_string() } else { format!("{sign}{whole}.{fraction:0scale$}") })
 }
 

@@ -133,7 +133,8 @@ impl Schemas {
         let (Some(index), Value::Record(mut values)) = (index, decode(schema, datum, false)?) else {
             return Err(format!("schema version {version} has no such field"));
         };
-        let (value, field_schema) = (&mut values[index].1, &fields(schema)[index].schema);
+        let value = &mut values[index].1;
+        let field_schema = &fields(schema)[index].schema;
         if let Some(key) = key {
             let old = convert::to_tree(value.clone(), field_schema, &schema.names);
             let others = if let Tree::Map(entries) = old { entries } else { Vec::new() };
@@ -174,7 +175,8 @@ fn decode(schema: &Parsed, mut datum: &[u8], is_resolved: bool) -> Result<Value,
 }
 
 fn encode(schema: &Parsed, value: &Value) -> Result<Vec<u8>, String> {
-    let (writer, mut datum) = (GenericDatumWriter::builder(&schema.root).build(), Vec::new());
+    let writer = GenericDatumWriter::builder(&schema.root).build();
+    let mut datum = Vec::new();
     writer.and_then(|writer| writer.write_value_ref(&mut datum, value)).map_err(words)?;
     Ok(datum)
 }

@@ -94,7 +94,8 @@ proptest! {
     fn the_guard_passes_a_damaged_datum_if_apache_avro_reads_it_whole(at in 0..18usize, byte in 0..32u8) {
         let mut datum = write(r#"{"total": 1, "metadata": {"a": "b"}, "parent": {"total": 1}}"#).unwrap();
         datum[at] = byte;
-        let (schema, mut rest) = (Schema::parse_str(ORDER).unwrap(), &datum[..]);
+        let schema = Schema::parse_str(ORDER).unwrap();
+        let mut rest = &datum[..];
         let is_read = GenericDatumReader::builder(&schema).build().unwrap().read_value(&mut rest).is_ok();
         prop_assert_eq!(orders().read(2, &datum).is_ok(), is_read && rest.is_empty());
     }

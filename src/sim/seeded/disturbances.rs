@@ -10,7 +10,8 @@ use super::routes::{COMPUTED, HIGH, LOW};
 use super::run::{ROUTER_SLOTS, Run};
 use super::scenario::Hazard;
 use crate::broker::ForeignTransaction;
-use crate::sim::jobs::{GROUP, INPUT, OUTPUTS, SERIAL};
+use crate::sim::jobs::{GROUP, INPUT, OUTPUTS};
+use crate::sim::writer::SERIAL;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Kafka's default `producer.id.expiration.ms`.

@@ -8,7 +8,8 @@ use super::scenario::{Hazard, Scenario};
 use super::stalls::{Pending, Stalls, Work};
 use crate::error::{Error, ErrorKind};
 use crate::sim::checker::{self, History};
-use crate::sim::jobs::{GROUP, INPUT, OUTPUTS, Reader, Receipts, Sightings, Told, Writer, spawn_router};
+use crate::sim::jobs::{GROUP, INPUT, OUTPUTS, Reader, Sightings, spawn_router};
+use crate::sim::writer::{Receipts, Told, Writer};
 use crate::sim::{Pid, World};
 use crate::stats::{Count, Gauge};
 
@@ -40,11 +41,20 @@ pub(super) struct Run {
     /// Whether two holders of one id, or a request and its own retry, may have raced.
     pub is_contested: bool,
     pub foreign_transactions: u64,
+    reconnections: u64,
     stalls: Stalls,
 }
 
 fn router_id(slot: usize) -> String {
     format!("router-{slot}")
+}
+
+/// Writer 1 uses transactions, and writer 0 does not.
+fn spawn_writer(world: &mut World, scenario: &Scenario, number: u8, receipts: &Receipts) -> Pid {
+    world.spawn(world.config(&scenario.settings), |client| {
+        let writer = Writer::new(client, number, number == 1, Duration::from_millis(800), receipts.clone())?;
+        Ok(writer.dated(scenario.dates()))
+    })
 }
 
 impl Run {
@@ -53,16 +63,10 @@ impl Run {
         let scenario = Scenario::draw(&mut random);
         tracing::info!("{scenario:?}");
         let mut world = scenario.build(seed, &mut random);
-        let mut writers = Vec::new();
-        for (number, is_transactional) in [(0, false), (1, true)] {
+        let writers = Vec::from_iter((0..2).map(|number| {
             let receipts = Receipts::default();
-            let pid = world.spawn(world.config(&scenario.settings), |client| {
-                let writer =
-                    Writer::new(client, number, is_transactional, Duration::from_millis(800), receipts.clone());
-                Ok(writer?.dated(scenario.dates()))
-            });
-            writers.push((pid, receipts));
-        }
+            (spawn_writer(&mut world, &scenario, number, &receipts), receipts)
+        }));
         let mut read_topics = OUTPUTS.to_vec();
         read_topics.retain(|topic| *topic != LOW || scenario.hazard != Some(Hazard::NamedOutputDeleted));
         let sightings = Sightings::default();
@@ -79,6 +83,7 @@ impl Run {
             routers: Vec::new(),
             is_contested: false,
             foreign_transactions: 0,
+            reconnections: 0,
             stalls: Stalls::default(),
         }
     }
@@ -119,11 +124,26 @@ impl Run {
                 return false;
             }
             self.world.run_for(SECOND.min(deadline - self.world.now()));
+            self.reconnect_writer();
             let pending = self.pending_work();
             tracing::debug!("pending: {pending:?}");
             self.stalls.check(&self.world, pending);
         }
         true
+    }
+
+    /// A transactional producer that cannot reach its coordinator, or may have lost its id, says so and ends. Its
+    /// program then connects another.
+    fn reconnect_writer(&mut self) {
+        let (pid, receipts) = self.writers[1].clone();
+        let process = self.world.process(pid);
+        let Some(error) = process.task.failure().filter(|_| self.world.has_ended(pid)) else { return };
+        assert!(error.is_retriable() || error.kind() == ErrorKind::Fenced, "{pid:?} failed: {error:?}");
+        let stop_by = process.orders.stop_by;
+        let successor = spawn_writer(&mut self.world, &self.scenario, 1, &receipts);
+        self.world.order(successor, |orders| orders.stop_by = stop_by);
+        self.writers[1].0 = successor;
+        self.reconnections += 1;
     }
 
     fn pending_work(&self) -> Vec<Pending> {
@@ -287,6 +307,7 @@ impl Run {
             ("computed outputs deleted", self.history.has_deleted(COMPUTED).into()),
             ("named outputs deleted", self.history.has_deleted(LOW).into()),
             ("offsets expired", self.history.expired_offsets.len() as u64),
+            ("producers connected again", self.reconnections),
             ("stalls with a reason", self.stalls.count),
         ]);
         Outcome { fingerprint: self.world.now().nanos() ^ self.world.random.u64(..), events }

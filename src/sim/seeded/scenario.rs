@@ -7,7 +7,8 @@ use oms_protocol::version::TransactionProtocol;
 use super::routes::{COMPUTED, INTERNAL, TopicRules};
 use crate::broker::Release;
 use crate::sim::World;
-use crate::sim::jobs::{Dates, INPUT, OUTPUTS};
+use crate::sim::jobs::{INPUT, OUTPUTS};
+use crate::sim::writer::Dates;
 
 const TIMEOUTS: &str = "request.timeout.ms=1500 session.timeout.ms=6000 max.poll.interval.ms=8000 transaction.timeout.ms=4000 \
     metadata.max.age.ms=3000 drain.timeout.ms=90000 fetch.max.wait.ms=900";

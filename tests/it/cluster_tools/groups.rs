@@ -38,7 +38,8 @@ fn lag_and_members_show_on_the_embedded_broker() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn lag_counts_no_markers_and_no_aborted_or_open_transactions() {
-    let (kafka, topic) = (Kafka::shared(), unique("lag"));
+    let kafka = Kafka::shared();
+    let topic = unique("lag");
     let b = &kafka.bootstrap;
     ask(b, &format!("topics create {topic} --partitions 1"));
     // Offsets 0 to 2 and 7 are committed, 4 and 5 aborted, 9 and 10 open, and 3, 6 and 8 are markers.

@@ -47,7 +47,8 @@ fn consume(bootstrap: &str, topic: &str, group: &str) {
 fn deny_sizes(faults: Faults) -> Faults {
     faults.reply(ApiKey::DescribeLogDirs, |frame| {
         frame.edit(|reply: &mut DescribeLogDirsResponse| {
-            (reply.error_code, reply.results) = (Code::ClusterAuthorizationFailed.code(), Vec::new());
+            reply.error_code = Code::ClusterAuthorizationFailed.code();
+            reply.results = Vec::new();
         })
     })
 }
@@ -57,7 +58,8 @@ fn deny_records(faults: Faults) -> Faults {
     faults.reply(ApiKey::Fetch, |frame| {
         frame.edit(|reply: &mut FetchResponse| {
             for answer in reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
-                (answer.error_code, answer.records) = (Code::TopicAuthorizationFailed.code(), None);
+                answer.error_code = Code::TopicAuthorizationFailed.code();
+                answer.records = None;
             }
         })
     })

@@ -41,7 +41,8 @@ fn the_docs_show_what_the_case_prints() {
 #[test]
 fn the_plan_for_the_case_has_one_move_per_overloaded_thread_and_copies_nothing() {
     let folder = TempDir::new().unwrap();
-    let (file, options) = (folder.path().join("plan.json"), format!("{CASE_OPTIONS} --fetchers 6 --json"));
+    let file = folder.path().join("plan.json");
+    let options = format!("{CASE_OPTIONS} --fetchers 6 --json");
     let summary = &json_of(&offline(CASE, &format!("{options} --plan {}", file.display())).exits(1))["plan"];
     assert_eq!(json!([summary["moves"], summary["replica_copies"], summary["overloaded_threads"]]), json!([36, 0, 0]));
 

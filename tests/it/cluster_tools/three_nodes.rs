@@ -70,7 +70,8 @@ fn new_partitions_can_be_used_at_once(kafka: &Kafka) {
 }
 
 fn the_replication_factor_changes(kafka: &Kafka) {
-    let (b, topic) = (&kafka.bootstrap, "orders.high-priority_v2");
+    let b = &kafka.bootstrap;
+    let topic = "orders.high-priority_v2";
     let in_sync =
         || wait_until("all are in sync", || ask(b, "topics describe --under-replicated-partitions") == json!([]));
     ask(b, &format!("topics create {topic} --partitions 6 --replication-factor 1 --min-isr 1"));
@@ -89,7 +90,8 @@ fn the_replication_factor_changes(kafka: &Kafka) {
 }
 
 fn an_emitted_plan_is_carried_out(kafka: &Kafka) {
-    let (b, folder) = (&kafka.bootstrap, TempDir::new().unwrap());
+    let b = &kafka.bootstrap;
+    let folder = TempDir::new().unwrap();
     tool(kafka, &format!("TopicCommand --create --topic hot --replica-assignment {}", ["1:2"; 8].join(",")));
     fill(b, "hot", 400);
     // Given rates keep the figures free of this machine's speed. Each thread can take one partition, and not two.
@@ -126,7 +128,8 @@ fn threads_are_those_that_the_brokers_report(kafka: &Kafka, nodes: &[i32]) {
 
 fn fetchers_are_assumed_without_permission(kafka: &Kafka) {
     let deny = |reply: &mut DescribeConfigsResponse| {
-        (reply.results[0].error_code, reply.results[0].configs) = (Code::ClusterAuthorizationFailed.code(), Vec::new());
+        reply.results[0].error_code = Code::ClusterAuthorizationFailed.code();
+        reply.results[0].configs = Vec::new();
     };
     let proxy =
         Faults::default().reply(ApiKey::DescribeConfigs, move |frame| frame.edit(deny)).before(&kafka.bootstrap);

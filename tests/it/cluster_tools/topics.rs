@@ -91,7 +91,8 @@ fn the_library_serves_many_threads_and_tells_its_errors_apart() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn settings_are_those_that_kafkas_tool_shows() {
-    let (kafka, topic) = (Kafka::shared(), unique("settings"));
+    let kafka = Kafka::shared();
+    let topic = unique("settings");
     let b = &kafka.bootstrap;
     ask(b, &format!("topics create {topic} --partitions 1 --retention 2h --config cleanup.policy=compact,delete"));
     let change = "--retention forever --min-isr 1 --config segment.ms=60000 --delete-config cleanup.policy";

@@ -28,7 +28,8 @@ pub fn ask<R: Request>(brokers: &str, version: i16, request: &R) -> Option<R::Re
 }
 
 pub fn ask_on<R: Request>(mut stream: &TcpStream, version: i16, request: &R) -> Option<R::Response> {
-    let (header, mut bytes) = (RequestHeader { api: frame::api_of::<R>(), version, correlation_id: 0 }, Vec::new());
+    let header = RequestHeader { api: frame::api_of::<R>(), version, correlation_id: 0 };
+    let mut bytes = Vec::new();
     header.begin_request(&mut bytes, "tests");
     frame::encode(request, version, &mut bytes).unwrap();
     frame::set_size(&mut bytes, 0);

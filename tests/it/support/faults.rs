@@ -101,7 +101,8 @@ impl Faults {
                 let mut answers = topic.partition_responses.iter_mut();
                 let answer = answers.find(|answer| answer.index == batches.partition_data[0].index).unwrap();
                 assert_ne!(answer.error_code, 0, "the broker took a spoilt batch");
-                (answer.error_code, answer.error_message) = (code.code(), None);
+                answer.error_code = code.code();
+                answer.error_message = None;
             };
             Some(Verdict::Replace(frame.request.edit(frame.body, refuse)))
         })
@@ -132,7 +133,9 @@ pub fn recode_batches(frame: &Passing<'_>, from: i16, to: Code) -> Option<Verdic
     frame.edit(|reply: &mut ProduceResponse| {
         let answers = reply.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         for answer in answers.filter(|answer| answer.error_code == from) {
-            (answer.error_code, answer.base_offset, answer.error_message) = (to.code(), -1, None);
+            answer.error_code = to.code();
+            answer.base_offset = -1;
+            answer.error_message = None;
         }
     })
 }

@@ -128,7 +128,8 @@ impl Running {
     pub fn finish(mut self) -> Finished {
         self.child.stdin = None;
         wait_until("the process ends", || self.has_ended());
-        let (code, report) = (self.child.wait().unwrap().code(), serde_json::from_str(&self.read("report.json")));
+        let code = self.child.wait().unwrap().code();
+        let report = serde_json::from_str(&self.read("report.json"));
         Finished { code, stdout: self.stdout(), stderr: self.stderr(), report: report.unwrap_or_default() }
     }
 

@@ -72,7 +72,8 @@ impl Request {
 
     /// The body of this request, or of its reply, after `change`.
     pub fn edit<T: Decodable + Encodable>(&self, body: &Bytes, change: impl FnOnce(&mut T)) -> Bytes {
-        let (mut decoded, mut edited) = (self.decode(body), Vec::new());
+        let mut decoded = self.decode(body);
+        let mut edited = Vec::new();
         change(&mut decoded);
         frame::encode(&decoded, self.header.version, &mut edited).expect("the change fits the version");
         edited.into()
@@ -244,7 +245,8 @@ impl Shared {
             return front;
         }
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let (front, shared) = (listener.local_addr().unwrap(), self.clone());
+        let front = listener.local_addr().unwrap();
+        let shared = self.clone();
         state.fronts.insert(broker, front);
         state.spawn(move || {
             for client in listener.incoming().take_while(|_| !shared.state().stopped) {
@@ -262,9 +264,11 @@ impl Shared {
         let (sent, unanswered) = mpsc::channel();
         let mut state = self.state();
         state.links.push(Arc::downgrade(&link));
-        let (shared, direction) = (self.clone(), Direction(link.clone()));
+        let shared = self.clone();
+        let direction = Direction(link.clone());
         state.spawn(move || _ = shared.relay_requests(&direction.0, broker, &sent));
-        let (shared, direction) = (self.clone(), Direction(link));
+        let shared = self.clone();
+        let direction = Direction(link);
         state.spawn(move || _ = shared.relay_replies(&direction.0, &unanswered));
         Ok(())
     }
@@ -334,7 +338,8 @@ impl Shared {
             // A reply with an error, or of a version without the field, names no port.
             if let Ok(broker_port @ 1..) = u16::try_from(*port) {
                 let front = self.front_of((host.as_str(), broker_port));
-                (*host, *port) = (front.ip().to_string().into(), front.port().into());
+                *host = front.ip().to_string().into();
+                *port = front.port().into();
             }
         };
         match (request.header.api, request.header.version) {

@@ -62,14 +62,17 @@ impl Topic {
 
     /// Deletes it, and makes an empty one of the same name.
     pub fn recreate(self) -> Self {
-        let (name, brokers, partitions) = (self.name.clone(), self.brokers.clone(), self.partitions);
+        let name = self.name.clone();
+        let brokers = self.brokers.clone();
+        let partitions = self.partitions;
         self.delete();
         Self::named(&name, &brokers, partitions, "")
     }
 
     /// Returns once it is gone.
     pub fn delete(self) {
-        let (name, brokers) = (self.name.clone(), self.brokers.clone());
+        let name = self.name.clone();
+        let brokers = self.brokers.clone();
         drop(self);
         wait_until("the topic is gone", || !admin::topic_names(&brokers).contains(&name));
     }

@@ -105,12 +105,13 @@ fn the_bootstrap_list_is_asked_again_when_every_known_broker_is_gone() {
 
 /// Needs a cluster of its own, whose settings it may change.
 pub fn a_quota_slows_the_engine_and_ends_nothing_early(brokers: &str) {
-    let (topic, client) = (Topic::new(brokers, 1), unique("throttled"));
+    let topic = Topic::new(brokers, 1);
+    let client = unique("throttled");
     admin::set_quota(brokers, &client, &["producer_byte_rate", "consumer_byte_rate"], Some(50e3));
 
     // Brokers average over ten seconds, so this is a few seconds more than the quota allows.
-    let (proxy, options) =
-        (Faults::default().before(brokers), format!("-X client.id={client} -X fetch.max.bytes=100000"));
+    let proxy = Faults::default().before(brokers);
+    let options = format!("-X client.id={client} -X fetch.max.bytes=100000");
     let produced = topic.run_via(&proxy.address, &format!("produce --num-records 650 --record-size 1000 {options}"));
     produced.exits(0).reports([("acknowledged", 650), ("retries", 0)]);
     let consumed = topic.run_via(&proxy.address, &format!("consume --until-end --quiet {options}"));

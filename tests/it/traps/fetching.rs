@@ -69,8 +69,8 @@ fn interleaved_commits_and_aborts_read_as_in_java() {
 #[ignore = "needs Apache Kafka"]
 fn an_abort_of_nothing_hides_no_later_commit() {
     let topic = shared_topic(1);
-    let (id, (_, coordinator)) =
-        (&topic.name, admin::coordinator(&topic.brokers, Coordinated::Transaction, &topic.name));
+    let id = &topic.name;
+    let (_, coordinator) = admin::coordinator(&topic.brokers, Coordinated::Transaction, &topic.name);
     // Java's producer never adds a partition without writing to it.
     let init =
         InitProducerIdRequest::default().with_transactional_id(Some(text(id))).with_transaction_timeout_ms(60_000);
@@ -224,7 +224,8 @@ fn records_deleted_before_they_were_read_are_counted_and_said() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn a_topic_that_is_made_again_is_read_from_its_start() {
-    let (topic, outage) = (shared_topic(1), Switch::default());
+    let topic = shared_topic(1);
+    let outage = Switch::default();
     let proxy = Faults::default().request(ApiKey::Fetch, outage.guard(|_| Some(Verdict::Cut))).before(&topic.brokers);
     let mut consumer = topic.run_via(&proxy.address, "consume --format raw");
     write_numbers(&topic, 0..10);

@@ -80,7 +80,8 @@ fn a_static_member_returns_from_a_crash_without_a_rebalance_and_leaves_on_a_clea
     let start =
         |name| topic.run_via(&proxy.address, &format!("{MEMBER} --instance {name} -X session.timeout.ms=600000"));
     let generation = || proxy.replies_to::<JoinGroupRequest>().iter().map(|reply| reply.generation_id).max();
-    let (mut steady, mut crashing) = (start("a"), start("b"));
+    let mut steady = start("a");
+    let mut crashing = start("b");
     await_members(&topic, &mut steady, 2);
     write_numbers(&topic, 0..100);
     crashing.runs_until("both have read their halves", |_| topic.committed() == 100);
@@ -199,7 +200,8 @@ fn heartbeats_go_on_while_a_fetch_is_unanswered() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn partitions_that_are_added_are_written_and_read() {
-    let (mut topic, alert) = (shared_topic(1), "-X metadata.max.age.ms=100");
+    let mut topic = shared_topic(1);
+    let alert = "-X metadata.max.age.ms=100";
     let mut readers = [MEMBER, "consume --format raw"].map(|command| topic.run(&format!("{command} {alert}")));
     let mut producer =
         topic.run(&format!("produce --format raw --duration 1h --throughput 200 --record-size 8 --keys 100 {alert}"));
@@ -234,7 +236,8 @@ fn a_member_killed_with_its_output_blocked_has_committed_only_what_it_wrote() {
     let beats = proxy.count(ApiKey::Heartbeat);
     member.runs_until("several commits were due", |_| proxy.count(ApiKey::Heartbeat) > beats + 20);
 
-    let (mut pipe, mut written) = (member.child.stdout.take().unwrap(), String::new());
+    let mut pipe = member.child.stdout.take().unwrap();
+    let mut written = String::new();
     drop(member);
     pipe.read_to_string(&mut written).unwrap();
     let lines = written.matches('\n').count() as u64;

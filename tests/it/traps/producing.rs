@@ -105,7 +105,8 @@ fn a_batch_that_may_be_in_the_log_expires_as_unknown_and_any_other_as_failed() {
 
 /// Sends numbers before, while and after Metadata replies are changed by `spoil`.
 fn assert_delivers_despite_metadata(spoil: fn(&mut MetadataResponse)) {
-    let (topic, spoiling) = (shared_topic(2), Switch::default());
+    let topic = shared_topic(2);
+    let spoiling = Switch::default();
     // Leaves room for a lower epoch. Produce requests name none, so the broker never sees it.
     let raise_epochs = |reply: &mut MetadataResponse| {
         reply
@@ -195,8 +196,11 @@ fn a_duplicate_sequence_number_is_an_acknowledgement() {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn no_more_batches_are_out_than_a_broker_remembers() {
-    let (topic, out, peak) = (shared_topic(1), Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
-    let (sent, noted) = (out.clone(), peak.clone());
+    let topic = shared_topic(1);
+    let out = Arc::new(AtomicUsize::new(0));
+    let peak = Arc::new(AtomicUsize::new(0));
+    let sent = out.clone();
+    let noted = peak.clone();
     let faults = Faults::default()
         .request(ApiKey::Produce, move |_| {
             noted.fetch_max(sent.fetch_add(1, SeqCst) + 1, SeqCst);

@@ -80,7 +80,8 @@ fn feed(topic: &Topic, router: &mut Running) {
 fn catch_in_transaction(topic: &Topic, router: &mut Running, proxy: &FaultyProxy, fault: &Switch) {
     feed(topic, router);
     topic.outputs.iter().for_each(Topic::await_markers);
-    let (strikes, outputs) = (proxy.strikes(), topic.outputs_size());
+    let strikes = proxy.strikes();
+    let outputs = topic.outputs_size();
     fault.turn(true);
     topic.fill(100);
     router.runs_until("a transaction is open", |_| proxy.strikes() > strikes && topic.outputs_size() > outputs);
@@ -157,7 +158,8 @@ fn a_late_copy_of_end_txn_does_not_end_the_next_transaction(topic: &Topic, _: Tr
 /// Holds the first request of `api` back, and cuts the others off, until the router has aborted and begun anew.
 /// Then the first arrives after all. Returns the broker's reply to it.
 fn deliver_after_the_abort<R: kafka_protocol::protocol::Request>(topic: &Topic, options: &str) -> R::Response {
-    let (api, cut_off) = (ApiKey::try_from(R::KEY).unwrap(), Switch::default());
+    let api = ApiKey::try_from(R::KEY).unwrap();
+    let cut_off = Switch::default();
     cut_off.turn(true);
     let faults = Faults::default()
         .request(api, |frame| (frame.nth == 1).then_some(Verdict::Hold))
@@ -229,7 +231,8 @@ fn an_idle_router_ends_no_transaction(topic: &Topic, _: TransactionProtocol) {
     let proxy = Faults::default().before(&topic.brokers);
     let mut router = topic.run_via(&proxy.address, &format!("route {HURRIED} -X fetch.max.wait.ms=20"));
     feed(topic, &mut router);
-    let (ended, fetched) = (proxy.count(ApiKey::EndTxn), proxy.count(ApiKey::Fetch));
+    let ended = proxy.count(ApiKey::EndTxn);
+    let fetched = proxy.count(ApiKey::Fetch);
     router.runs_until("it has idled", |_| proxy.count(ApiKey::Fetch) > fetched + 20);
     router.stop().reports([("transactions_aborted", 0)]);
     assert_eq!(proxy.count(ApiKey::EndTxn), ended);

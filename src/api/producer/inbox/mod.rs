@@ -48,7 +48,7 @@ impl Command {
 }
 
 pub(super) struct Submission {
-    /// Parcels are numbered in the order that they were handed in.
+    /// Submissions are numbered in the order that they were handed in.
     pub serial: u64,
     pub command: Command,
     pub table: ResultTable,
@@ -62,12 +62,25 @@ pub(super) struct Reader {
     waker: Waker,
 }
 
-#[derive(Default)]
 pub(super) struct Inbox {
+    /// The simulation has a clock of its own.
+    clock: fn() -> Time,
     stripes: [CachePadded<Mutex<Stripe>>; STRIPES],
     /// How many records the open chunks hold. It changes only under a stripe's lock.
     open_records: CachePadded<AtomicU16>,
     queue: Mutex<Queue>,
+}
+
+impl Inbox {
+    pub fn with_clock(clock: fn() -> Time) -> Self {
+        Self { clock, stripes: Default::default(), open_records: CachePadded::default(), queue: Mutex::default() }
+    }
+}
+
+impl Default for Inbox {
+    fn default() -> Self {
+        Self::with_clock(driver::now)
+    }
 }
 
 #[derive(Default)]
@@ -107,14 +120,14 @@ impl Queue {
         self.queued.push_back(Submission { serial: self.serial, command, table, queued_at });
     }
 
-    fn enqueue(&mut self, command: Command) -> Ticket {
+    fn enqueue(&mut self, command: Command, now: Time) -> Ticket {
         if let Some(reason) = &self.closure {
             return Ticket::failed(reason.clone());
         }
         let table = ResultTable::default();
         let ticket = table.issue();
         self.chunks += command.weight();
-        self.push(command, table, driver::now());
+        self.push(command, table, now);
         ticket
     }
 
@@ -176,7 +189,7 @@ impl Inbox {
                 }
                 std::task::ready!(queue.poll_room(waker));
                 queue.chunks += 1;
-                let issuer = queue.open.get_or_insert_with(|| (ResultTable::default(), driver::now())).0.issuer();
+                let issuer = queue.open.get_or_insert_with(|| (ResultTable::default(), (self.clock)())).0.issuer();
                 stripe.open = Some((queue.spare.pop().unwrap_or_default(), issuer));
                 idle_shard = queue.awaiting_record.take();
             }
@@ -192,14 +205,14 @@ impl Inbox {
 
     #[cold]
     fn reject(&self, error: Error, waker: &Waker) -> Poll<Ticket> {
-        self.seal_and(|queue| queue.poll_room(waker).map(|()| queue.enqueue(Command::Reject(error))))
+        self.seal_and(|queue| queue.poll_room(waker).map(|()| queue.enqueue(Command::Reject(error), (self.clock)())))
     }
 
     /// Never waits. Flushes in a row are one.
     pub fn request(&self, command: Command) -> Ticket {
         self.seal_and(|queue| match (&command, queue.queued.back()) {
             (Command::Flush, Some(Submission { command: Command::Flush, table, .. })) => table.issue(),
-            _ => queue.enqueue(command),
+            _ => queue.enqueue(command, (self.clock)()),
         })
     }
 

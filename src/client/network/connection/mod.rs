@@ -501,7 +501,8 @@ impl Connection {
     fn oversized(&self, size: [u8; 4]) -> Fault {
         match (self.versions(), size) {
             (Some(_), _) => {
-                let (len, len_max) = (u32::from_be_bytes(size), self.config.receive_bytes_max);
+                let len = u32::from_be_bytes(size);
+                let len_max = self.config.receive_bytes_max;
                 let cause = format_args!("{} sent a reply of {len} bytes, above the limit of {len_max}", self.address);
                 let remedy = "Raise receive.message.max.bytes if batches are that large. If not, the reply is corrupt";
                 Fault::Fatal(Error::new(ErrorKind::Corrupt, cause, remedy))

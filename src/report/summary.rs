@@ -1,17 +1,17 @@
 //! The closing summary, for people.
 
 use super::html::Row;
-use super::report::{Percentiles, Report};
-use super::terminal::{grouped, mebibytes, span};
+use super::run::{Percentiles, Report};
+use super::units::{counts, grouped, mebibytes, rounded, span};
 use crate::control::RateControl;
 use crate::engine::CoreList;
 
-pub(super) fn rows(report: &Report) -> Vec<Row> {
+pub(crate) fn rows(report: &Report) -> Vec<Row> {
     [handled(report), pace(report), closing(report)].concat()
 }
 
 /// As lines for a terminal.
-pub(super) fn aligned(rows: &[Row]) -> String {
+pub(crate) fn aligned(rows: &[Row]) -> String {
     rows.iter().map(|(label, text)| format!("{label:<14}{text}")).collect::<Vec<_>>().join("\n")
 }
 
@@ -62,7 +62,8 @@ fn handled(report: &Report) -> Vec<Row> {
 fn pace(report: &Report) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut row = |label, text| rows.push((label, text));
-    let (rate, volume) = (rounded(report.records_per_second), mebibytes(report.bytes_per_second));
+    let rate = rounded(report.records_per_second);
+    let volume = mebibytes(report.bytes_per_second);
     row("rate", format!("{rate} records/s, {volume:.1} MiB/s, over {:.1} s", report.seconds));
     if let Some(pace) = report.rate_control.filter(|pace| pace.mode != RateControl::Fixed) {
         let moves = counts(&[(pace.increases, "moves up"), (pace.decreases, "down")], &[(pace.cuts, "cuts")]);
@@ -103,10 +104,8 @@ fn pace(report: &Report) -> Vec<Row> {
 fn closing(report: &Report) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut row = |label, text| rows.push((label, text));
-    let (shards, cores) = (
-        counts(&[(report.shards as u64, "shards")], &[(report.shard_restarts, "restarts")]),
-        CoreList(report.cores.clone()),
-    );
+    let shards = counts(&[(report.shards as u64, "shards")], &[(report.shard_restarts, "restarts")]);
+    let cores = CoreList(report.cores.clone());
     row("engine", format!("{shards} on cores {cores}, {}, {:.1} CPU-seconds", report.driver, report.cpu_seconds));
     if let Some(found) = &report.verified {
         let lost = found.lost.map_or("not checked to the end".into(), |lost| format!("{} lost", grouped(lost)));
@@ -118,21 +117,4 @@ fn closing(report: &Report) -> Vec<Row> {
         row("verdict", if report.ok { "ok: every message arrived once, in order" } else { "FAILED" }.into());
     }
     rows
-}
-
-pub(super) fn rounded(number: f64) -> String {
-    grouped(number.round() as u64)
-}
-
-/// `12 acknowledged, 0 failed`. Those in `if_any` are left out when zero.
-pub(super) fn counts(always: &[(u64, &str)], if_any: &[(u64, &str)]) -> String {
-    let shown = always.iter().chain(if_any.iter().filter(|(count, _)| *count > 0));
-    shown.map(|(count, label)| counted(*count, label)).collect::<Vec<_>>().join(", ")
-}
-
-/// A label may begin with a plural noun: `2 batches resent`, but `1 batch resent`.
-fn counted(count: u64, label: &str) -> String {
-    let (noun, rest) = label.split_at(label.find(' ').unwrap_or(label.len()));
-    let singular = if noun.ends_with("ches") { noun.strip_suffix("es") } else { noun.strip_suffix('s') };
-    format!("{} {}{rest}", grouped(count), singular.filter(|_| count == 1).unwrap_or(noun))
 }

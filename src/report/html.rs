@@ -17,17 +17,17 @@ th{font-weight:400;color:#566070;white-space:nowrap;width:1%}\
 td{font:13px/1.7 ui-monospace,monospace;white-space:pre-wrap;overflow-wrap:anywhere}";
 
 #[derive(Clone)]
-pub(super) struct Figure {
+pub(crate) struct Figure {
     pub title: &'static str,
     pub svg: String,
 }
 
 /// A label, and what it says.
-pub(super) type Row = (&'static str, String);
+pub(crate) type Row = (&'static str, String);
 
 /// What a page shows beside the verdict and the configuration, which every report has.
 #[derive(Default)]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     /// Without any, the report's own fields are listed.
     pub rows: Vec<Row>,
     pub figures: Vec<Figure>,

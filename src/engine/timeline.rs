@@ -1,36 +1,33 @@
 //! A run interval by interval: for the report's charts, and for an HdrHistogram interval log.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use hdrhistogram::serialization::V2DeflateSerializer;
-use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
-use super::report::unwritable;
-use crate::error::{ErrorKind, Result};
+use super::interval_log::IntervalLog;
+use crate::error::Result;
 use crate::stats::{Span, Stats};
 
 pub(super) const INTERVAL: Duration = Duration::from_millis(500);
 /// At this many, neighbours are merged, so that a run of days takes no more memory than one of minutes.
 const POINTS_MAX: usize = 1_000;
 
-/// One stretch of a run.
+/// One interval of a run.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Point {
+pub(crate) struct Point {
     pub start: Duration,
     pub end: Duration,
     pub records: u64,
     pub target: Option<f64>,
-    /// By [`Span`]: the median and the 99th percentile in microseconds. Of merged stretches, the worst.
+    /// By [`Span`]: the median and the 99th percentile in microseconds. Of merged intervals, the worst.
     pub latencies: [Option<(u64, u64)>; Span::ALL.len()],
 }
 
 impl Point {
     fn extend(&mut self, later: &Self) {
-        (self.end, self.records, self.target) = (later.end, self.records + later.records, later.target);
+        self.end = later.end;
+        self.records += later.records;
+        self.target = later.target;
         for (own, other) in self.latencies.iter_mut().zip(later.latencies) {
             *own = own.iter().copied().chain(other).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)));
         }
@@ -57,8 +54,7 @@ impl Timeline {
 
     /// Says whether the log, if there is one, was written whole.
     pub fn finish(&mut self) -> Result<()> {
-        let Some(IntervalLog { path, file: Err(error) }) = self.log.take() else { return Ok(()) };
-        Err(unwritable(ErrorKind::Host, &path, error))
+        self.log.take().map_or(Ok(()), IntervalLog::finish)
     }
 
     /// Where the next interval begins.
@@ -79,7 +75,7 @@ impl Timeline {
             if !interval.is_empty() {
                 point.latencies[span as usize] =
                     Some((interval.value_at_quantile(0.5), interval.value_at_quantile(0.99)));
-                self.log.iter_mut().for_each(|log| log.write(span, &point, &interval));
+                self.log.iter_mut().for_each(|log| log.write(span, point.start..end, &interval));
             }
         }
         // The sliver at the end of a run would show a rate that means nothing.
@@ -95,56 +91,6 @@ impl Timeline {
             };
             self.points = self.points.as_chunks().0.iter().map(merged).collect();
             self.point_length = end / self.points.len() as u32;
-        }
-    }
-}
-
-/// `--latency-log`. Written as the run goes, so that a run that is killed leaves what it had.
-pub(super) struct IntervalLog {
-    path: PathBuf,
-    /// The first error ends the log, but not the run.
-    file: io::Result<File>,
-}
-
-impl IntervalLog {
-    pub fn create(path: &Path) -> Result<Self> {
-        let file = File::create(path).map_err(|error| unwritable(ErrorKind::Config, path, error))?;
-        Ok(Self { path: path.to_owned(), file: Ok(file) })
-    }
-
-    fn begin(&mut self) {
-        let now = SystemTime::now();
-        self.append(|text| {
-            let mut header = IntervalLogWriterBuilder::new();
-            header.add_comment("Values are microseconds.").with_start_time(now).with_base_time(now);
-            header.begin_log_with(text, &mut V2DeflateSerializer::new()).map(drop)
-        });
-    }
-
-    /// Readers take the untagged lines unless they are told a tag.
-    fn write(&mut self, span: Span, point: &Point, micros: &Histogram<u64>) {
-        let tag = match span {
-            Span::Acknowledgement => None,
-            Span::Queue => Tag::new("queue"),
-            Span::Broker => Tag::new("broker"),
-            Span::EndToEnd => Tag::new("end_to_end"),
-            Span::Commit => Tag::new("commit"),
-        };
-        self.append(|text| {
-            IntervalLogWriterBuilder::new()
-                .begin_log_with(text, &mut V2DeflateSerializer::new())?
-                .write_histogram(micros, point.start, point.end - point.start, tag)
-                .map_err(|error| io::Error::other(error.to_string()))
-        });
-    }
-
-    /// Whole lines at a time.
-    fn append(&mut self, compose: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) {
-        let mut text = Vec::new();
-        if let Ok(file) = &mut self.file
-            && let Err(error) = compose(&mut text).and_then(|()| file.write_all(&text))
-        {
-            self.file = Err(error);
         }
     }
 }

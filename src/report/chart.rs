@@ -72,7 +72,8 @@ impl<'a> Chart<'a> {
             .x_desc(self.x_name)
             .y_desc(self.y_name)
             .draw()?;
-        let (mut left, drawn) = (72, series.iter().filter(|series| !series.points.is_empty()));
+        let mut left = 72;
+        let drawn = series.iter().filter(|series| !series.points.is_empty());
         for (Series { name, points }, colour) in drawn.zip(COLOURS.iter().cycle()) {
             if self.has_bars {
                 let bar = |&(x, y): &(f64, f64)| Rectangle::new([(x - 0.4, 0.0), (x + 0.4, y)], colour.filled());

@@ -1,9 +1,8 @@
 //! The charts of a run's HTML report.
 
+use super::chart::{Chart, Series};
 use super::html::Figure;
-use super::monitor::Monitor;
-use super::timeline::Point;
-use crate::chart::{Chart, Series};
+use crate::engine::{Point, Run};
 use crate::stats::{Place, Span, Stats};
 
 const SPANS: [(Span, &str); 5] = [
@@ -18,10 +17,11 @@ const NINES: u32 = 4;
 const STEPS_PER_NINE: u32 = 20;
 
 /// Those for which the run has data.
-pub(super) fn of_run(monitor: &Monitor) -> Vec<Figure> {
-    let (points, job_sets) = (&monitor.timeline.points, monitor.totals());
+pub(super) fn of_run(run: &Run) -> Vec<Figure> {
+    let points = run.intervals();
+    let job_sets = run.totals();
     let figures = [
-        ("Throughput over time", throughput(points, monitor.job_sets[0].1.verb)),
+        ("Throughput over time", throughput(points, run.main().meter.verb)),
         ("Median latency over time", latency(points, |(median, _)| median)),
         ("99th percentile of latency over time", latency(points, |(_, tail)| tail)),
         ("Latency by percentile", percentiles(&job_sets)),

@@ -1,0 +1,86 @@
+//! The job sets of commands and topologies: how each makes its job for a shard, and for that shard's successors.
+
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+
+use super::pages::{Page, PageChannel};
+use super::watch::Watch;
+use super::{JobSet, SharedLedger, lock};
+use crate::client::consumer::Membership;
+use crate::config::Config;
+use crate::driver;
+use crate::error::{Error, ErrorKind};
+use crate::pipeline::{PriorityRoutes, Processor, Router, RouterIds, RouterPlan, RouterShard};
+use crate::stats::Meter;
+use crate::workload::{Feed, Generator, Load, LoadPlan, Printer, PrinterPlan, Shape, Verifier};
+
+/// Keeps each generator within `slack` messages of the verifiers.
+pub(crate) struct Leash {
+    pub ledger: Arc<SharedLedger>,
+    pub slack: u64,
+}
+
+/// Sends generated records. In every function here, `config` is each shard's. `plans` are by shard.
+pub(crate) fn generators(config: Config, plans: Vec<LoadPlan>, shape: Shape, leash: Option<Leash>) -> Arc<JobSet> {
+    JobSet::new(Meter::PRODUCING, config, move |client, shard| {
+        let mut generator = Generator::new(shape.clone(), shard.slot as u16, shard.inheritance.taken);
+        if let Some(Leash { ledger, slack }) = &leash {
+            // Records that a predecessor was still sending may never reach the verifier.
+            generator = generator.leashed(ledger.clone(), slack + shard.inheritance.in_doubt);
+        }
+        Ok(Box::new(Load::new(client, plans[shard.slot].clone(), generator)?.after(shard.inheritance.taken)))
+    })
+}
+
+/// Sends the records of `feed`, from one shard.
+pub(crate) fn feeder(config: Config, plan: LoadPlan, feed: Feed) -> Arc<JobSet> {
+    let feed = Mutex::new(Some(feed));
+    JobSet::new(Meter::PRODUCING, config, move |client, _| {
+        let feed = lock(&feed).take().ok_or_else(|| {
+            Error::new(ErrorKind::Stopped, "the shard that sent the input stalled", "Check the topic for what arrived")
+        })?;
+        Ok(Box::new(Load::new(client, plan.clone(), feed)?))
+    })
+}
+
+/// `ids` are by shard. `processor` is called on the shard's thread, again for every successor.
+pub(crate) fn routers(
+    config: Config,
+    plan: RouterPlan,
+    ids: Vec<RouterIds>,
+    processor: impl Fn() -> Box<dyn Processor> + Send + Sync + 'static,
+) -> Arc<JobSet> {
+    let watches = Vec::from_iter(ids.iter().map(|_| Watch::default()));
+    JobSet::new(Meter::ROUTING, config.for_routing(), move |client, shard| {
+        let own = RouterShard {
+            ids: ids[shard.slot].clone(),
+            probation: watches[shard.slot].take_over(),
+            stopwatch: driver::coarse_elapsed,
+        };
+        Ok(Box::new(Router::new(client, &plan, own, processor())?))
+    })
+}
+
+/// Turns records into lines for `writer`, or without one only decodes them. `plans` are by shard.
+pub(crate) fn printers(config: Config, plans: Vec<PrinterPlan>, writer: Option<Sender<Page>>) -> Arc<JobSet> {
+    JobSet::new(Meter::CONSUMING, config, move |client, shard| {
+        let plan = plans[shard.slot].clone();
+        if shard.is_successor && !matches!(plan.membership, Membership::Group { .. }) {
+            let cause = "a shard stalled, and its place in the topic is lost";
+            return Err(Error::new(ErrorKind::Stopped, cause, "Read in a group"));
+        }
+        let outlet = writer.clone().map(|writer| PageChannel::outlet(writer, shard.waker.clone()));
+        Ok(Box::new(Printer::new(client, plan, outlet)?.after(shard.inheritance.taken)))
+    })
+}
+
+/// Reads the outputs of `routes`, and enters in `ledger` the messages that were generated under the number `run`.
+pub(crate) fn verifiers(config: Config, routes: PriorityRoutes, run: u64, ledger: Arc<SharedLedger>) -> Arc<JobSet> {
+    JobSet::new(Meter::CONSUMING, config, move |client, shard| {
+        if shard.is_successor {
+            let cause = "a shard stalled, and with it the verifier's place in the topics is lost";
+            return Err(Error::new(ErrorKind::Stopped, cause, "Use fewer shards per core, or raise stall.timeout.ms"));
+        }
+        Ok(Box::new(Verifier::new(client, routes.clone(), run, shard.slot, ledger.clone())?))
+    })
+}

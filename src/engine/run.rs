@@ -1,0 +1,242 @@
+//! A run, from the start of its threads to its result. Commands and the library's handles both hold one.
+//!
+//! The first job set is the *main* one: the run has its rate, and ends when it does. A run has no thread of its own.
+//! It steers and measures while its holder is in [`Run::wait`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::threads::Engine;
+use super::throughput::{Measured, Throughput};
+use super::timeline::{self, Point, Timeline};
+use super::{Interrupt, IntervalLog, JobSet, Layout};
+use crate::config::Config;
+use crate::control::{Governor, RatePlan, TICK};
+use crate::driver;
+use crate::error::{Error, Result};
+use crate::stats::Stats;
+use crate::time::Time;
+
+const POLL: Duration = Duration::from_millis(20);
+
+/// How a load is driven and measured.
+#[derive(Default)]
+pub(crate) struct Drive {
+    /// `None` means no limit.
+    pub rate: Option<RatePlan>,
+    pub warmup: Duration,
+    pub log: Option<IntervalLog>,
+}
+
+/// Is shown the run many times a second while that is waited for.
+pub(crate) type Observer = Box<dyn FnMut(&Run) + Send>;
+
+/// Dropping it ends its threads at once.
+pub(crate) struct Run {
+    engine: Engine,
+    layout: Layout,
+    job_sets: Vec<Arc<JobSet>>,
+    interrupt: Interrupt,
+    observer: Option<Observer>,
+    steering: Option<Steering>,
+    started_at: Time,
+    throughput: Throughput,
+    timeline: Timeline,
+}
+
+struct Steering {
+    governor: Governor,
+    ticked_at: Time,
+}
+
+impl Run {
+    pub fn start(layout: Layout, config: &Config, job_sets: Vec<Arc<JobSet>>) -> Result<Self> {
+        let engine = Engine::start(&layout, config, &job_sets)?;
+        let now = driver::now();
+        Ok(Self {
+            engine,
+            layout,
+            job_sets,
+            interrupt: Interrupt::default(),
+            observer: None,
+            steering: None,
+            started_at: now,
+            throughput: Throughput::new(now),
+            timeline: Timeline::default(),
+        })
+    }
+
+    pub fn interrupted_by(self, interrupt: Interrupt) -> Self {
+        Self { interrupt, ..self }
+    }
+
+    pub fn observed_by(self, observer: Observer) -> Self {
+        Self { observer: Some(observer), ..self }
+    }
+
+    /// Waits until every job set is connected, then starts the main one's load. If a job set that is to read the load
+    /// is still stalled after `patience`, it fails, and there is no load.
+    pub fn begin_load(&mut self, drive: Drive, patience: Duration) {
+        let deadline = driver::now() + patience;
+        self.wait(|run| {
+            run.job_sets.iter().all(|job_set| job_set.is_ready()) || run.is_disturbed() || driver::now() > deadline
+        });
+        for reader in self.job_sets[1..].iter().filter(|job_set| !job_set.is_ready()) {
+            if let Some(stall) = reader.stall() {
+                reader.fail(stall);
+                self.main().stop();
+            }
+        }
+        let now = driver::now();
+        self.started_at = now;
+        self.throughput.begin(now, (!drive.warmup.is_zero()).then(|| now + drive.warmup));
+        self.timeline = Timeline::new(drive.log);
+        for job_set in &self.job_sets {
+            job_set.order(|orders| orders.measured_from = now + drive.warmup);
+        }
+        if let Some(plan) = drive.rate {
+            let governor = Governor::new(plan, self.layout.shards());
+            self.main().set_pace(governor.pace());
+            self.steering = Some(Steering { governor, ticked_at: now });
+        }
+        self.main().order(|orders| orders.start = Some(now));
+    }
+
+    /// Waits for the main job set to finish, and stops it on an interrupt, a failure or `should_stop`. A run that
+    /// `should_stop` ends has failed if it is stalled then, or has never been ready.
+    pub fn run_to_end(&mut self, mut should_stop: impl FnMut(&Self) -> bool) {
+        self.wait(|run| run.main().is_finished() || run.is_disturbed() || should_stop(run));
+        let is_cut_short = !self.main().is_finished();
+        if is_cut_short && self.interrupt.is_raised() && self.main().is_bounded() {
+            tracing::warn!("the run was stopped before it had reached its end");
+        }
+        if is_cut_short && !self.is_disturbed() {
+            for job_set in &self.job_sets {
+                if let Some(shortfall) = job_set.shortfall() {
+                    job_set.fail(shortfall);
+                }
+            }
+        }
+        self.main().stop();
+        self.wait(|run| run.main().is_finished());
+        // At a low rate the last record comes well before the end, and the wait after it is part of the rate.
+        if self.steering.is_some() {
+            self.throughput.include_tail();
+        }
+        if self.is_warming_up() {
+            tracing::warn!("the run ended within its warm-up, so it has no latencies");
+        }
+        self.end_interval();
+    }
+
+    /// Steers and measures until `is_over`.
+    pub fn wait(&mut self, mut is_over: impl FnMut(&Self) -> bool) {
+        loop {
+            let is_over = is_over(self);
+            self.poll();
+            if is_over {
+                return;
+            }
+            let until_tick = self.steering.as_ref().map_or(POLL, |steering| steering.ticked_at + TICK - driver::now());
+            // A short run is timed more finely.
+            std::thread::sleep(POLL.min(until_tick).min(self.elapsed() / 100).max(Duration::from_millis(1)));
+        }
+    }
+
+    /// Sleeps until every job set has finished, for a run that is neither steered nor measured.
+    pub fn sleep_until_finished(&self) {
+        for job_set in &self.job_sets {
+            job_set.wait_until_finished();
+        }
+    }
+
+    /// Closes the interval log, if there is one.
+    pub fn finish_log(&mut self) -> Result<()> {
+        self.end_interval();
+        self.timeline.finish()
+    }
+
+    fn poll(&mut self) {
+        let now = driver::now();
+        self.throughput.sample(&self.job_sets[0], now);
+        self.steer(now);
+        if (now - self.started_at).saturating_sub(self.timeline.end()) >= timeline::INTERVAL {
+            self.end_interval();
+        }
+        if let Some(mut observer) = self.observer.take() {
+            observer(self);
+            self.observer = Some(observer);
+        }
+    }
+
+    fn steer(&mut self, now: Time) {
+        let Some(steering) = self.steering.as_mut().filter(|steering| now - steering.ticked_at >= TICK) else { return };
+        let elapsed = now - steering.ticked_at;
+        steering.ticked_at = now;
+        let load = &self.job_sets[0];
+        // Shards that have finished are not live, and the last to finish has no more to send for that.
+        if load.is_whole() {
+            load.set_pace(steering.governor.tick(elapsed, self.engine.active_shards(), |count| load.count(count)));
+        }
+    }
+
+    fn end_interval(&mut self) {
+        let target = self.main().pace().map(|pace| pace.target_per_second);
+        self.timeline.add(self.elapsed(), self.main().records(), target, &self.totals());
+    }
+}
+
+/// How it stands.
+impl Run {
+    pub fn main(&self) -> &JobSet {
+        &self.job_sets[0]
+    }
+
+    pub fn job_sets(&self) -> &[Arc<JobSet>] {
+        &self.job_sets
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.interrupt
+    }
+
+    /// That of the first job set that has one.
+    pub fn failure(&self) -> Option<Error> {
+        self.job_sets.iter().find_map(|job_set| job_set.failure().cloned())
+    }
+
+    fn is_disturbed(&self) -> bool {
+        self.interrupt.is_raised() || self.failure().is_some()
+    }
+
+    pub fn is_warming_up(&self) -> bool {
+        self.throughput.is_warming_up()
+    }
+
+    /// Shards that have work, and have lately shown signs of life.
+    pub fn active_shards(&self) -> usize {
+        self.engine.active_shards()
+    }
+
+    /// Since the start, or since the load began.
+    pub fn elapsed(&self) -> Duration {
+        driver::now() - self.started_at
+    }
+
+    /// Of the main job set, and of the last if it verifies. The routers between them know of no warm-up.
+    pub fn totals(&self) -> Vec<Stats> {
+        self.job_sets[..1].iter().chain(self.job_sets[1..].last()).map(|job_set| job_set.totals()).collect()
+    }
+
+    pub fn measured(&self) -> Measured {
+        self.throughput.measured(self.main())
+    }
+
+    pub fn intervals(&self) -> &[Point] {
+        &self.timeline.points
+    }
+}
