@@ -46,3 +46,13 @@ named! {
     /// Whether a broker's certificate must bear the name that we know the broker by.
     NameCheck { Https = "https", Off = "none" | "", }
 }
+
+named! {
+    /// Where a registry's name and password come from.
+    BasicSource { Url = "URL", UserInfo = "USER_INFO", SaslInherit = "SASL_INHERIT", }
+}
+
+named! {
+    /// Where a registry's token comes from.
+    BearerSource { StaticToken = "STATIC_TOKEN", }
+}

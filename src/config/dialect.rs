@@ -73,11 +73,18 @@ const PROMISES: &[(&str, &[&str], &str)] = &[
 pub(super) enum Meaning<'a> {
     /// Keys and values in our own terms, if they are known at all.
     Settings(Vec<(&'a str, String)>),
+    /// An `ssl.*` key that is for the registry.
+    RegistrySsl(&'a str),
     /// With advice, if a user may be counting on it.
     Nothing(Option<&'static str>),
 }
 
 pub(super) fn interpret<'a>(key: &'a str, value: &str) -> Result<Meaning<'a>> {
+    let key = match key.strip_prefix("schema.registry.") {
+        Some(rest) if rest.starts_with("ssl.") => return Ok(Meaning::RegistrySsl(rest)),
+        Some(rest) if rest.starts_with("basic.auth.") || rest.starts_with("bearer.auth.") => rest,
+        _ => key,
+    };
     if key == JAAS_KEY {
         let (username, password) = jaas::credentials(value)?;
         return Ok(Meaning::Settings(vec![("sasl.username", username), ("sasl.password", password)]));

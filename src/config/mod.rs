@@ -5,17 +5,22 @@ mod choices;
 mod dialect;
 mod jaas;
 mod properties;
+#[allow(dead_code)]
+mod registry;
 mod security;
 mod sources;
 mod stores;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod url;
 mod value;
 
 pub(crate) use address::Address;
 pub(crate) use choices::{Acks, Assignor, DriverName, Isolation, Mechanism, Reset};
 pub(crate) use properties::decode as decode_text;
+#[allow(unused_imports)]
+pub(crate) use registry::RegistryAccess;
 pub(crate) use security::Credentials;
 pub(crate) use tls::{NAME_A_CERTIFICATE, take_unmet_certificate_request};
 
@@ -29,6 +34,7 @@ use oms_protocol::compression::Codec;
 
 use crate::error::{Error, Result};
 use choices::{NameCheck, Protocol};
+use url::Urls;
 use value::{Secret, TimeLimit, Value};
 
 const KIB: usize = 1 << 10;
@@ -54,13 +60,15 @@ macro_rules! settings {
             pub(crate) is_linger_chosen: bool,
             /// Until a user chooses, routers prefer the cooperative assignor.
             pub(crate) are_assignors_chosen: bool,
+            /// The `schema.registry.ssl.*` settings from `ssl.` on, in the order given.
+            pub(crate) registry_ssl: Vec<(String, Secret)>,
             /// Clones share it, so that keys are read and decrypted once, and not by every shard.
             pub(crate) tls: Arc<OnceLock<Result<Arc<rustls::ClientConfig>>>>,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($field: $default,)* is_idempotence_chosen: false, is_linger_chosen: false, are_assignors_chosen: false, tls: Arc::default() }
+                Self { $($field: $default,)* is_idempotence_chosen: false, is_linger_chosen: false, are_assignors_chosen: false, registry_ssl: Vec::new(), tls: Arc::default() }
             }
         }
 
@@ -76,7 +84,7 @@ macro_rules! settings {
 
             /// Every setting, as it could be given again.
             pub(crate) fn effective(&self) -> BTreeMap<String, String> {
-                [$(($key.to_owned(), self.$field.show())),*].into()
+                [$(($key.to_owned(), self.$field.show())),*].into_iter().chain(self.effective_registry_ssl()).collect()
             }
         }
     };
@@ -135,6 +143,14 @@ settings! {
     "heartbeat.interval.ms" => heartbeat_interval: Duration = ms(500), in ms(1)..=WIRE_MAX;
     "partition.assignment.strategy" => assignors: Vec<Assignor> = vec![Assignor::Range, Assignor::CooperativeSticky];
 
+    "schema.registry.url" => registry_urls: Urls = Urls::default();
+    "basic.auth.credentials.source" => registry_basic_source: Option<String> = None;
+    "basic.auth.user.info" => registry_user_info: Option<Secret> = None;
+    "bearer.auth.credentials.source" => registry_bearer_source: Option<String> = None;
+    "bearer.auth.token" => registry_token: Option<Secret> = None;
+    "bearer.auth.logical.cluster" => registry_cluster: Option<String> = None;
+    "bearer.auth.identity.pool.id" => registry_identity_pool: Option<String> = None;
+
     "security.protocol" => protocol: Protocol = Protocol::Plaintext;
     "sasl.mechanism" => mechanism: Option<Mechanism> = None;
     "sasl.username" => username: Option<String> = None;
@@ -180,6 +196,14 @@ impl Config {
         }
         self.credentials()?;
         self.tls().map(drop)
+    }
+
+    fn effective_registry_ssl(&self) -> impl Iterator<Item = (String, String)> {
+        self.registry_ssl.iter().map(|(key, value)| {
+            let endings = [".location", ".type", ".protocol", ".protocols", ".suites", ".algorithm"];
+            let is_public = endings.iter().any(|ending| key.ends_with(ending));
+            (format!("schema.registry.{key}"), if is_public { value.reveal().to_owned() } else { value.show() })
+        })
     }
 
     /// No one can read a router's output before the commit, so a batch gains nothing by leaving sooner.

@@ -73,7 +73,10 @@ impl Config {
         for (name, value) in variables {
             let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
             let key = key.to_ascii_lowercase().replace('_', ".");
-            if dialect::is_about_security(&key) || strsim::damerau_levenshtein(&key, nearest(&key)) <= SLIP_DISTANCE_MAX
+            let is_registrys = key.starts_with("schema.registry.");
+            if is_registrys
+                || dialect::is_about_security(&key)
+                || strsim::damerau_levenshtein(&key, nearest(&key)) <= SLIP_DISTANCE_MAX
             {
                 self.take_in(&name, &key, &value)?;
             }
@@ -84,6 +87,10 @@ impl Config {
     fn apply(&mut self, key: &str, text: &str) -> Result<Outcome> {
         let settings = match dialect::interpret(key, text.trim())? {
             Meaning::Settings(settings) => settings,
+            Meaning::RegistrySsl(key) => {
+                self.registry_ssl.push((key.to_owned(), text.trim().to_owned().into()));
+                return Ok(Outcome::Applied);
+            }
             Meaning::Nothing(advice) => return Ok(Outcome::Ignored(advice)),
         };
         for (key, value) in settings {

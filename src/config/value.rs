@@ -103,6 +103,12 @@ impl Secret {
     }
 }
 
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
 impl Value for Secret {
     fn parse(text: &str) -> Result<Self, String> {
         Ok(Self(text.into()))
