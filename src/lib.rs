@@ -62,6 +62,7 @@ mod error;
 #[cfg(feature = "cli")]
 mod flow;
 mod format;
+mod http;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
@@ -79,6 +80,7 @@ mod skew;
 mod startup;
 mod stats;
 mod time;
+mod tls;
 mod workload;
 
 pub use admin::Admin;

@@ -22,7 +22,7 @@ pub(crate) use properties::decode as decode_text;
 #[allow(unused_imports)]
 pub(crate) use registry::RegistryAccess;
 pub(crate) use security::Credentials;
-pub(crate) use tls::{NAME_A_CERTIFICATE, take_unmet_certificate_request};
+pub(crate) use tls::take_unmet_certificate_request;
 
 use std::collections::BTreeMap;
 use std::fmt;

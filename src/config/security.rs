@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::Config;
 use super::choices::{Mechanism, Protocol};
-use super::{Config, tls};
 use crate::error::{Error, Result};
 
 /// Who we say we are over SASL.
@@ -36,7 +36,7 @@ impl Config {
 
     /// `None` if the protocol is without TLS. The first call reads the certificates and keys.
     pub(crate) fn tls(&self) -> Result<Option<Arc<rustls::ClientConfig>>> {
-        self.has_tls().then(|| self.tls.get_or_init(|| tls::load(self)).clone()).transpose()
+        self.has_tls().then(|| self.tls_for_any_protocol()).transpose()
     }
 
     /// Warns of what suggests that `security.protocol` was forgotten.

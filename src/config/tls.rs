@@ -17,15 +17,25 @@ use super::stores::{self, Purpose, Store};
 use super::{Config, NameCheck, Secret, properties};
 use crate::error::{Error, Result};
 
-pub(crate) const NAME_A_CERTIFICATE: &str =
-    "Name one in ssl.keystore.location, or in ssl.certificate.location and ssl.key.location";
-
 #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds with a C compiler alone")]
 fn provider() -> CryptoProvider {
     crypto::ring::default_provider()
 }
 
-pub(super) fn load(config: &Config) -> Result<Arc<ClientConfig>> {
+impl Config {
+    /// The first call reads the certificates and keys.
+    pub(crate) fn tls_for_any_protocol(&self) -> Result<Arc<ClientConfig>> {
+        self.tls.get_or_init(|| load(self)).clone()
+    }
+
+    /// Whether any setting gives a certificate or a key.
+    pub(crate) fn names_stores(&self) -> bool {
+        [&self.truststore, &self.keystore, &self.chain_file, &self.key_file].iter().any(|file| file.is_some())
+            || [&self.trusted_pem, &self.chain_pem, &self.key_pem].iter().any(|pem| pem.is_some())
+    }
+}
+
+fn load(config: &Config) -> Result<Arc<ClientConfig>> {
     let mut provider = provider();
     if let Some(names) = &config.cipher_suites {
         // rustls's names for the suites of TLS 1.3 differ from the standard ones.

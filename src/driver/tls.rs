@@ -8,14 +8,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustls::pki_types::ServerName;
-use rustls::{AlertDescription, CertificateError, ClientConfig, ClientConnection};
+use rustls::{ClientConfig, ClientConnection};
 
 use super::sockets::Sockets;
 use super::sockets::peer_closed;
 use crate::client::network::{Incoming, Link, Network, Outgoing};
-use crate::config::{Address, NAME_A_CERTIFICATE, take_unmet_certificate_request};
+use crate::config::{Address, take_unmet_certificate_request};
 use crate::error::Error;
 use crate::pool::Buffer;
+use crate::tls;
 
 /// How much is encrypted ahead of the socket, and so the most that one send carries.
 const SEND_BYTES_MAX: usize = 256 << 10;
@@ -171,44 +172,15 @@ impl Session {
     }
 
     fn explain(&self, error: &rustls::Error) -> io::Error {
-        use {AlertDescription as Alert, rustls::Error::*};
-        let (flaw, remedy) = match error {
-            InvalidCertificate(flaw) => explain_certificate(flaw),
-            AlertReceived(
-                alert @ (Alert::BadCertificate
-                | Alert::CertificateRequired
-                | Alert::CertificateUnknown
-                | Alert::CertificateExpired
-                | Alert::UnsupportedCertificate
-                | Alert::UnknownCA),
-            ) => (format!("wants a client certificate that it trusts ({alert:?})"), NAME_A_CERTIFICATE),
-            AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion) | PeerIncompatible(_) => (
-                format!("and this client could not agree on TLS ({error})"),
-                "Check ssl.enabled.protocols, ssl.cipher.suites, and whether it wants a client certificate",
-            ),
-            InvalidMessage(_) if self.tls.protocol_version().is_none() => return io::Error::other(NOT_TLS),
-            _ => return io::Error::other(format!("TLS failed: {error}")),
-        };
-        let cause = format_args!("the broker at {} {flaw}", self.broker);
-        io::Error::other(Error::new(crate::ErrorKind::Authentication, cause, remedy))
-    }
-}
-
-fn explain_certificate(flaw: &CertificateError) -> (String, &'static str) {
-    use CertificateError::*;
-    let trust = "Name its authority's certificate in ssl.truststore.location (or ssl.ca.location)";
-    match flaw {
-        UnknownIssuer | BadSignature => ("has a certificate that no trusted authority has signed".into(), trust),
-        NotValidForName | NotValidForNameContext { .. } => (
-            format!("has a certificate for another host name ({flaw})"),
-            "Use a name that it bears, or turn the check off with ssl.endpoint.identification.algorithm=none",
-        ),
-        Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
-            (format!("has a certificate that is out of date ({flaw})"), "Renew it, or correct this host's clock")
+        match tls::explain(error) {
+            Some(refusal) => {
+                let cause = format_args!("the broker at {} {}", self.broker, refusal.flaw);
+                io::Error::other(Error::new(crate::ErrorKind::Authentication, cause, refusal.remedy))
+            }
+            None if matches!(error, rustls::Error::InvalidMessage(_)) && self.tls.protocol_version().is_none() => {
+                io::Error::other(NOT_TLS)
+            }
+            None => io::Error::other(format!("TLS failed: {error}")),
         }
-        _ => (
-            format!("has a certificate that cannot be trusted ({flaw})"),
-            "It must be X.509 version 3 without SHA-1, and be in ssl.truststore.location or signed by one that is",
-        ),
     }
 }

@@ -10,8 +10,8 @@ use super::{CHECK_BROKER, Connection, State};
 use crate::client::Context;
 use crate::client::network::{Lane, awaits_other_members};
 use crate::client::waits::{Obstacle, RAISE_QUOTA, Reason};
-use crate::config::NAME_A_CERTIFICATE;
 use crate::time::Time;
+use crate::tls::NAME_A_CERTIFICATE;
 
 /// A healthy broker is never this slow, so in ordinary operation no wait is noted.
 const LATE_AFTER: Duration = Duration::from_secs(2);
