@@ -5,6 +5,7 @@
 //! | read, process and write exactly once, with retries, a circuit breaker and an error topic | [`Topology`] |
 //! | send records from any thread or task, in transactions or not | [`Producer`] |
 //! | read records, and commit by hand | [`Consumer`] |
+//! | write JSON in the schemas of a Schema Registry | [`Serializer`] |
 //! | name the cluster and its security, as in a `client.properties` | [`Config`] |
 //! | create and inspect topics and groups | [`Admin`] |
 //! | test without a cluster | [`EmbeddedBroker`] |
@@ -69,6 +70,7 @@ pub mod internals;
 mod pipeline;
 mod pool;
 mod printable;
+mod registry;
 #[cfg(feature = "cli")]
 mod report;
 mod rules;
@@ -93,3 +95,4 @@ pub use driver::{EmbeddedBroker, EmbeddedBrokerBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use format::{Field, Format, Message, Schemas};
 pub use pipeline::{Failure, Processor, Verdict};
+pub use registry::{Serializer, SerializerBuilder};

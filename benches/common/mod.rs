@@ -1,5 +1,7 @@
 //! The values that the benchmarks send. They are the same on every run.
 
+use oms_engine::Schemas;
+use oms_engine::internals::formats;
 use oms_protocol::message::{Body, Header, Message, MetadataBuffer};
 use oms_protocol::wire::Encode;
 
@@ -15,6 +17,8 @@ pub enum Payload {
     Small,
     /// An order of about 1 KB, which LZ4 shrinks to about a quarter.
     Json,
+    /// An order of about 1 KB in `order.avsc`, which takes more items.
+    Avro,
 }
 
 impl Payload {
@@ -23,15 +27,18 @@ impl Payload {
             Self::Standard => "standard message",
             Self::Small => "100-byte value",
             Self::Json => "1 KB of JSON",
+            Self::Avro => "1 KB of Avro",
         }
     }
 
     pub fn values(self) -> Vec<Vec<u8>> {
         let random = &mut fastrand::Rng::with_seed(1);
+        let orders = Schemas::new().avro(include_str!("order.avsc")).expect("it is valid");
         let value = |number| match self {
             Self::Standard => message(random, number),
             Self::Small => noise(random, 100),
-            Self::Json => order(random, number).into_bytes(),
+            Self::Json => order(random, number, 8).into_bytes(),
+            Self::Avro => formats::write(&orders, &order(random, number, 27), false).expect("it fits"),
         };
         (0..DISTINCT).map(value).collect()
     }
@@ -57,7 +64,7 @@ fn message(random: &mut fastrand::Rng, number: usize) -> Vec<u8> {
     Message { header, body }.encode_to_vec()
 }
 
-fn order(random: &mut fastrand::Rng, number: usize) -> String {
+fn order(random: &mut fastrand::Rng, number: usize, items: usize) -> String {
     const STATES: [&str; 4] = ["placed", "paid", "packed", "shipped"];
     const REGIONS: [&str; 4] = ["eu-west", "eu-north", "us-east", "ap-south"];
     const GOODS: [&str; 6] =
@@ -71,7 +78,7 @@ fn order(random: &mut fastrand::Rng, number: usize) -> String {
             "warehouse": REGIONS[random.usize(..REGIONS.len())],
         })
     };
-    let items: Vec<_> = (0..8).map(item).collect();
+    let items: Vec<_> = (0..items).map(item).collect();
     let order = serde_json::json!({
         "order_id": format!("{:016x}", random.u64(..)),
         "placed_at_ms": TIMESTAMP_MS + number as i64,

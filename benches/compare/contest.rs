@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::common::Payload;
 use crate::contender::{Contender, Program};
 use crate::peer::Peer;
 use crate::rig::{ENGINE, Rig, Topic};
@@ -57,8 +58,13 @@ fn fill_input<'a>(rig: &'a Rig, work: &Work) -> Result<Option<Topic<'a>>> {
         _ => return Ok(None),
     };
     let topic = rig.cluster(broker)?.fresh_topic(work.partitions())?;
-    let filling = Work { job: Job::Produce(broker), contenders: Vec::new(), ..*work };
-    engine::round(rig, ENGINE.as_ref(), &filling, &topic, work.records, &input.producer_options())?;
+    if work.payload == Payload::Avro {
+        // A payload file has a value on each line, and these have line breaks.
+        topic.fill(&work.payload.values(), work.records)?;
+    } else {
+        let filling = Work { job: Job::Produce(broker), contenders: Vec::new(), ..*work };
+        engine::round(rig, ENGINE.as_ref(), &filling, &topic, work.records, &input.producer_options())?;
+    }
     let written = topic.records()?;
     if written != work.records {
         return Err(format!("the input holds {written} records of {}", work.records).into());

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::common::Payload;
 use crate::rig::{ENGINE, Listener, Rig, Topic};
 use crate::sample::{Sample, cpu_time};
-use crate::work::{Broker, FIXED_RATE, Input, Job, KEYS, SPARSE_BATCH_BYTES, Work};
+use crate::work::{Broker, FIXED_RATE, Input, Job, KEYS, ORDER_SCHEMA, SPARSE_BATCH_BYTES, Work};
 use crate::{Result, process};
 
 pub fn command(binary: &Path, listener: &Listener, arguments: &str) -> Command {
@@ -28,7 +28,15 @@ pub fn prepare(rig: &Rig) -> Result<()> {
 
 pub fn round(rig: &Rig, binary: &Path, work: &Work, topic: &Topic<'_>, records: u64, options: &str) -> Result<Sample> {
     let name = &topic.name;
-    let format = if work.payload == Payload::Standard { "oms" } else { "raw" };
+    let by_state = format!(
+        "--route body.state==paid:{name}.high --route body.state==placed:{name}.normal --route default:{name}.low"
+    );
+    let format = match (work.payload, work.job) {
+        (Payload::Standard, _) => "oms".into(),
+        (Payload::Json, Job::Route) => format!("json {by_state}"),
+        (Payload::Avro, Job::Route) => format!("avro --schema {ORDER_SCHEMA} {by_state}"),
+        _ => "raw".into(),
+    };
     let keys = if work.is_keyed { format!("--keys {KEYS}") } else { String::new() };
     let produce = format!("produce --topic {name} --num-records {records} {keys}");
     let (arguments, count) = match work.job {
@@ -49,7 +57,7 @@ pub fn round(rig: &Rig, binary: &Path, work: &Work, topic: &Topic<'_>, records: 
     let mut command = command(binary, &listener, &format!("{arguments} --format {format} {options}"));
     match work.payload {
         Payload::Small if count == "acknowledged" => command.args(["--record-size", "100"]),
-        Payload::Json => command.arg("--payload-file").arg(rig.path("json.lines")),
+        Payload::Json if count == "acknowledged" => command.arg("--payload-file").arg(rig.path("json.lines")),
         _ => &mut command,
     };
     let path = rig.path("report.json");

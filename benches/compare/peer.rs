@@ -11,7 +11,7 @@ use crate::contender::Contender;
 use crate::process::Process;
 use crate::rig::{Rig, Topic};
 use crate::sample::Sample;
-use crate::work::{Broker, FIXED_RATE, Input, Job, KEYS, SPARSE_BATCH_BYTES, Work};
+use crate::work::{Broker, FIXED_RATE, Input, Job, KEYS, ORDER_SCHEMA, SPARSE_BATCH_BYTES, Work};
 use crate::{ROOT, Result};
 
 pub fn build(programs: &[&str]) -> Result<()> {
@@ -31,7 +31,11 @@ impl Peer {
         let mut command = Command::new(format!("{ROOT}/benches/peers/target/bin/{program}"));
         match work.job {
             Job::Consume(_) => command.arg("consume").args((work.payload == Payload::Standard).then_some("--decode")),
-            Job::Route => command.arg("route"),
+            Job::Route => match work.payload {
+                Payload::Json => command.args(["route", "--orders", "json"]),
+                Payload::Avro => command.args(["route", "--orders", ORDER_SCHEMA]),
+                _ => command.arg("route"),
+            },
             _ => command.args(["produce", "--payloads"]).arg(write_list(rig, "payloads", work.payload.values())?),
         };
         if work.is_keyed {

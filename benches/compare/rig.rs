@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use core_affinity::CoreId;
 use oms_engine::admin::NewTopic;
-use oms_engine::{Admin, Config};
+use oms_engine::{Admin, Config, Producer, Record};
 
 use crate::Result;
 use crate::process::{self, Process};
@@ -141,6 +141,17 @@ pub struct Topic<'a> {
 impl Topic<'_> {
     pub fn records(&self) -> Result<u64> {
         Ok(oms_engine::internals::offsets_in(&self.cluster.config, &self.name)? as u64)
+    }
+
+    /// Adds `records` of `values`, in turn.
+    pub fn fill(&self, values: &[Vec<u8>], records: u64) -> Result<()> {
+        let producer = Producer::connect(&self.cluster.config)?;
+        values
+            .iter()
+            .cycle()
+            .take(records as usize)
+            .for_each(|value| _ = producer.send(Record::new(&self.name, value)));
+        Ok(producer.flush().wait()?)
     }
 
     /// The topics that a router of this one writes to.

@@ -130,6 +130,7 @@ impl Figures<'_> {
             }
             "consume-sparse" => vec![self.against_best(ENGINE, fastest(self.peers()), 1.0)],
             "route" => vec![self.against(STREAMS, 5.0)],
+            "route-json" | "route-avro" => vec![self.against(STREAMS, 4.0)],
             _ => Vec::new(),
         }
     }

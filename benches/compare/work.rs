@@ -1,8 +1,9 @@
 //! What is compared: each kind of work, and who takes it on.
 
-use crate::common::Payload::{self, Json, Small, Standard};
+use crate::common::Payload::{self, Avro, Json, Small, Standard};
 use crate::contender::*;
 
+pub const ORDER_SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/common/order.avsc");
 pub const FIXED_RATE: u64 = 50_000;
 const STEADY_RECORDS: u64 = 2 * FIXED_RATE;
 pub const KEYS: u32 = 100_000;
@@ -137,6 +138,8 @@ impl Work {
             Self::new("consume-lz4-standard", Consume(Lz4OnEveryBatch), Standard, 400_000, &[&[ENGINE], consumers]),
             Self::new("consume-lz4-small", Consume(Lz4OnEveryBatch), Small, 3_000_000, &[&[ENGINE], consumers]),
             Self::new("route", Route, Standard, 150_000, &[all_drivers, &[STREAMS]]),
+            Self::new("route-json", Route, Json, 300_000, &[&[ENGINE, STREAMS]]),
+            Self::new("route-avro", Route, Avro, 300_000, &[&[ENGINE.without_baseline(), STREAMS]]),
             Self::new(
                 "steady-kafka",
                 ProduceSteadily(Kafka),
@@ -188,7 +191,8 @@ impl Work {
             Job::Consume(Input::Sparse) => {
                 format!("Consume {SPARSE_PARTITIONS} partitions, of which {SPARSE_KEYS} hold records")
             }
-            Job::Route => "Route exactly once".into(),
+            Job::Route if self.payload == Standard => "Route exactly once".into(),
+            Job::Route => "Route exactly once on one field".into(),
             Job::ProduceWithoutSockets => "Produce without sockets".into(),
         };
         format!("{job}: {}", self.payload.name())

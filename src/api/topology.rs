@@ -15,8 +15,9 @@ use crate::client::request::LATEST;
 use crate::config::{Config, Isolation, Reset};
 use crate::engine::{JobSet, Layout, MetricsServer, allowed_cores, jobs};
 use crate::error::{Error, Result};
-use crate::format::{Format, Message, Schemas};
+use crate::format::{Format, Message, RecordFormat, Schemas};
 use crate::pipeline::{Chain, Failure, Processor, RouterPlan, Step, Verdict};
+use crate::registry::{self, Caller};
 use crate::startup::{self, Clearance, ComputedOutputs, Intent, Slots};
 use crate::stats::{Count, Gauge};
 
@@ -39,6 +40,8 @@ pub(crate) struct Survey {
     /// Where a bounded run ends.
     pub ends: Option<Ends>,
     latest: Option<Vec<i64>>,
+    /// With its registry.
+    format: RecordFormat,
 }
 
 /// Reads a topic, takes each message through a row of steps, and writes it to the topic that they choose,
@@ -198,13 +201,20 @@ impl Topology {
 
     /// What the input's values are. The default is [`Format::Oms`].
     pub fn format(mut self, format: Format) -> Self {
-        self.plan.format = format;
+        self.plan.format.value.format = format;
         self
     }
 
-    /// The schemas of versions other than 1.
+    /// The schemas that the format needs.
     pub fn schemas(mut self, schemas: Schemas) -> Self {
-        self.plan.schemas = schemas;
+        self.plan.format.value.schemas = schemas;
+        self
+    }
+
+    /// What the input's keys are, for [`Message::key_field`]. The default is [`Format::Raw`].
+    pub fn key_format(mut self, format: Format, schemas: Schemas) -> Self {
+        self.plan.format.key.format = format;
+        self.plan.format.key.schemas = schemas;
         self
     }
 
@@ -283,6 +293,7 @@ impl Topology {
     pub(crate) fn check(&self, config: &Config) -> Result<()> {
         config.validate()?;
         Self::check_guarantees(config)?;
+        registry::attach(&self.plan.format, config, Caller::Shard)?;
         check_id("group", &self.plan.group)?;
         self.plan.instance.iter().try_for_each(|instance| check_id("instance", instance))?;
         if self.plan.written_topics().contains(&self.plan.input) {
@@ -317,19 +328,19 @@ impl Topology {
         let ends = self.is_bounded.then(|| cluster.ends(input, Isolation::Uncommitted)).transpose()?;
         let find_latest = || cluster.topic_offsets(&self.plan.input, Isolation::Committed, LATEST);
         let latest = (config.reset == Reset::Latest).then(find_latest).transpose()?;
-        Ok(Survey { clearance, ends, latest })
+        Ok(Survey { clearance, ends, latest, format: registry::attach(&self.plan.format, config, Caller::Shard)? })
     }
 
     /// The slots are to be kept until the job set has finished.
     pub(crate) fn into_job_set(self, config: &Config, survey: Survey) -> (Arc<JobSet>, Slots) {
         let Clearance { ids, slots, placed } = survey.clearance;
-        let has_every_part = self.plan.format == Format::Oms;
+        let has_every_part = self.plan.format.value.format == Format::Oms;
         let warned = Arc::default();
         let chain = move || {
             let steps = Chain::of(self.steps.iter().map(|(_, make)| make()).collect());
             if has_every_part { steps } else { Box::new(FormatCheck { steps, warned: Arc::clone(&warned) }) }
         };
-        let plan = RouterPlan { placed, latest: survey.latest, ..self.plan };
+        let plan = RouterPlan { placed, latest: survey.latest, format: survey.format, ..self.plan };
         let job_set = jobs::routers(config.split(ids.len()), plan, ids, chain);
         job_set.order(|orders| orders.ends = survey.ends.map(Arc::new));
         (job_set, slots)

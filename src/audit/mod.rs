@@ -24,7 +24,7 @@ use crate::admin::Cluster;
 use crate::client::request::EARLIEST;
 use crate::config::{Config, Isolation};
 use crate::error::Result;
-use crate::format::Decoder;
+use crate::format::{Decoder, Undecoded};
 use auditor::Auditor;
 use bounds::Bounds;
 use fingerprint::Fingerprint;
@@ -75,19 +75,20 @@ pub(crate) fn audit(config: &Config, plan: &AuditPlan, mut progress: impl FnMut(
 }
 
 fn read_input(scanner: &mut Scanner<'_>, config: &Config, plan: &AuditPlan, window: &mut Window) -> Result<()> {
-    let mut rules = plan
-        .rules
-        .as_ref()
-        .map(|(rules, format, schemas)| (rules, Decoder::new(*format, schemas, config.receive_bytes_max)));
-    scanner.scan(&window.ranges.clone(), |_, fetched| {
+    let mut rules = plan.rules.as_ref().map(|(rules, format)| (rules, Decoder::new(format, config.receive_bytes_max)));
+    scanner.try_scan(&window.ranges.clone(), |_, fetched| {
         let partition = fetched.partition.index;
         let record = fetched.record;
-        let Some(slot) = window.slot(partition, record.offset) else { return };
-        let is_dropped = rules.as_mut().is_some_and(|(rules, decoder)| {
-            decoder.decode(&plan.input, partition, record).is_ok_and(|message| rules.drops(&message))
-        });
+        let Some(slot) = window.slot(partition, record.offset) else { return Ok(()) };
+        let is_dropped =
+            match rules.as_mut().map(|(rules, decoder)| (rules, decoder.decode(&plan.input, partition, record))) {
+                Some((rules, Ok(message))) => rules.drops(&message),
+                Some((_, Err(Undecoded::NotYet(awaited)))) => return Err(awaited.error()),
+                _ => false,
+            };
         let state = if is_dropped { State::Dropped } else { State::Awaited };
         *slot = Slot { state, fingerprint: Fingerprint::new(&record, record.timestamp_ms) };
+        Ok(())
     })
 }
 

@@ -1,7 +1,7 @@
 //! What an audit is to check.
 
 use crate::admin::Selection;
-use crate::format::{Format, Schemas};
+use crate::format::RecordFormat;
 use crate::rules::Rules;
 
 pub(crate) struct AuditPlan {
@@ -17,5 +17,5 @@ pub(crate) struct AuditPlan {
     pub is_unchanged: bool,
     pub memory_bytes_max: usize,
     /// The router's rules, and how it reads. Without them, a record that a rule dropped counts as lost.
-    pub rules: Option<(Rules, Format, Schemas)>,
+    pub rules: Option<(Rules, RecordFormat)>,
 }

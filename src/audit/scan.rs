@@ -26,12 +26,23 @@ impl<'a> Scanner<'a> {
 
     /// `visit` gets each record with the place of its partition in `ranges`.
     pub fn scan(&mut self, ranges: &Ranges, mut visit: impl FnMut(usize, &Fetched<'_>)) -> Result<()> {
+        self.try_scan(ranges, |place, fetched| {
+            visit(place, fetched);
+            Ok(())
+        })
+    }
+
+    pub fn try_scan(
+        &mut self,
+        ranges: &Ranges,
+        mut visit: impl FnMut(usize, &Fetched<'_>) -> Result<()>,
+    ) -> Result<()> {
         let by_name = BTreeMap::from_iter(ranges.keys().zip(0..));
         let mut places = BTreeMap::new();
         self.reader.read(ranges, |client, fetched| {
             let partition = fetched.partition;
             let find = || by_name[&(client.metadata.name(partition.topic).to_owned(), partition.index)];
-            visit(*places.entry(partition).or_insert_with(find), fetched);
+            visit(*places.entry(partition).or_insert_with(find), fetched)?;
             self.records_read += 1;
             if self.records_read.is_multiple_of(RECORDS_PER_PROGRESS_CALL) {
                 (self.progress)(self.records_read);

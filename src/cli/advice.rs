@@ -3,7 +3,9 @@
 use crate::error::{CREATE_THE_TOPIC, Error};
 
 /// What the library says, and what stands for it here.
-const PHRASES: [(&str, &str); 8] = [
+const PHRASES: [(&str, &str); 10] = [
+    ("Set schema.registry.url", "Give --schema-registry URL, or set schema.registry.url"),
+    ("SerializerBuilder::register", "--schema FILE --register-schema"),
     ("Read in a group", "Use --group"),
     ("Set bootstrap.servers", "Give -b HOST:PORT, or set bootstrap.servers"),
     (CREATE_THE_TOPIC, "Check the name, or create the topic (produce and route do so under --create-topics)"),

@@ -14,6 +14,7 @@ use crate::audit::{AuditPlan, Findings, OffsetRun, audit};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::pipeline::{PriorityRoutes, errors_topic};
+use crate::registry::{self, Caller};
 use crate::report::summary::aligned;
 use crate::report::units::counts;
 use crate::report::{REPORT_VERSION, ReportFiles};
@@ -87,9 +88,9 @@ impl Audit {
 
     fn plan(&self, config: &Config) -> Result<AuditPlan> {
         let selection = self.range.selection()?;
-        let format = self.format.format();
-        let schemas = self.format.schemas()?;
-        let rules = self.rules.rules(&self.from, format, &schemas)?;
+        let format =
+            registry::attach(&self.format.for_reading()?, &self.format.complete(config.clone())?, Caller::Patient)?;
+        let rules = self.rules.rules(&self.from, &format)?;
         if self.to.is_empty() && rules.as_ref().is_some_and(Rules::computes_topics) {
             return Err(Error::config("a rule computes its topic, so not all outputs are known", "List them by --to"));
         }
@@ -104,7 +105,7 @@ impl Audit {
             group: self.group.clone(),
             is_unchanged: self.unchanged,
             memory_bytes_max: self.memory_bytes as usize,
-            rules: rules.map(|rules| (rules, format, schemas)),
+            rules: rules.map(|rules| (rules, format)),
         })
     }
 

@@ -20,6 +20,7 @@ use crate::config::Isolation;
 use crate::driver::host_error;
 use crate::engine::{Page, jobs};
 use crate::error::{Error, ErrorKind, Result};
+use crate::registry::{self, Caller};
 use crate::report::{Report, ReportFiles};
 use crate::stats::Count;
 use crate::workload::PrinterPlan;
@@ -58,9 +59,9 @@ pub(super) struct Consume {
 
 impl Consume {
     pub fn run(self) -> Result<Verdict> {
-        let config = self.cluster.config()?;
-        let format = self.format.format();
-        let schemas = self.format.schemas()?;
+        let config = self.format.complete(self.cluster.config()?)?;
+        let (format, naming) = self.format.for_printing(&config)?;
+        let format = registry::attach(&format, &config, Caller::Shard)?;
         // One shard counts exactly, with no counter shared between cores.
         let layout = self.engine.layout(&config, if self.num_records.is_some() { 1 } else { usize::MAX })?;
         let (files, (output, ends)) = ReportFiles::create(&self.engine.report)?.after("consume", || {
@@ -75,8 +76,8 @@ impl Consume {
         let plans = (0..shards).map(|slot| PrinterPlan {
             topic: self.topic.clone(),
             membership: self.membership(slot, shards),
-            format,
-            schemas: schemas.clone(),
+            format: format.clone(),
+            naming: naming.clone(),
             records_max: self.num_records,
         });
         let job_set = jobs::printers(config.split(shards), plans.collect(), (!self.quiet).then(|| page_sender.clone()));

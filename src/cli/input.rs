@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::driver::{self, host_error};
 use crate::engine::{Interrupt, JobSet};
 use crate::error::{Error, ErrorKind, Printable, Result};
-use crate::format::jsonl::LineReader;
+use crate::format::jsonl::{LineReader, Piece, Splitter, Unread};
 use crate::workload::{BAD_LINES_SHOWN, Feed, FeedChunk, Line};
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -25,9 +25,18 @@ const CHUNKS_QUEUED: usize = 4;
 /// A byte may take six in JSON, and a line may hold a message both decoded and in hexadecimal.
 const LINE_BYTES_PER_RECORD_BYTE: usize = 8;
 
-pub(super) struct Input {
+pub(super) struct Source {
     name: String,
     text: BufReader<Box<dyn Read + Send>>,
+}
+
+pub(super) struct Input {
+    source: Source,
+    records: Records,
+}
+
+/// Turns the pieces of the input into records.
+struct Records {
     reader: LineReader,
     record_bytes_max: usize,
 }
@@ -44,8 +53,8 @@ pub(super) struct Reading {
     ending: OnceLock<Result<()>>,
 }
 
-impl Input {
-    pub fn open(path: &Path, reader: LineReader, config: &Config) -> Result<Self> {
+impl Source {
+    pub fn open(path: &Path) -> Result<Self> {
         let (name, source): (_, Box<dyn Read + Send>) = if path == Path::new("-") {
             ("standard input".into(), Box::new(io::stdin()))
         } else {
@@ -57,8 +66,13 @@ impl Input {
             })?;
             (path.display().to_string(), Box::new(file))
         };
-        let text = BufReader::with_capacity(CHUNK_BYTES, source);
-        Ok(Self { name, text, reader, record_bytes_max: config.request_bytes_max })
+        Ok(Self { name, text: BufReader::with_capacity(CHUNK_BYTES, source) })
+    }
+}
+
+impl Input {
+    pub fn new(source: Source, reader: LineReader, config: &Config) -> Self {
+        Self { source, records: Records { reader, record_bytes_max: config.request_bytes_max } }
     }
 
     pub fn with_feed(self) -> (Connected, Feed) {
@@ -77,73 +91,78 @@ impl Input {
         kept_partitions: Option<usize>,
         mut send: impl FnMut(FeedChunk, u64) -> bool,
     ) -> Result<bool> {
-        let mut line = Vec::new();
-        let mut chunk = FeedChunk::default();
-        for number in 1.. {
-            let is_whole = self.read_line(&mut line)?;
-            if number == 1 && (line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff")) {
-                return Err(Error::new(
-                    ErrorKind::Input,
-                    format_args!("{} is in UTF-16", self.name),
-                    "Save it as UTF-8",
-                ));
-            }
-            // Files that were joined may have a byte order mark on any line.
-            let content = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&line).trim_ascii();
-            let added = match is_whole {
-                true if content.is_empty() => Ok(()),
-                true => self.add(content, number, kept_partitions, &mut chunk),
-                false => Err("it is too long for any record within max.request.size".into()),
+        let Source { name, text } = &mut self.source;
+        let records = &mut self.records;
+        let mut splitter =
+            Splitter::new(records.reader.layout(), records.record_bytes_max * LINE_BYTES_PER_RECORD_BYTE);
+        let mut is_at_start = true;
+        loop {
+            let bytes = match text.fill_buf() {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                read => read.map_err(|error| {
+                    Error::new(ErrorKind::Host, format_args!("cannot read {name}: {error}"), "Check the file")
+                })?,
             };
-            if let Err(flaw) = added
-                && reading.bad_lines.fetch_add(1, Ordering::Relaxed) < BAD_LINES_SHOWN
-            {
-                tracing::error!("{}", Printable(&format!("{}, line {number}: {flaw:.300}", self.name)));
+            if std::mem::take(&mut is_at_start) && matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+                return Err(Error::new(ErrorKind::Input, format_args!("{name} is in UTF-16"), "Save it as UTF-8"));
             }
+            let mut chunk = FeedChunk::default();
+            let mut failure = None;
+            let mut take = |Piece { lines: [first, last], text }: Piece<'_>| {
+                if failure.is_some() {
+                    return;
+                }
+                match text.map_err(Unread::from).and_then(|text| records.add(text, first, kept_partitions, &mut chunk))
+                {
+                    Err(Unread::Line(flaw)) if reading.bad_lines.fetch_add(1, Ordering::Relaxed) < BAD_LINES_SHOWN => {
+                        let place =
+                            if first == last { format!("line {first}") } else { format!("lines {first} to {last}") };
+                        tracing::error!("{}", Printable(&format!("{name}, {place}: {flaw:.400}")));
+                    }
+                    Err(Unread::Job(error)) => {
+                        let cause = format!("{name} was read only up to line {first}: {}", error.cause());
+                        failure = Some(error.with_cause(cause));
+                    }
+                    _ => {}
+                }
+            };
+            let len = bytes.len();
+            if len == 0 {
+                splitter.finish(&mut take)
+            } else {
+                splitter.feed(bytes, &mut take)
+            }
+            text.consume(len);
             // Before a read that may block, what is at hand goes out.
-            if (chunk.bytes() >= CHUNK_BYTES || !self.text.buffer().contains(&b'\n'))
-                && !send(std::mem::take(&mut chunk), number)
-            {
+            if !send(chunk, splitter.lines_read()) {
                 return Ok(false);
             }
-            if line.is_empty() {
-                break;
+            if len == 0 || failure.is_some() {
+                return failure.map_or(Ok(true), Err);
             }
         }
-        Ok(true)
     }
+}
 
-    /// Returns false for a line that is too long, and skips the rest of it.
-    fn read_line(&mut self, line: &mut Vec<u8>) -> Result<bool> {
-        line.clear();
-        let limit = self.record_bytes_max * LINE_BYTES_PER_RECORD_BYTE;
-        let read = (&mut self.text).take(limit as u64).read_until(b'\n', line).and_then(|len| {
-            let is_whole = len < limit || line.ends_with(b"\n");
-            if is_whole { Ok(true) } else { self.text.skip_until(b'\n').map(|_| false) }
-        });
-        read.map_err(|error| {
-            Error::new(ErrorKind::Host, format_args!("cannot read {}: {error}", self.name), "Check the file")
-        })
-    }
-
+impl Records {
     fn add(
         &mut self,
         line: &[u8],
         number: u64,
         kept_partitions: Option<usize>,
         chunk: &mut FeedChunk,
-    ) -> Result<(), String> {
+    ) -> Result<(), Unread> {
         let (record, partition) = self.reader.read(line, driver::now().millis())?;
         if HEADER_LEN + record.len_alone() > self.record_bytes_max {
             let len = record.len_alone();
             let len_max = self.record_bytes_max;
             return Err(format!(
                 "its record of {len} bytes is too large; raise max.request.size ({len_max}) and the topic's max.message.bytes"
-            ));
+            ).into());
         }
         let placement = match (partition, kept_partitions) {
             (Some(index), Some(count)) if index as usize >= count => {
-                return Err(format!("the topic has no partition {index}"));
+                return Err(format!("the topic has no partition {index}").into());
             }
             (Some(index), Some(_)) => Placement::Exactly(index),
             (Some(index), None) => Placement::Following(index),

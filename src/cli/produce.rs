@@ -6,8 +6,8 @@ use std::time::Duration;
 use clap::Args;
 
 use super::Verdict;
-use super::args::{ClusterArgs, CreateArgs, EngineArgs, FormatArgs, LoadArgs, ShapeArgs, parse_topic};
-use super::input::Input;
+use super::args::{ClusterArgs, CreateArgs, EncodingArgs, EngineArgs, FormatArgs, LoadArgs, ShapeArgs, parse_topic};
+use super::input::{Input, Source};
 use super::progress::{self, Shown};
 use super::signals;
 use super::stdin;
@@ -15,7 +15,6 @@ use crate::admin::Cluster;
 use crate::engine::jobs;
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::format::jsonl::LineReader;
 use crate::report::{Produced, Report, ReportFiles};
 use crate::workload::Shape;
 
@@ -28,7 +27,7 @@ pub(super) struct Produce {
     /// The topic to send to
     #[arg(long, value_parser = parse_topic)]
     topic: String,
-    /// Send the JSON Lines in FILE, in the form that consume prints. - is standard input
+    /// Send the records in FILE, in the form that consume prints: as lines, spread over lines or in an array. - is standard input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["ShapeArgs", "num_records", "duration"])]
     input: Option<PathBuf>,
     /// Send each line of the input to the partition that it names, whatever its key
@@ -43,6 +42,8 @@ pub(super) struct Produce {
     #[command(flatten)]
     format: FormatArgs,
     #[command(flatten)]
+    encoding: EncodingArgs,
+    #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
     load: LoadArgs,
@@ -56,7 +57,7 @@ pub(super) struct Produce {
 
 impl Produce {
     pub fn run(self) -> Result<Verdict> {
-        let config = self.cluster.config()?;
+        let config = self.format.complete(self.cluster.config()?)?;
         let is_generated = self.input.is_none();
         // Kafka's console producer sends its standard input, so whoever pipes data here expects that.
         let is_default_load = is_generated && !self.load.is_given() && !self.shape.is_given();
@@ -66,20 +67,25 @@ impl Produce {
         if is_input_ignored(STDIN_PATIENCE) {
             return Err(ignored_input("standard input has data, but produce would send generated records instead"));
         }
-        let format = if is_generated { self.format.generated()? } else { self.format.format() };
+        let format = if is_generated { self.format.generated()? } else { self.format.value_format() };
         if self.compress_bodies && format != Format::Oms {
             return Err(Error::config("only the oms format has bodies to compress", "Use -X compression.type"));
         }
-        let lines = LineReader::new(format, self.format.schemas()?).bare(self.bare).compressing(self.compress_bodies);
-        let input = self.input.as_deref().map(|path| Input::open(path, lines, &config)).transpose()?;
+        let source = self.input.as_deref().map(Source::open).transpose()?;
         let (plans, drive) = self.load.plan(&self.topic, layout.shards(), is_generated)?;
         let shape = Shape { compresses_bodies: self.compress_bodies, ..self.shape.shape(format)? };
-        let (files, partitions) = ReportFiles::create(&self.engine.report)?.after("produce", || {
-            self.create.provide(
+        let (files, (input, partitions)) = ReportFiles::create(&self.engine.report)?.after("produce", || {
+            let input = source.map(|source| -> Result<_> {
+                let lines = self.encoding.line_reader(&self.format, &self.topic, &config)?;
+                Ok(Input::new(source, lines.bare(self.bare).compressing(self.compress_bodies), &config))
+            });
+            let input = input.transpose()?;
+            let partitions = self.create.provide(
                 &mut Cluster::connect(&config)?,
                 std::slice::from_ref(&self.topic),
                 CreateArgs::DEFAULT_PARTITIONS,
-            )
+            )?;
+            Ok((input, partitions))
         })?;
 
         let (input, feed) = input.map(Input::with_feed).unzip();

@@ -19,6 +19,7 @@ use crate::config::{Config, Reset};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::pipeline::{self, PriorityRoutes, errors_topic};
+use crate::registry::{self, Caller};
 use crate::report::{Report, ReportFiles};
 use crate::rules::{Rules, Scope};
 use crate::startup::ComputedOutputs;
@@ -64,21 +65,21 @@ pub(super) struct Route {
 
 impl Route {
     pub fn run(self) -> Result<Verdict> {
-        let config = router_config(&self.cluster)?.for_routing();
-        let format = self.format.format();
-        let schemas = self.format.schemas()?;
-        let rules = self.rules.rules(&self.from, format, &schemas)?;
+        let config = self.format.complete(router_config(&self.cluster)?)?.for_routing();
+        let format = self.format.for_reading()?;
+        let rules = self.rules.rules(&self.from, &format)?;
         let by_priority = PriorityRoutes::new(&self.from);
-        if rules.is_none() && format != Format::Oms {
+        if rules.is_none() && format.value.format != Format::Oms {
             return Err(Error::config("values in this format have no priority to be routed by", "Give a --route"));
         }
         let outputs = rules.as_ref().map_or_else(|| by_priority.topics().to_vec(), Rules::topics);
         let source = Topology::source(&self.from, self.group.as_deref().unwrap_or_default());
-        let mut topology =
-            outputs.iter().fold(source.format(format).schemas(schemas), |so_far, topic| so_far.output(topic));
+        let mut topology = outputs.iter().fold(source, |so_far, topic| so_far.output(topic));
+        topology.plan.format = format;
 
         if let Some(records) = self.dry_run {
-            let scope = Scope { input: &self.from, format, schemas: &topology.plan.schemas };
+            topology.plan.format = registry::attach(&topology.plan.format, &config, Caller::Patient)?;
+            let scope = Scope { input: &self.from, format: &topology.plan.format };
             let rules = rules.map_or_else(|| by_priority.as_rules(&scope), Ok)?;
             return dry_run(&config, &topology.plan, rules, records as usize).map(|()| Verdict::Good);
         }

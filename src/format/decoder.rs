@@ -1,62 +1,87 @@
-//! What a topic's values are, and how a record becomes a [`Message`].
+//! How a record becomes a [`Message`]. The answer is ready, not yet or invalid.
+
+use std::sync::Arc;
 
 use oms_protocol::batch::Record;
-use oms_protocol::compression::{Codec, Compressor, Inflater};
-use oms_protocol::message::{Body, COMPRESSED, Header, MessageError};
-use oms_protocol::wire::Encode;
+use oms_protocol::compression::Inflater;
+use oms_protocol::message::{Body, Header, MessageError};
 
-use super::message::{Edits, Message, Payload};
-use super::schema::Schemas;
+use super::avro::NotAvro;
+use super::document::Document;
+use super::edits::Edits;
+use super::json::{self, NotJson};
+use super::look::Look;
+use super::message::{Framed, Message, Payload};
+use super::protobuf::NotProtobuf;
+use super::record_format::{Format, PartFormat, RecordFormat};
+use super::registry::{Awaited, Cache, Frame, KEY_HEADER, Lookup, SchemaId, VALUE_HEADER};
+use super::schema::Schema;
 
-/// What a topic's values are.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
-    /// An 8-byte header and an Avro datum.
-    #[default]
-    Oms,
-    /// A JSON document, or a tombstone.
-    Json,
-    /// Any bytes, or a tombstone.
-    Raw,
+#[derive(Debug)]
+pub(crate) enum Undecoded {
+    /// No fault of the record, which is to be shown again.
+    NotYet(Box<Awaited>),
+    Invalid(Invalid),
 }
 
-/// Why a value is not in its format.
+/// Why a record is not in its format.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Undecodable {
+pub(crate) enum Invalid {
     #[error(transparent)]
-    Message(#[from] MessageError),
+    Message(MessageError),
     #[error("the body does not follow schema version {0}: {1}")]
-    Datum(u8, Box<str>),
-    #[error("the value is not JSON: {0}")]
-    Json(#[from] serde_json::Error),
+    Datum(u8, NotAvro),
+    /// With "key" or "value".
+    #[error("the {0} {1}")]
+    Part(&'static str, Flaw),
+    #[error("{0}; it looks like {1}")]
+    Mistaken(Box<Invalid>, Look),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error("is not JSON: {0}")]
+    Json(#[from] NotJson),
+    #[error("does not follow its Avro schema: {0}")]
+    Avro(#[from] NotAvro),
+    #[error("does not follow its Protobuf schema: {0}")]
+    Protobuf(#[from] NotProtobuf),
+    #[error("has no schema id, before it or in a header")]
+    NoId,
+    #[error("names a message that schema {0} does not have")]
+    NoMessage(SchemaId),
+    #[error("names schema {0}, but {1}")]
+    Refused(SchemaId, Arc<str>),
 }
 
 /// Holds the memory that messages borrow, one at a time.
 pub(crate) struct Decoder {
-    format: Format,
-    schemas: Schemas,
+    pub format: RecordFormat,
     inflater: Inflater,
+    key: PartDecoder,
+    value: PartDecoder,
     edits: Edits,
 }
 
 impl Decoder {
-    pub fn new(format: Format, schemas: &Schemas, inflated_bytes_max: usize) -> Self {
-        Self { format, schemas: schemas.clone(), inflater: Inflater::new(inflated_bytes_max), edits: Edits::default() }
+    pub fn new(format: &RecordFormat, inflated_bytes_max: usize) -> Self {
+        Self {
+            format: format.clone(),
+            inflater: Inflater::new(inflated_bytes_max),
+            key: PartDecoder::new("key", KEY_HEADER),
+            value: PartDecoder::new("value", VALUE_HEADER),
+            edits: Edits::default(),
+        }
     }
 
-    pub fn format(&self) -> Format {
-        self.format
-    }
-
-    /// Checks the whole value. Version 1 and the raw format allocate nothing.
+    /// Checks the whole key and value, without allocating.
     #[inline(always)]
     pub fn decode<'a>(
         &'a mut self,
         topic: &'a str,
         partition: i32,
         record: Record<'a>,
-    ) -> Result<Message<'a>, Undecodable> {
+    ) -> Result<Message<'a>, Undecoded> {
         self.forget();
         self.resume(topic, partition, record)
     }
@@ -73,63 +98,108 @@ impl Decoder {
         topic: &'a str,
         partition: i32,
         record: Record<'a>,
-    ) -> Result<Message<'a>, Undecodable> {
-        let payload = match self.format {
+    ) -> Result<Message<'a>, Undecoded> {
+        let RecordFormat { key, value } = &self.format;
+        self.edits.spellings.clear();
+        let payload = match value.format {
             Format::Oms => {
-                let (header, rest) = Header::split(record.value)?;
-                if header.version != 1 && !self.schemas.has(header.version) {
-                    return Err(MessageError::UnknownVersion(header.version).into());
-                }
-                let datum = header.datum(rest, &mut self.inflater)?;
+                let refuse = |flaw| explained(Invalid::Message(flaw), Format::Oms, &record);
+                let (header, rest) = Header::split(record.value).map_err(refuse)?;
                 if header.version == 1 {
-                    Payload::BuiltIn(header, Body::decode(datum).map_err(MessageError::from)?, datum)
+                    let datum = header.datum(rest, &mut self.inflater).map_err(refuse)?;
+                    Payload::BuiltIn(header, Body::decode(datum).map_err(|flaw| refuse(flaw.into()))?, datum)
                 } else {
-                    check_datum(&mut self.edits, &self.schemas, header.version, datum)?;
-                    Payload::Registered(header, datum)
+                    let version = value.schemas.version(header.version);
+                    let version = version.ok_or_else(|| refuse(MessageError::UnknownVersion(header.version)))?;
+                    let datum = header.datum(rest, &mut self.inflater).map_err(refuse)?;
+                    let document = Document::avro(datum, version.plan());
+                    let document = document.map_err(|flaw| Undecoded::Invalid(Invalid::Datum(header.version, flaw)))?;
+                    Payload::Registered(header, document, datum)
                 }
-            }
-            Format::Json => {
-                check_json(&mut self.edits, record.value)?;
-                Payload::Json
             }
             Format::Raw => Payload::Raw,
+            _ => Payload::Framed(self.value.decode(value, record.value, &record).map_err(|failure| match failure {
+                Undecoded::Invalid(invalid) => explained(invalid, value.format, &record),
+                not_yet => not_yet,
+            })?),
         };
-        Ok(Message { topic, partition, record, payload, schemas: &self.schemas, edits: &mut self.edits })
+        let framed_key =
+            if key.format == Format::Raw { None } else { Some(self.key.decode(key, record.key, &record)?) };
+        Ok(Message { topic, partition, record, payload, framed_key, schemas: &value.schemas, edits: &mut self.edits })
     }
 }
 
-fn check_datum(edits: &mut Edits, schemas: &Schemas, version: u8, datum: &[u8]) -> Result<(), Undecodable> {
-    edits.plant(schemas.read(version, datum).map_err(|flaw| Undecodable::Datum(version, flaw.into()))?);
-    Ok(())
+/// Adds what the value looks like, if that is plainly not its `format`.
+#[cold]
+fn explained(invalid: Invalid, format: Format, record: &Record<'_>) -> Undecoded {
+    Undecoded::Invalid(match (Look::of(record), format) {
+        (None, _) | (Some(Look::Registry), Format::Registry) | (Some(Look::Text), Format::Json) => invalid,
+        (Some(look), _) => Invalid::Mistaken(Box::new(invalid), look),
+    })
 }
 
-fn check_json(edits: &mut Edits, value: Option<&[u8]>) -> Result<(), Undecodable> {
-    if let Some(value) = value {
-        edits.plant(serde_json::from_slice(value)?);
+/// Decodes keys or values in the formats that are not our own.
+struct PartDecoder {
+    name: &'static str,
+    header: &'static str,
+    index: json::Index,
+    merged: Vec<u8>,
+    /// This shard's own, so that a known schema costs no lock.
+    cache: Cache,
+}
+
+impl PartDecoder {
+    fn new(name: &'static str, header: &'static str) -> Self {
+        Self { name, header, index: json::Index::default(), merged: Vec::new(), cache: Cache::default() }
     }
-    Ok(())
-}
 
-/// Writes messages whose datum is in an LZ4 frame.
-pub(crate) struct BodyCompressor {
-    compressor: Compressor,
-    datum: Vec<u8>,
-}
-
-impl Default for BodyCompressor {
-    fn default() -> Self {
-        Self { compressor: Compressor::new(Codec::Lz4), datum: Vec::new() }
+    fn decode<'a>(
+        &'a mut self,
+        format: &'a PartFormat,
+        bytes: Option<&'a [u8]>,
+        record: &Record<'a>,
+    ) -> Result<Framed<'a>, Undecoded> {
+        let Some(bytes) = bytes else { return Ok(Framed { document: Document::NULL, prefix: &[] }) };
+        let name = self.name;
+        let invalid = |flaw| Undecoded::Invalid(Invalid::Part(name, flaw));
+        let (schema, message, payload) = match (format.format, format.schemas.only()) {
+            (Format::Registry, _) => {
+                let frame = Frame::parse(bytes, record.headers.last(self.header)).ok_or_else(|| invalid(Flaw::NoId))?;
+                if self.cache.get(frame.id).is_none() {
+                    self.look_up(format, frame.id)?;
+                }
+                let schema = &*self.cache.get(frame.id).expect("it is there now").schema;
+                let (message, payload) = match schema {
+                    Schema::Protobuf(schema) => {
+                        frame.message(schema).ok_or_else(|| invalid(Flaw::NoMessage(frame.id)))?
+                    }
+                    _ => (0, frame.payload()),
+                };
+                (schema, message, payload)
+            }
+            (Format::Avro | Format::Protobuf, Some(only)) => (&*only.schema, only.message, bytes),
+            _ => (&Schema::Json, 0, bytes),
+        };
+        let document = match schema {
+            Schema::Json => Document::json(payload, &mut self.index).map_err(Flaw::from),
+            Schema::Avro(compiled) => Document::avro(payload, compiled.plan()).map_err(Flaw::from),
+            Schema::Protobuf(schema) => {
+                Document::protobuf(payload, schema, message, Some(&mut self.merged)).map_err(Flaw::from)
+            }
+        };
+        Ok(Framed { document: document.map_err(invalid)?, prefix: &bytes[..bytes.len() - payload.len()] })
     }
-}
 
-impl BodyCompressor {
-    /// The two parts of the value. A datum that a frame would not shrink stays as it is, with the flag clear.
-    pub fn compress(&mut self, header: Header, body: &(impl Encode + ?Sized)) -> (Header, &[u8]) {
-        self.datum.clear();
-        body.append_to(&mut self.datum);
-        match self.compressor.compress(&self.datum) {
-            frame if frame.len() < self.datum.len() => (Header { flags: header.flags | COMPRESSED, ..header }, frame),
-            _ => (Header { flags: header.flags & !COMPRESSED, ..header }, &self.datum),
+    #[cold]
+    fn look_up(&mut self, format: &PartFormat, id: SchemaId) -> Result<(), Undecoded> {
+        let source = format.registry.as_ref().expect("a registry is connected before any record is read");
+        match source.look_up(id) {
+            Lookup::Found(found) => self.cache.insert(id, found),
+            Lookup::Refused(why) => return Err(Undecoded::Invalid(Invalid::Part(self.name, Flaw::Refused(id, why)))),
+            Lookup::Pending(obstacle) => {
+                return Err(Undecoded::NotYet(Box::new(Awaited { id, source: source.clone(), obstacle })));
+            }
         }
+        Ok(())
     }
 }

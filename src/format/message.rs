@@ -1,82 +1,17 @@
 //! A record as a processor sees it: a view of the fetch buffer, and whatever has been changed.
 
-use std::cell::{Cell, OnceCell};
 use std::fmt;
 
 use oms_protocol::batch::{HeaderBuffer, Headers, Record};
 use oms_protocol::message::{self, Body, HEADER_LEN, Header, MetadataBuffer};
 use oms_protocol::wire::{Encode, Writer};
 
-use super::schema::Schemas;
-use super::tree::{Field, Tree};
-
-/// What a processor has changed, in memory that is reused from message to message.
-#[derive(Default)]
-pub(super) struct Edits {
-    /// Whether anything below is in use, so that a message that was only looked at costs one test.
-    is_dirty: bool,
-    header: Option<Header>,
-    timestamp_ms: Option<i64>,
-    key: Edit<Vec<u8>>,
-    /// The content of a built-in body. Of any other payload, the whole datum or value.
-    content: Edit<Vec<u8>>,
-    metadata: Edit<MetadataBuffer>,
-    headers: Edit<HeaderBuffer>,
-    /// The first change that could not be made.
-    refusal: Option<String>,
-    /// The body as it now is, once someone has needed it in this form.
-    tree: OnceCell<Option<Tree>>,
-    /// A getter that was called for something that the format does not have. It outlasts the message.
-    vain_read: Cell<Option<&'static str>>,
-}
-
-/// A replacement, and a spare in which the next can be built from this one.
-#[derive(Default)]
-struct Edit<T> {
-    is_set: bool,
-    current: T,
-    spare: T,
-}
-
-impl<T> Edit<T> {
-    #[inline]
-    fn get(&self) -> Option<&T> {
-        self.is_set.then_some(&self.current)
-    }
-
-    fn set(&mut self, build: impl FnOnce(Option<&T>, &mut T)) {
-        build(self.is_set.then_some(&self.current), &mut self.spare);
-        std::mem::swap(&mut self.current, &mut self.spare);
-        self.is_set = true;
-    }
-}
-
-impl Edits {
-    #[inline]
-    pub fn clear(&mut self) {
-        if self.is_dirty || self.tree.get().is_some() {
-            self.key.is_set = false;
-            self.content.is_set = false;
-            self.metadata.is_set = false;
-            self.headers.is_set = false;
-            self.is_dirty = false;
-            self.header = None;
-            self.refusal = None;
-            self.tree.take();
-            self.timestamp_ms = None;
-        }
-    }
-
-    /// Keeps the tree that checking the value has grown.
-    pub fn plant(&mut self, tree: Tree) {
-        self.tree.get_or_init(|| Some(tree));
-    }
-
-    fn change(&mut self) -> &mut Self {
-        self.is_dirty = true;
-        self
-    }
-}
+use super::avro::Change;
+use super::document::Document;
+use super::edits::Edits;
+use super::print::Printer;
+use super::schemas::Schemas;
+use super::value::{Field, Scalar};
 
 /// A value that has been checked against its format.
 #[derive(Clone, Copy)]
@@ -84,9 +19,25 @@ pub(super) enum Payload<'a> {
     /// Version 1, and the datum that the body is a view of.
     BuiltIn(Header, Body<'a>, &'a [u8]),
     /// A datum in one of the user's schemas.
-    Registered(Header, &'a [u8]),
-    Json,
+    Registered(Header, Document<'a>, &'a [u8]),
+    Framed(Framed<'a>),
     Raw,
+}
+
+/// A key or a value in a format that is not our own.
+#[derive(Clone, Copy)]
+pub(super) struct Framed<'a> {
+    pub document: Document<'a>,
+    /// A registry's framing, if that stands before it.
+    pub prefix: &'a [u8],
+}
+
+impl<'a> Framed<'a> {
+    /// The document as it is after a `replacement` of the whole, which must be in the same schema to have one.
+    #[inline]
+    fn current(self, replacement: Option<&'a Vec<u8>>) -> Option<Document<'a>> {
+        replacement.map_or(Some(self.document), |bytes| self.document.replaced(bytes.strip_prefix(self.prefix)?))
+    }
 }
 
 /// A record that was read, borrowed from the buffer that it arrived in.
@@ -98,6 +49,7 @@ pub struct Message<'a> {
     pub(super) partition: i32,
     pub(crate) record: Record<'a>,
     pub(super) payload: Payload<'a>,
+    pub(super) framed_key: Option<Framed<'a>>,
     pub(super) schemas: &'a Schemas,
     pub(super) edits: &'a mut Edits,
 }
@@ -128,6 +80,11 @@ impl Message<'_> {
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         self.edits.key.get().map(Vec::as_slice).or(self.record.key)
+    }
+
+    /// The field at `path` in a key that has a format of its own. An empty path gives the whole, as of an Avro string.
+    pub fn key_field(&self, path: &str) -> Option<Field<'_>> {
+        self.key_scalar(path).map(Scalar::field)
     }
 
     /// The record's whole value as it was read, without any change. Nothing for a tombstone.
@@ -207,10 +164,10 @@ impl Message<'_> {
         if let Some(Field::Text(id)) = self.field("id") { id } else { "" }
     }
 
-    /// The body's `content`, or in the JSON and raw formats the whole value. Empty if there is none.
+    /// The body's `content`, or in formats other than `Oms` the whole value. Empty if there is none.
     pub fn content(&self) -> &[u8] {
         match self.payload {
-            Payload::Json | Payload::Raw => self.edited(self.record.value.unwrap_or_default()),
+            Payload::Framed(_) | Payload::Raw => self.edited(self.record.value.unwrap_or_default()),
             _ => match self.field("content") {
                 Some(Field::Bytes(bytes)) => bytes,
                 Some(Field::Text(text)) => text.as_bytes(),
@@ -227,33 +184,33 @@ impl Message<'_> {
         if matches!(self.payload, Payload::Raw) {
             self.edits.vain_read.set(Some("metadata"));
         }
-        if let Tree::Text(text) = self.tree()?.child("metadata")?.child(key)? { Some(text) } else { None }
+        let entry = self.edits.spellings.spell(self.document()?.entry("metadata", key)?);
+        if let Scalar::Text(text) = entry { Some(text) } else { None }
     }
 
-    /// The field at `path` in an Avro or JSON body, such as `customer.address.country` or `items.0.price`.
+    /// The field at `path` in the body, such as `customer.address.country` or `items.0.price`.
     ///
     /// An Avro body is seen through the reader's schema: see [`Schemas`].
     pub fn field(&self, path: &str) -> Option<Field<'_>> {
-        if matches!(self.payload, Payload::Raw) {
-            self.edits.vain_read.set(Some("field"));
+        self.scalar(path).map(Scalar::field)
+    }
+
+    /// The whole body as JSON, as `consume` prints it. Nothing for raw bytes or a tombstone. This allocates.
+    pub fn to_json(&self) -> Option<String> {
+        let mut json = Vec::new();
+        let mut printer = Printer::new(&mut json);
+        match (self.document(), self.body()) {
+            (_, Some(body)) if self.edits.is_dirty => printer.built_in(&body),
+            (Some(document), _) if self.output().is_some() => _ = printer.document(document),
+            (_, body) => printer.built_in(&body?),
         }
-        match (self.body(), path) {
-            (Some(body), "id") => Some(Field::Text(body.id)),
-            (Some(body), "timestamp") => Some(Field::Integer(body.timestamp_ms)),
-            (Some(body), "priority") => Some(Field::Integer(body.priority.into())),
-            (Some(body), "content") => Some(Field::Bytes(body.content)),
-            (Some(_), "metadata") => Some(Field::Nested),
-            (Some(body), _) if path.starts_with("metadata.") => {
-                body.metadata.get(&path["metadata.".len()..]).map(Field::Text)
-            }
-            _ => self.tree()?.find(path).map(Tree::field),
-        }
+        String::from_utf8(json).ok()
     }
 
     /// Replaces what [`content`](Self::content) returns.
     pub fn set_content(&mut self, content: impl AsRef<[u8]>) {
         match self.payload {
-            Payload::Registered(..) => self.rewrite("content", None, Tree::Bytes(content.as_ref().to_vec())),
+            Payload::Registered(..) => self.rewrite("content", Change::Bytes(content.as_ref())),
             _ => self.replace_content(content.as_ref()),
         }
     }
@@ -265,8 +222,8 @@ impl Message<'_> {
                 let entries = current.map_or(body.metadata, MetadataBuffer::metadata).iter();
                 buffer.set(entries.filter(|(found, _)| *found != key).chain([(key, value)]));
             }),
-            Payload::Registered(..) => self.rewrite("metadata", Some(key), Tree::Text(value.to_owned())),
-            Payload::Json | Payload::Raw => self.refuse("metadata", "this format has none"),
+            Payload::Registered(..) => self.rewrite("metadata", Change::Entry(key, value)),
+            Payload::Framed(_) | Payload::Raw => self.refuse("metadata", "this format has none"),
         }
     }
 }
@@ -275,8 +232,8 @@ impl Message<'_> {
     #[inline]
     pub(crate) fn header(&self) -> Option<Header> {
         match self.payload {
-            Payload::BuiltIn(header, ..) | Payload::Registered(header, _) => Some(self.edits.header.unwrap_or(header)),
-            Payload::Json | Payload::Raw => None,
+            Payload::BuiltIn(header, ..) | Payload::Registered(header, ..) => Some(self.edits.header.unwrap_or(header)),
+            Payload::Framed(_) | Payload::Raw => None,
         }
     }
 
@@ -301,15 +258,47 @@ impl Message<'_> {
         Some(Body { content: self.edited(body.content), metadata, ..body })
     }
 
-    /// The body as a tree. One of version 1 has that form only if a later schema reads it.
-    pub(crate) fn tree(&self) -> Option<&Tree> {
-        let grow = || match self.payload {
-            Payload::BuiltIn(.., datum) if self.schemas.is_resolved(1) => self.schemas.read(1, datum).ok(),
-            Payload::Registered(header, datum) => self.schemas.read(header.version, self.edited(datum)).ok(),
-            Payload::Json => serde_json::from_slice(self.content()).ok(),
-            Payload::BuiltIn(..) | Payload::Raw => None,
-        };
-        self.edits.tree.get_or_init(grow).as_ref()
+    /// Like [`field`](Self::field), with every digit of a number.
+    #[inline]
+    pub(crate) fn scalar(&self, path: &str) -> Option<Scalar<'_>> {
+        if matches!(self.payload, Payload::Raw) {
+            self.edits.vain_read.set(Some("field"));
+        }
+        match (self.body(), path) {
+            (Some(body), "id") => Some(Scalar::Text(body.id)),
+            (Some(body), "timestamp") => Some(Scalar::Integer(body.timestamp_ms)),
+            (Some(body), "priority") => Some(Scalar::Integer(body.priority.into())),
+            (Some(body), "content") => Some(Scalar::Bytes(body.content)),
+            (Some(_), "metadata") => Some(Scalar::Nested),
+            (Some(body), _) if path.starts_with("metadata.") => {
+                body.metadata.get(&path["metadata.".len()..]).map(Scalar::Text)
+            }
+            _ => Some(self.edits.spellings.spell(self.document()?.find(path)?)),
+        }
+    }
+
+    pub(crate) fn key_scalar(&self, path: &str) -> Option<Scalar<'_>> {
+        let key = self.key_document()?;
+        Some(self.edits.spellings.spell(if path.is_empty() { key.whole() } else { key.find(path)? }))
+    }
+
+    #[inline]
+    pub(super) fn key_document(&self) -> Option<Document<'_>> {
+        self.framed_key?.current(self.edits.key.get())
+    }
+
+    /// The body as it now is. One of version 1 has this form only if a later schema reads it.
+    #[inline]
+    pub(super) fn document(&self) -> Option<Document<'_>> {
+        let replacement = self.edits.content.get();
+        match self.payload {
+            Payload::BuiltIn(.., datum) => {
+                Document::avro(datum, self.schemas.version(1).filter(|version| version.is_resolved())?.plan()).ok()
+            }
+            Payload::Registered(_, document, _) => Framed { document, prefix: &[] }.current(replacement),
+            Payload::Framed(framed) => framed.current(replacement),
+            Payload::Raw => None,
+        }
     }
 
     /// The record's Kafka headers.
@@ -338,16 +327,19 @@ impl Message<'_> {
 
     fn replace_content(&mut self, bytes: &[u8]) {
         self.edits.change().content.set(|_, buffer| bytes.clone_into(buffer));
-        self.edits.tree.take();
     }
 
-    /// Encodes a datum again, in the schema that it came in, with one field or one entry of a field replaced.
-    fn rewrite(&mut self, field: &str, key: Option<&str>, value: Tree) {
-        let Payload::Registered(header, datum) = self.payload else { return };
-        match self.schemas.rewrite(header.version, self.edited(datum), field, key, value) {
-            Ok(datum) => self.replace_content(&datum),
+    /// Encodes one field of a datum again, in the schema that it came in.
+    fn rewrite(&mut self, field: &str, change: Change<'_>) {
+        let Payload::Registered(header, _, datum) = self.payload else { return };
+        let Some(version) = self.schemas.version(header.version) else { return };
+        let mut rewritten = std::mem::take(&mut self.edits.datum);
+        rewritten.clear();
+        match version.rewrite(self.edited(datum), field, change, &mut rewritten) {
+            Ok(()) => self.replace_content(&rewritten),
             Err(flaw) => self.refuse(field, &flaw),
         }
+        self.edits.datum = rewritten;
     }
 
     fn refuse(&mut self, what: &str, why: &str) {

@@ -1,14 +1,40 @@
-//! What records' values are: decoding them, reading and changing their fields, and writing them as JSON Lines.
+//! What records' keys and values are: decoding them, reading and changing their fields, and writing them from and as JSON.
 
+pub(crate) mod avro;
+mod body_writer;
+mod compressor;
+mod decimal;
 mod decoder;
+pub(crate) mod document;
+mod edits;
+mod given;
+mod json;
 pub(crate) mod jsonl;
+mod look;
 mod message;
-mod schema;
-mod tree;
+mod number;
+pub(crate) mod print;
+mod protobuf;
+mod record_format;
+pub(crate) mod registry;
+pub(crate) mod schema;
+mod schemas;
+mod spellings;
+#[cfg(test)]
+mod tests;
+mod value;
 
-pub use decoder::Format;
-pub(crate) use decoder::{BodyCompressor, Decoder};
+pub(crate) use body_writer::BodyWriter;
+pub(crate) use compressor::BodyCompressor;
+pub(crate) use decoder::{Decoder, Undecoded};
+pub(crate) use given::Dialect;
+pub(crate) use look::Look;
 pub use message::Message;
-pub use schema::Schemas;
-pub use tree::Field;
-pub(crate) use tree::Tree;
+pub(crate) use number::Number;
+pub(crate) use protobuf::needed_imports;
+pub use record_format::Format;
+pub(crate) use record_format::{PartFormat, RecordFormat};
+pub(crate) use schema::{Definition, Language, Reference};
+pub use schemas::Schemas;
+pub use value::Field;
+pub(crate) use value::Scalar;

@@ -47,7 +47,7 @@ impl DryRun {
     pub fn judge(&mut self, client: &mut Client, fetched: &Fetched<'_>) -> Result<Option<Fate>> {
         let mut notes = Notes::default();
         if self.stage.pass(client, &mut notes, &mut Tally::default(), fetched)? == Flow::Later {
-            return Ok(None);
+            return self.stage.schema_waits.take_newest().map_or(Ok(None), |awaited| Err(awaited.error()));
         }
         Ok(Some(Fate {
             partition: fetched.partition.index,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::errors_topic;
-use crate::format::{Format, Schemas};
+use crate::format::RecordFormat;
 
 /// With the breaker's pauses, the last of these comes about eight seconds after the first.
 const DEFAULT_ATTEMPTS: u32 = 11;
@@ -20,8 +20,7 @@ pub(crate) struct RouterPlan {
     pub group: String,
     /// Tells this process from the group's others. By default, the host's name.
     pub instance: Option<String>,
-    pub format: Format,
-    pub schemas: Schemas,
+    pub format: RecordFormat,
     /// How often the processor is called for one record that keeps failing transiently.
     pub attempts_max: u32,
     /// The partitions for which the group had an offset at the start. `None` lets a router that finds its offsets gone
@@ -39,8 +38,7 @@ impl RouterPlan {
             errors: Some(errors_topic(input)),
             group: group.to_owned(),
             instance: instance.map(str::to_owned),
-            format: Format::Oms,
-            schemas: Schemas::new(),
+            format: RecordFormat::default(),
             attempts_max: DEFAULT_ATTEMPTS,
             placed: None,
             latest: None,

@@ -306,6 +306,7 @@ impl Job for Router {
         if is_cleared && !was_backlogged {
             self.process(client)?;
         }
+        self.stage.schema_waits.steer(client, &mut self.consumer);
         self.is_commit_urgent |= is_stopping;
         self.commit_if_due(client, is_cleared);
         if !is_stopping {

@@ -21,7 +21,8 @@ use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{Backoff, Client};
 use crate::control::Breaker;
 use crate::error::{Error, ErrorKind, Printable, Result};
-use crate::format::{Decoder, Message};
+use crate::format::registry::SchemaWaits;
+use crate::format::{Decoder, Message, Undecoded};
 use crate::stats::Count;
 
 /// Brokers refuse writes to these, or under one client id take them and corrupt themselves.
@@ -123,6 +124,7 @@ pub(super) struct Stage {
     pub refusals: Refusals,
     /// Stands while the processor keeps failing on the record at the head.
     pub wait: Wait,
+    pub schema_waits: SchemaWaits,
     head: Option<Head>,
     decoder: Decoder,
     stamper: Stamper,
@@ -147,8 +149,9 @@ impl Stage {
             probation,
             refusals: Refusals::default(),
             wait: Wait::default(),
+            schema_waits: SchemaWaits::default(),
             head: None,
-            decoder: Decoder::new(plan.format, &plan.schemas, client.context.config.receive_bytes_max),
+            decoder: Decoder::new(&plan.format, client.context.config.receive_bytes_max),
             stamper: Stamper::new(&plan.group),
         })
     }
@@ -198,7 +201,13 @@ impl Stage {
         }
         let mut message = match self.decoder.resume(&self.input, fetched.partition.index, record) {
             Ok(message) => message,
-            Err(flaw) => return self.dead_letter(client, producer, tally, fetched, (Cause::Undecodable, &flaw, 0)),
+            Err(Undecoded::NotYet(awaited)) => {
+                self.schema_waits.hold(fetched.partition, *awaited);
+                return Ok(Flow::Later);
+            }
+            Err(Undecoded::Invalid(flaw)) => {
+                return self.dead_letter(client, producer, tally, fetched, (Cause::Undecodable, &flaw, 0));
+            }
         };
         if head.fate.is_none() {
             if !head.backoff.elapsed(&mut client.context) || !self.breaker.admits(&mut client.context.clock) {

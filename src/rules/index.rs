@@ -7,8 +7,8 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::rule::{Check, Number, Part, Test, bytes};
-use crate::format::Message;
+use super::rule::{Check, Part, Test, bytes};
+use crate::format::{Message, Number};
 
 /// One alternative of one rule, by their places.
 #[derive(Debug, Clone, Copy)]
@@ -28,21 +28,14 @@ pub(super) struct Index {
 #[derive(Debug, Clone, Default)]
 struct ByValue {
     texts: BTreeMap<Vec<u8>, Vec<Candidate>>,
-    numbers: BTreeMap<NumberKey, Vec<Candidate>>,
-}
-
-/// Two whole numbers compare exactly, and any other pair as floats. So a whole number is filed both ways.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum NumberKey {
-    Whole(i128),
-    WholeAsReal(u64),
-    Real(u64),
+    /// By [`Number::fingerprint`].
+    numbers: BTreeMap<u64, Vec<Candidate>>,
 }
 
 #[derive(Clone, Copy)]
 enum Value<'a> {
     Text(&'a str),
-    Number(Number),
+    Number(u64),
 }
 
 impl Index {
@@ -56,19 +49,14 @@ impl Index {
         let by_value = self.by_part.entry(part.clone()).or_default();
         match value {
             Value::Text(text) => by_value.texts.entry(text.into()).or_default().push(candidate),
-            Value::Number(number) => {
-                by_value.numbers.entry(NumberKey::of(number)).or_default().push(candidate);
-                if let Number::Whole(_) = number {
-                    by_value.numbers.entry(NumberKey::WholeAsReal(bits(number))).or_default().push(candidate);
-                }
-            }
+            Value::Number(number) => by_value.numbers.entry(number).or_default().push(candidate),
         }
     }
 
     fn filed_under(&self, part: &Part, value: Value<'_>) -> usize {
         let filed = self.by_part.get(part).and_then(|by_value| match value {
             Value::Text(text) => by_value.texts.get(text.as_bytes()),
-            Value::Number(number) => by_value.numbers.get(&NumberKey::of(number)),
+            Value::Number(number) => by_value.numbers.get(&number),
         });
         filed.map_or(0, Vec::len)
     }
@@ -88,12 +76,8 @@ impl Index {
             if !by_value.texts.is_empty() {
                 search(bytes(field, &mut itoa::Buffer::new()).and_then(|text| by_value.texts.get(text)));
             }
-            if !by_value.numbers.is_empty()
-                && let Some(number) = Number::of(field)
-            {
-                for key in NumberKey::equal_to(number) {
-                    search(by_value.numbers.get(&key));
-                }
+            if !by_value.numbers.is_empty() {
+                search(Number::of(field, &mut None).and_then(|number| by_value.numbers.get(&number.fingerprint())));
             }
         }
         search(Some(&self.others));
@@ -105,30 +89,8 @@ impl Index {
 fn needed_value(test: &Test) -> Option<Value<'_>> {
     let (accepts, value) = match &test.check {
         Check::Text(accepts, text) => (accepts, Value::Text(text)),
-        Check::Number(accepts, number) => (accepts, Value::Number(*number)),
+        Check::Number(accepts, literal) => (accepts, Value::Number(literal.number().fingerprint())),
         Check::Exists | Check::StartsWith(_) => return None,
     };
     (!test.is_negated && !accepts(Ordering::Less) && !accepts(Ordering::Greater)).then_some(value)
-}
-
-impl NumberKey {
-    fn of(number: Number) -> Self {
-        match number {
-            Number::Whole(whole) => Self::Whole(whole),
-            Number::Real(_) => Self::Real(bits(number)),
-        }
-    }
-
-    /// Where the numbers that equal `number` are filed.
-    fn equal_to(number: Number) -> [Self; 2] {
-        match number {
-            Number::Whole(whole) => [Self::Whole(whole), Self::Real(bits(number))],
-            Number::Real(_) => [Self::WholeAsReal(bits(number)), Self::Real(bits(number))],
-        }
-    }
-}
-
-fn bits(number: Number) -> u64 {
-    // Adding zero turns -0.0 into 0.0, which it equals.
-    (number.as_real() + 0.0).to_bits()
 }

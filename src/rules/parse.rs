@@ -9,20 +9,19 @@
 
 use std::cmp::Ordering;
 
-use super::rule::{Check, Destination, Number, Part, Rule, Subject, Test};
+use super::rule::{Check, Destination, Literal, Part, Rule, Subject, Test};
 use super::set::Rules;
 use crate::client::metadata::check_topic_name;
 use crate::error::{Error, Result};
-use crate::format::{Format, Schemas};
+use crate::format::{Format, PartFormat, RecordFormat};
 
-const SUBJECTS: &str = "Use priority, type, version, key, header.NAME, metadata.KEY or body.PATH";
+const SUBJECTS: &str = "Use priority, type, version, key, key.PATH, header.NAME, metadata.KEY or body.PATH";
 const OPERATOR_SIGNS: &str = "=!<>^~";
 
 /// What rules are checked against.
 pub(crate) struct Scope<'a> {
     pub input: &'a str,
-    pub format: Format,
-    pub schemas: &'a Schemas,
+    pub format: &'a RecordFormat,
 }
 
 /// What is wrong, at the start of the text that was still to be read.
@@ -150,8 +149,8 @@ impl<'a> Parser<'a> {
         };
         let at = self.skip_spaces();
         let (text, is_quoted) = self.value()?;
-        let check = match (Number::parse(text).filter(|_| !is_quoted && operator != "^="), &subject.part) {
-            (Some(Number::Whole(number @ 0..=11)), Part::Priority) => Check::Number(accepts, Number::Whole(number)),
+        let check = match (Literal::parse(text).filter(|_| !is_quoted && operator != "^="), &subject.part) {
+            (Some(Literal::Whole(number @ 0..=11)), Part::Priority) => Check::Number(accepts, Literal::Whole(number)),
             (_, Part::Priority) => return flaw(at, "this is not a priority", "Compare it with a number from 1 to 10"),
             (Some(number), _) => Check::Number(accepts, number),
             (None, Part::Type | Part::Version) => return flaw(at, "expected a number", "Write one from 0 to 255"),
@@ -189,33 +188,32 @@ impl<'a> Parser<'a> {
             ("priority", None) => Part::Priority,
             ("type", None) => Part::Type,
             ("version", None) => Part::Version,
-            ("key", None) => Part::Key,
-            ("header" | "metadata" | "body", None | Some("")) => return flaw(at, "a name is missing", SUBJECTS),
+            ("key", None) if self.scope.format.key.format == Format::Raw => Part::Key,
+            ("key", None) => Part::KeyField(String::new()),
+            ("key" | "header" | "metadata" | "body", None | Some("")) => {
+                return flaw(at, "a name is missing", SUBJECTS);
+            }
+            ("key", Some(path)) => Part::KeyField(path.to_owned()),
             ("header", Some(name)) => Part::Header(name.to_owned()),
             ("metadata", Some(key)) => Part::Metadata(key.to_owned()),
             ("body", Some(path)) => Part::Body(path.to_owned()),
             ("", None) => return flaw(at, "expected a part of the message", SUBJECTS),
             _ => return flaw(at, format!("'{name}' is not a part of a message"), SUBJECTS),
         };
-        match (&part, self.scope.format) {
-            (Part::Body(path), Format::Oms) => self.check_field(at, path)?,
-            (Part::Key | Part::Header(_), _) | (_, Format::Oms) | (Part::Body(_), Format::Json) => {}
-            (_, Format::Json) => return flaw(at, format!("JSON values have no {name}"), format!("Write body.{name}")),
+        let RecordFormat { key, value } = self.scope.format;
+        match (&part, value.format) {
+            (Part::KeyField(_), _) if key.format == Format::Raw => {
+                return flaw(at, "raw keys have no fields", "Say what they are by --key-format");
+            }
+            (Part::KeyField(path), _) if !path.is_empty() => check_field(at, path, key)?,
+            (Part::Key | Part::KeyField(_) | Part::Header(_), _) => {}
             (_, Format::Raw) => return flaw(at, format!("raw values have no {name}"), "Use key or header.NAME"),
+            (Part::Body(path), _) => check_field(at, path, value)?,
+            (_, Format::Oms) => {}
+            (_, Format::Json) => return flaw(at, format!("JSON values have no {name}"), format!("Write body.{name}")),
+            _ => return flaw(at, format!("values in this format have no {name}"), format!("Write body.{name}")),
         }
         Ok(Subject { part, name: name.to_owned() })
-    }
-
-    fn check_field(&self, at: &'a str, path: &str) -> Parsed<'a, ()> {
-        let name = path.split('.').next().unwrap_or(path);
-        match self.scope.schemas.field_names().min_by_key(|known| strsim::damerau_levenshtein(name, known)) {
-            Some(nearest) if nearest != name => flaw(
-                at,
-                format!("no schema has a field '{name}'"),
-                format!("The nearest is '{nearest}'; --schema adds a schema, and --format json reads JSON"),
-            ),
-            _ => Ok(()),
-        }
     }
 
     fn destination(&mut self) -> Parsed<'a, Destination> {
@@ -245,5 +243,23 @@ impl<'a> Parser<'a> {
             Ok(()) if tail == self.scope.input => flaw(at, "this is the input topic", "Send messages to another"),
             Ok(()) => Ok(Destination::Topic(tail)),
         }
+    }
+}
+
+/// Only schemas that the user has given are known before the first record.
+fn check_field<'a>(at: &'a str, path: &str, part: &PartFormat) -> Parsed<'a, ()> {
+    let (known, advice) = match part.format {
+        Format::Oms => {
+            (part.schemas.field_names_of_versions(), "; --schema adds a schema, and --format json reads JSON")
+        }
+        Format::Avro | Format::Protobuf => (part.schemas.field_names_of_only(), ""),
+        _ => return Ok(()),
+    };
+    let name = path.split('.').next().unwrap_or(path);
+    match known.into_iter().min_by_key(|known| strsim::damerau_levenshtein(name, known)) {
+        Some(nearest) if nearest != name => {
+            flaw(at, format!("no schema has a field '{name}'"), format!("The nearest is '{nearest}'{advice}"))
+        }
+        _ => Ok(()),
     }
 }

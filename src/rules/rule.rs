@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt::Write;
 
-use crate::format::{Field, Message};
+use crate::format::{Field, Message, Number, Scalar};
 
 #[derive(Debug, Clone)]
 pub(super) struct Rule {
@@ -41,6 +41,8 @@ pub(super) enum Part {
     Type,
     Version,
     Key,
+    /// A field of a key that has a format. With an empty path, all of it.
+    KeyField(String),
     Header(String),
     Metadata(String),
     Body(String),
@@ -50,15 +52,15 @@ pub(super) enum Part {
 pub(super) enum Check {
     Exists,
     StartsWith(String),
-    Number(fn(Ordering) -> bool, Number),
+    Number(fn(Ordering) -> bool, Literal),
     Text(fn(Ordering) -> bool, String),
 }
 
-/// Whole numbers stay whole, so that long ids compare exactly.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Number {
-    Whole(i128),
-    Real(f64),
+/// A number in a rule, with every digit.
+#[derive(Debug, Clone)]
+pub(super) enum Literal {
+    Whole(i64),
+    Spelled(String),
 }
 
 impl Rule {
@@ -74,14 +76,14 @@ impl Test {
 }
 
 impl Check {
-    pub fn accepts(&self, field: Field<'_>) -> bool {
+    pub fn accepts(&self, field: Scalar<'_>) -> bool {
         let mut digits = itoa::Buffer::new();
         match self {
             Self::Exists => true,
             Self::StartsWith(start) => bytes(field, &mut digits).is_some_and(|all| all.starts_with(start.as_bytes())),
             Self::Text(accepts, text) => bytes(field, &mut digits).is_some_and(|all| accepts(all.cmp(text.as_bytes()))),
-            Self::Number(accepts, number) => {
-                Number::of(field).and_then(|own| own.compare(*number)).is_some_and(accepts)
+            Self::Number(accepts, literal) => {
+                Number::of(field, &mut None).is_some_and(|own| accepts(own.compare(literal.number())))
             }
         }
     }
@@ -89,15 +91,20 @@ impl Check {
 
 impl Part {
     /// A null is as good as missing.
-    pub fn read<'a>(&self, message: &'a Message<'_>) -> Option<Field<'a>> {
+    pub fn read<'a>(&self, message: &'a Message<'_>) -> Option<Scalar<'a>> {
         match self {
-            Part::Priority => Some(Field::Integer(message.priority().into())),
-            Part::Type => Some(Field::Integer(message.kind().into())),
-            Part::Version => Some(Field::Integer(message.version().into())),
-            Part::Key => message.key().map(Field::Bytes),
-            Part::Header(name) => message.kafka_header(name).map(Field::Bytes),
-            Part::Metadata(key) => message.metadata(key).map(Field::Text),
-            Part::Body(path) => message.field(path).filter(|field| *field != Field::Null),
+            Part::Priority => Some(Scalar::Integer(message.priority().into())),
+            Part::Type => Some(Scalar::Integer(message.kind().into())),
+            Part::Version => Some(Scalar::Integer(message.version().into())),
+            Part::Key => message.key().map(Scalar::Bytes),
+            Part::Header(name) => message.kafka_header(name).map(Scalar::Bytes),
+            Part::Metadata(key) => message.metadata(key).map(Scalar::Text),
+            Part::Body(path) => message.scalar(path).filter(|field| *field != Scalar::Null),
+            Part::KeyField(path) => match message.key_scalar(path)? {
+                Scalar::Null => None,
+                Scalar::Nested if path.is_empty() => message.key().map(Scalar::Bytes),
+                field => Some(field),
+            },
         }
     }
 }
@@ -108,7 +115,7 @@ impl Subject {
         let lacks = |why| format!("its topic needs {}, which is {why}", self.name);
         let field = self.part.read(message).ok_or_else(|| lacks("missing"))?;
         let mut digits = itoa::Buffer::new();
-        match (field, bytes(field, &mut digits).map(str::from_utf8)) {
+        match (field.field(), bytes(field, &mut digits).map(str::from_utf8)) {
             (_, Some(Ok(""))) => return Err(lacks("empty")),
             (_, Some(Ok(text))) => topic.push_str(text),
             (Field::Float(number), _) => write!(topic, "{number}").expect("a string takes any text"),
@@ -119,45 +126,31 @@ impl Subject {
 }
 
 /// A field as text would spell it.
-pub(super) fn bytes<'a>(field: Field<'a>, digits: &'a mut itoa::Buffer) -> Option<&'a [u8]> {
+pub(super) fn bytes<'a>(field: Scalar<'a>, digits: &'a mut itoa::Buffer) -> Option<&'a [u8]> {
     match field {
-        Field::Text(text) => Some(text.as_bytes()),
-        Field::Bytes(bytes) => Some(bytes),
-        Field::Integer(number) => Some(digits.format(number).as_bytes()),
-        Field::Bool(truth) => Some(if truth { b"true" } else { b"false" }),
-        Field::Null | Field::Float(_) | Field::Nested => None,
+        Scalar::Text(text) => Some(text.as_bytes()),
+        Scalar::Bytes(bytes) => Some(bytes),
+        Scalar::Integer(number) => Some(digits.format(number).as_bytes()),
+        Scalar::Bool(truth) => Some(if truth { b"true" } else { b"false" }),
+        Scalar::Number(digits) if !digits.contains(['.', 'e', 'E']) => Some(digits.as_bytes()),
+        Scalar::Null | Scalar::Float(_) | Scalar::Number(_) | Scalar::Encoded(_) | Scalar::Nested => None,
     }
 }
 
-impl Number {
-    /// Only plain decimals, so that neither `inf` nor an id such as `12e4` is taken for a number.
+impl Literal {
     pub fn parse(text: &str) -> Option<Self> {
-        let is_real = || text.contains('.') && text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.".contains(&byte));
-        text.parse().ok().map(Self::Whole).or_else(|| text.parse().ok().filter(|_| is_real()).map(Self::Real))
-    }
-
-    pub fn of(field: Field<'_>) -> Option<Self> {
-        match field {
-            Field::Integer(number) => Some(Self::Whole(number.into())),
-            Field::Float(number) => Some(Self::Real(number)),
-            Field::Text(text) => Self::parse(text),
-            Field::Bytes(bytes) => Self::parse(str::from_utf8(bytes).ok()?),
-            Field::Null | Field::Bool(_) | Field::Nested => None,
-        }
-    }
-
-    pub fn as_real(self) -> f64 {
-        match self {
-            Self::Whole(number) => number as f64,
-            Self::Real(number) => number,
-        }
-    }
-
-    pub fn compare(self, other: Self) -> Option<Ordering> {
-        if let (Self::Whole(a), Self::Whole(b)) = (self, other) {
-            Some(a.cmp(&b))
+        Some(if let Number::Whole(number) = Number::parse(text)? {
+            Self::Whole(number)
         } else {
-            self.as_real().partial_cmp(&other.as_real())
+            Self::Spelled(text.into())
+        })
+    }
+
+    #[inline]
+    pub fn number(&self) -> Number<'_> {
+        match self {
+            Self::Whole(number) => Number::Whole(*number),
+            Self::Spelled(text) => Number::parse(text).expect("it was parsed before"),
         }
     }
 }

@@ -4,20 +4,19 @@ use proptest::prelude::*;
 use super::rule::Test;
 use super::{Rules, Scope};
 use crate::error::Result;
-use crate::format::Message;
-use crate::format::{Decoder, Format, Schemas};
+use crate::format::{Decoder, Format, Message};
 use crate::pipeline::{Processor, Verdict};
 
 const ORDER: &str = r#"{"total": 12.5, "id": 18446744073709551615, "paid": true, "note": null, "day": "2026-03-01",
-    "to": {"region": "eu", "zip": "007"}, "items": [{"sku": "a:b"}]}"#;
+    "long": 31000000000000000001, "far": 1E400, "to": {"region": "eu", "zip": "007"}, "items": [{"sku": "a:b"}]}"#;
 
 fn parse(format: Format, text: &str) -> Result<Rules> {
     let mut rules = Rules::default();
-    rules.add("rules", text, &Scope { input: "orders", format, schemas: &Schemas::new() }).map(|()| rules)
+    rules.add("rules", text, &Scope { input: "orders", format: &format.into() }).map(|()| rules)
 }
 
 fn route(rules: &str) -> String {
-    let mut decoder = Decoder::new(Format::Json, &Schemas::new(), 0);
+    let mut decoder = Decoder::new(&Format::Json.into(), 0);
     let mut headers = HeaderBuffer::default();
     headers.push(b"tenant-id", Some(b"42"));
     let key = Some(&b"vip-7"[..]);
@@ -34,9 +33,10 @@ fn route(rules: &str) -> String {
 fn conditions_mean_what_the_manual_says() {
     let holding = "body.total>12; body.total<=12.5; body.to.region==eu; body.to.zip=7; key^=vip-; header.tenant-id>=42; \
         body.paid==true; not body.note; body.gone!=x; body.items.0.sku=='a:b'; body.day>=\"2026-02-28\"; body.to; \
+        body.long==31000000000000000001; body.long<31000000000000000001.5; body.far>1; \
         body.id==18446744073709551615; key==x and key==y or body.paid; key==x||key&&body.paid";
     let failing = "body.total>12.5; body.to.zip=='7'; body.note; body.gone<1; body.gone>=1; body.to.region>3; \
-        body.id==18446744073709551614; not key^=vip; key and body.gone; body.to==eu";
+        body.long==31000000000000000002; body.id==18446744073709551614; not key^=vip; key and body.gone; body.to==eu";
     for (conditions, expected) in [(holding, "yes"), (failing, "Next")] {
         conditions.split(';').for_each(|test| assert_eq!(route(&format!("{test}:yes")), expected, "{test}"));
     }
@@ -84,7 +84,7 @@ proptest! {
 
 /// Looks at a JSON message.
 fn with_message<T>(key: &str, value: &str, look: impl FnOnce(&Message<'_>) -> T) -> T {
-    let mut decoder = Decoder::new(Format::Json, &Schemas::new(), 0);
+    let mut decoder = Decoder::new(&Format::Json.into(), 0);
     let headers = HeaderBuffer::default();
     let record = Record {
         offset: 0,

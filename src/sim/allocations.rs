@@ -1,40 +1,11 @@
-//! Counts heap allocations, and shows that no record causes one.
+//! No record causes a heap allocation.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::time::Duration;
 
 use super::jobs::{create_routed_topics, spawn_load, spawn_router};
 use super::{Pid, World};
 use crate::pipeline::PriorityRoutes;
 use crate::stats::Count;
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call is passed on to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the ones that this needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-/// Runs `work`, and returns how often it allocated. An enclosing count leaves those out.
-pub(crate) fn count<T>(work: impl FnOnce() -> T) -> (T, u64) {
-    let before = ALLOCATIONS.replace(0);
-    (work(), ALLOCATIONS.replace(before))
-}
 
 /// The records and the allocations of one second, after one to warm up.
 fn steady_second(world: &mut World, pid: Pid, records: Count) -> (u64, u64) {

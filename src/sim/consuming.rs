@@ -15,7 +15,8 @@ use crate::client::consumer::{Consumer, Ends, Membership};
 use crate::client::waits::{Reason, Waiting};
 use crate::engine::{Page, PageChannel};
 use crate::error::{Error, Result};
-use crate::format::{Format, Schemas};
+use crate::format::Format;
+use crate::format::jsonl::Naming;
 use crate::pipeline::PriorityRoutes;
 use crate::shard::{Job, Orders, Status};
 use crate::stats::{Count, Gauge};
@@ -223,8 +224,8 @@ fn a_printer_whose_lines_nobody_takes_says_so_until_they_are_taken() {
     let plan = PrinterPlan {
         topic: INPUT.into(),
         membership: Membership::Share { part: 0, parts: 1 },
-        format: Format::Oms,
-        schemas: Schemas::new(),
+        format: Format::Oms.into(),
+        naming: Naming::Named,
         records_max: None,
     };
     let printer = world.spawn(world.config(""), |client| {

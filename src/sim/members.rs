@@ -17,7 +17,8 @@ use crate::client::consumer::{Consumer, Flow, Membership};
 use crate::client::metadata::PartitionRef;
 use crate::engine::{Page, PageChannel};
 use crate::error::{Error, Result};
-use crate::format::{Format, Schemas};
+use crate::format::Format;
+use crate::format::jsonl::Naming;
 use crate::pipeline::PriorityRoutes;
 use crate::shard::{Job, Orders, Status};
 use crate::stats::Count;
@@ -41,8 +42,8 @@ impl Printing {
         let plan = PrinterPlan {
             topic: INPUT.into(),
             membership,
-            format: Format::Raw,
-            schemas: Schemas::new(),
+            format: Format::Raw.into(),
+            naming: Naming::Named,
             records_max: None,
         };
         let printer = Printer::new(client, plan, Some(PageChannel::outlet(outlet, Waker::noop().clone())))?;

@@ -2,7 +2,8 @@
 //!
 //! Nothing here reads a clock or starts a thread, so a seed replays a run exactly.
 
-pub(crate) mod allocations;
+mod allocations;
+pub(crate) mod allocator;
 mod batching;
 mod bounded;
 mod checker;
@@ -186,7 +187,7 @@ impl World {
         for scheduled in &mut self.processes {
             let Scheduled { process, pump: Some(pump), due, paused_until } = scheduled else { continue };
             if now >= (*due).max(*paused_until) {
-                let (wanted, allocations) = allocations::count(|| pump.cycle(process, || now));
+                let (wanted, allocations) = allocator::count(|| pump.cycle(process, || now));
                 process.allocations += allocations;
                 let Some(wanted) = wanted else {
                     tracing::info!("a process ends with {:?}", process.task.failure());

@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, EndTxnRequest, InitProducerIdRequest};
 use oms_protocol::frame::{self, RequestHeader};
 
-use super::allocations;
+use super::allocator;
 use super::late::LateRequests;
 use crate::broker::{Cluster, ConnectionId, Output};
 use crate::client::network::{Incoming, Link, Outgoing};
@@ -363,7 +363,7 @@ impl Wires {
             return None;
         }
         // The kernel's memory is not the process's.
-        allocations::count(|| {
+        allocator::count(|| {
             let mut packet = Vec::with_capacity(len);
             outgoing.parts().for_each(|part| packet.extend_from_slice(&part[..part.len().min(len - packet.len())]));
             wire.requests.packets.push_back((arrival, packet.into()));

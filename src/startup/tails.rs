@@ -17,9 +17,10 @@ use crate::client::consumer::Fetched;
 use crate::client::request::{EARLIEST, LATEST};
 use crate::config::{Config, Isolation};
 use crate::error::{ErrorKind, Result};
-use crate::format::Decoder;
+use crate::format::{Decoder, Undecoded};
 use crate::pipeline::provenance::{DeadLetter, Source, original_timestamp};
 use crate::pipeline::{Processor, RouterPlan, Verdict, check_output};
+use crate::registry::{self, Caller};
 use crate::rules::Rules;
 
 /// For each of the input's first records and the outputs' last.
@@ -300,11 +301,19 @@ impl<'a> Search<'a> {
     /// Where `rules` send the input's first records. If anything was routed before, those were.
     fn first_destinations(&mut self, mut rules: Rules) -> Result<Vec<String>> {
         let plan = self.plan;
-        let mut decoder = Decoder::new(plan.format, &plan.schemas, self.config.receive_bytes_max);
+        let format = registry::attach(&plan.format, self.config, Caller::Patient)?;
+        let mut decoder = Decoder::new(&format, self.config.receive_bytes_max);
         let mut topics = BTreeSet::new();
+        let mut failure = None;
         self.sample(|partition, record| {
-            if topics.len() < COMPUTED_OUTPUTS_MAX
-                && let Ok(mut message) = decoder.decode(&plan.input, partition, *record)
+            if topics.len() >= COMPUTED_OUTPUTS_MAX || failure.is_some() {
+                return;
+            }
+            let decoded = decoder.decode(&plan.input, partition, *record);
+            if let Err(Undecoded::NotYet(awaited)) = &decoded {
+                failure = Some(awaited.error());
+            }
+            if let Ok(mut message) = decoded
                 && let Ok(Verdict::Send(topic)) = rules.process(&mut message)
                 && topic != plan.input
                 && check_output(topic).is_ok()
@@ -312,7 +321,7 @@ impl<'a> Search<'a> {
                 topics.insert(topic.to_owned());
             }
         })?;
-        Ok(Vec::from_iter(topics))
+        failure.map_or(Ok(Vec::from_iter(topics)), Err)
     }
 
     fn sample(&mut self, mut visit: impl FnMut(i32, &Record<'_>)) -> Result<()> {

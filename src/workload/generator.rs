@@ -212,7 +212,7 @@ impl Source for Generator {
     #[inline(always)]
     fn append_many(&mut self, producer: &mut Producer, topic: TopicRef, due: Time, limit: u64) -> (u32, usize) {
         match (self.shape.format, self.shape.keys, &self.leash) {
-            (Format::Raw | Format::Json, Keys::None, None) => self.append_bare_values(producer, topic, due, limit),
+            (Format::Raw, Keys::None, None) => self.append_bare_values(producer, topic, due, limit),
             _ => (0, 0),
         }
     }

@@ -10,8 +10,9 @@ use crate::client::Client;
 use crate::client::consumer::{Checkpoint, Consumer, Flow, Membership};
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::error::{Error, Result};
-use crate::format::jsonl::LineWriter;
-use crate::format::{Format, Schemas};
+use crate::format::RecordFormat;
+use crate::format::jsonl::{LineWriter, Naming};
+use crate::format::registry::SchemaWaits;
 use crate::shard::{Job, JobState, Orders, Status};
 use crate::stats::{Count, Gauge};
 use crate::time::Time;
@@ -38,14 +39,15 @@ pub(crate) enum Returned {
 pub(crate) struct PrinterPlan {
     pub topic: String,
     pub membership: Membership,
-    pub format: Format,
-    pub schemas: Schemas,
+    pub format: RecordFormat,
+    pub naming: Naming,
     pub records_max: Option<u64>,
 }
 
 pub(crate) struct Printer {
     consumer: Consumer,
     lines: LineWriter,
+    schema_waits: SchemaWaits,
     plan: PrinterPlan,
     pages: Pages,
     /// The records read, by this job and its predecessors.
@@ -104,7 +106,8 @@ impl Printer {
     pub fn new(client: &mut Client, plan: PrinterPlan, outlet: Option<Box<dyn Outlet>>) -> Result<Self> {
         Ok(Self {
             consumer: Consumer::new(client, &[&plan.topic], &plan.membership)?,
-            lines: LineWriter::new(plan.format, &plan.schemas, client.context.config.receive_bytes_max),
+            lines: LineWriter::new(&plan.format, plan.naming.clone(), client.context.config.receive_bytes_max),
+            schema_waits: SchemaWaits::default(),
             plan,
             pages: Pages {
                 current: Vec::new(),
@@ -171,9 +174,13 @@ impl Printer {
         let records_max = plan.records_max.unwrap_or(u64::MAX);
         self.consumer.deliver(client, |client, fetched| {
             let record = &fetched.record;
-            let is_decoded = match self.pages.outlet {
-                Some(_) => self.lines.write(&mut self.pages.current, &plan.topic, fetched.partition.index, record),
-                None => self.lines.decoder.decode(&plan.topic, fetched.partition.index, *record).is_ok(),
+            let page = self.pages.outlet.is_some().then_some(&mut self.pages.current);
+            let is_decoded = match self.lines.write(page, &plan.topic, fetched.partition.index, record) {
+                Ok(is_decoded) => is_decoded,
+                Err(awaited) => {
+                    self.schema_waits.hold(fetched.partition, *awaited);
+                    return Ok(Flow::Later);
+                }
             };
             let stats = &mut client.context.stats;
             stats[Count::Consumed] += 1;
@@ -211,6 +218,7 @@ impl Job for Printer {
         let printed = if is_stopping { Ok(()) } else { self.print(client) };
         self.pages.send(&mut self.consumer);
         printed?;
+        self.schema_waits.steer(client, &mut self.consumer);
 
         let is_done = is_stopping || self.has_enough() || self.consumer.is_at_end() || self.consumer.is_leaving();
         self.commit_if_due(client, is_done);

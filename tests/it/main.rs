@@ -1,6 +1,7 @@
 //! Integration tests, in one binary so that they are linked once.
 
 mod audit;
+mod avro;
 mod chaos;
 mod cluster_tools;
 mod codecs;

@@ -28,6 +28,10 @@ final class Judge {
                 consume in a classic group, until the time is up or standard input closes
           encode --schema FILE
                 print the Avro datum of each line of Avro's JSON on standard input
+          decode
+                print the value of each line {"schema","datum"} on standard input
+          pairs --count N --seed S
+                print seeded pairs of a writer's and a reader's schema, with values and what each reads as
           admin create --topic T... --partitions N [--config KEY=VALUE]...
           admin where [--group G] [--transactional-id X] [--topic T]
                 print the node ids of coordinators and partition leaders
@@ -64,6 +68,8 @@ final class Judge {
             case "check" -> Check.run(options.only("--from"));
             case "member" -> Reading.member(options.only("--topic", "--group", "--seconds"));
             case "encode" -> Datums.encode(options.only("--schema"));
+            case "decode" -> Datums.decode();
+            case "pairs" -> Datums.pairs(options.only("--count", "--seed"));
             case "admin create" -> Cluster.create(options.only("--topic", "--partitions", "--config"));
             case "admin where" -> Cluster.where(options.only("--group", "--transactional-id", "--topic"));
             case "serve" -> serve();

@@ -15,13 +15,14 @@ record Options(
         Path keys,
         Path ca,
         int batchBytes,
-        int partitionFetchBytes) {
+        int partitionFetchBytes,
+        String orders) {
     static final String USAGE = """
             usage:
               java produce -b ADDR --num-records N --payloads FILE [--throughput R] [--compression lz4|none]
                            [--partitions N] [--keys FILE] [--ca FILE] [--batch-bytes N]
               java consume -b ADDR --num-records N [--decode] [--partitions N] [--partition-fetch-bytes N]
-              java route -b ADDR --num-records N""";
+              java route -b ADDR --num-records N [--orders json|AVRO_SCHEMA_FILE]""";
 
     static Options parse(String[] arguments) {
         var rest = new ArrayDeque<>(List.of(arguments));
@@ -37,6 +38,7 @@ record Options(
         Path ca = null;
         int batchBytes = 64 << 10;
         int partitionFetchBytes = 1 << 20;
+        String orders = null;
         while (!rest.isEmpty()) {
             switch (next(rest)) {
                 case "-b" -> bootstrap = next(rest);
@@ -50,6 +52,7 @@ record Options(
                 case "--ca" -> ca = Path.of(next(rest));
                 case "--batch-bytes" -> batchBytes = Integer.parseInt(next(rest));
                 case "--partition-fetch-bytes" -> partitionFetchBytes = Integer.parseInt(next(rest));
+                case "--orders" -> orders = next(rest);
                 default -> throw new IllegalArgumentException(USAGE);
             }
         }
@@ -58,7 +61,7 @@ record Options(
         }
         return new Options(
                 command, bootstrap, records, payloads, throughput, compression, decode, partitions, keys, ca,
-                batchBytes, partitionFetchBytes);
+                batchBytes, partitionFetchBytes, orders);
     }
 
     private static String next(ArrayDeque<String> rest) {

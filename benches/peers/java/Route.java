@@ -1,3 +1,4 @@
+import java.io.IOException;
 import java.util.Map;
 import java.util.Properties;
 import java.util.UUID;
@@ -13,7 +14,7 @@ import org.apache.kafka.streams.processor.internals.DefaultKafkaClientSupplier;
 /** Routes exactly once with Kafka Streams. */
 record Route(Options options) implements Peer.Work {
     @Override
-    public Meter round(String topic) throws InterruptedException {
+    public Meter round(String topic) throws InterruptedException, IOException {
         var meter = new Meter();
         var clients = new DefaultKafkaClientSupplier() {
             @Override
@@ -21,7 +22,7 @@ record Route(Options options) implements Peer.Work {
                 return new WatchedProducer(settings, meter, options.records());
             }
         };
-        try (var streams = new KafkaStreams(Router.topology(topic, meter), settings(), clients)) {
+        try (var streams = new KafkaStreams(Router.topology(topic, meter, Choice.of(options.orders())), settings(), clients)) {
             streams.setUncaughtExceptionHandler(error -> {
                 Peer.fail(error);
                 return StreamThreadExceptionResponse.SHUTDOWN_CLIENT;

@@ -1,4 +1,5 @@
-import java.nio.ByteBuffer;
+import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
 import org.apache.kafka.streams.Topology;
@@ -6,17 +7,19 @@ import org.apache.kafka.streams.processor.api.ContextualProcessor;
 import org.apache.kafka.streams.processor.api.Record;
 import org.apache.kafka.streams.processor.api.RecordMetadata;
 
-/** The default routes of oms-engine as one processor, which is less work per record than the DSL's chain of nodes. */
+/** Routes as oms-engine does, in one processor, which is less work per record than the DSL's chain of nodes. */
 final class Router extends ContextualProcessor<byte[], byte[], byte[], byte[]> {
     private final Meter meter;
+    private final Choice choice;
 
-    private Router(Meter meter) {
+    private Router(Meter meter, Choice choice) {
+        this.choice = choice;
         this.meter = meter;
     }
 
-    static Topology topology(String topic, Meter meter) {
+    static Topology topology(String topic, Meter meter, Choice choice) {
         var topology = new Topology().addSource("input", topic);
-        topology.addProcessor("router", () -> new Router(meter), "input");
+        topology.addProcessor("router", () -> new Router(meter, choice), "input");
         for (String route : List.of("high", "normal", "low", "errors")) {
             topology.addSink(route, topic + "." + route, "router");
         }
@@ -30,20 +33,14 @@ final class Router extends ContextualProcessor<byte[], byte[], byte[], byte[]> {
             meter.startWallClock();
         }
         byte[] value = record.value();
-        int priority = MessageReader.priority(value == null ? null : ByteBuffer.wrap(value));
         RecordMetadata input = context().recordMetadata().orElseThrow();
         String source = input.topic() + ":" + input.partition() + ":" + input.offset();
         record.headers().add("oms.source", source.getBytes(StandardCharsets.UTF_8));
-        context().forward(record, route(priority));
+        try {
+            context().forward(record, choice.route(value));
+        } catch (IOException unreadable) {
+            throw new UncheckedIOException(unreadable);
+        }
         meter.count(value == null ? 0 : value.length);
-    }
-
-    private static String route(int priority) {
-        return switch (priority) {
-            case 8, 9, 10 -> "high";
-            case 4, 5, 6, 7 -> "normal";
-            case 1, 2, 3 -> "low";
-            default -> "errors";
-        };
     }
 }

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::schemas::BatchSchemas;
 use crate::api::engine_handle::check_deadline;
 use crate::api::pending::{ResultTable, Ticket, wake_all};
 use crate::client::Client;
@@ -17,6 +18,8 @@ use crate::client::consumer::{Checkpoint, Consumer, Flow, Membership, Membership
 use crate::client::metadata::{PartitionRef, TopicRef};
 use crate::engine::lock;
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::RecordFormat;
+use crate::format::registry::SchemaWaits;
 use crate::shard::{Job, Orders, Status};
 use crate::time::Time;
 use crate::workload::FeedChunk;
@@ -31,6 +34,7 @@ type Records = FeedChunk<(PartitionRef, i64)>;
 pub(super) struct PreparedBatch {
     pub records: Records,
     pub topics: Arc<BTreeMap<TopicRef, String>>,
+    pub schemas: BatchSchemas,
     pub mark: Mark,
     /// Takes the memory of the records back to the shard.
     recycler: SyncSender<Records>,
@@ -126,6 +130,8 @@ pub(super) struct ConsumerJob {
     consumer: Consumer,
     mailbox: Arc<Mutex<Mailbox>>,
     topics: Arc<BTreeMap<TopicRef, String>>,
+    format: RecordFormat,
+    schema_waits: SchemaWaits,
     /// Emptied chunks, and the way for more to come back.
     spare: Receiver<Records>,
     recycler: SyncSender<Records>,
@@ -155,6 +161,8 @@ impl ConsumerJob {
             consumer,
             mailbox,
             topics: Arc::new(topics),
+            format: RecordFormat::default(),
+            schema_waits: SchemaWaits::default(),
             spare,
             recycler,
             hand_over_by: None,
@@ -162,12 +170,22 @@ impl ConsumerJob {
         })
     }
 
+    /// Has it wait for the schemas that `format` takes from a registry.
+    pub fn reading(self, format: &RecordFormat) -> Self {
+        Self { format: format.clone(), ..self }
+    }
+
     fn serve(&mut self, client: &mut Client) -> Result<()> {
         if lock(&self.mailbox).asking.is_none() {
             return Ok(());
         }
         let mut records = None;
+        let mut schemas = BatchSchemas::default();
         self.consumer.deliver(client, |_, fetched| {
+            if let Err(awaited) = schemas.provide_for(&self.format, &fetched.record) {
+                self.schema_waits.hold(fetched.partition, *awaited);
+                return Ok(Flow::Later);
+            }
             let records = records.get_or_insert_with(|| self.spare.try_recv().unwrap_or_default());
             records.push(&fetched.record.into(), (fetched.partition, fetched.record.offset));
             Ok(Flow::Taken)
@@ -175,8 +193,13 @@ impl ConsumerJob {
         if let Some(records) = records {
             let mut mailbox = lock(&self.mailbox);
             let mark = Mark { consumer_id: mailbox.consumer_id.unwrap_or(0), checkpoint: self.consumer.checkpoint() };
-            mailbox.ready =
-                Some(PreparedBatch { records, topics: self.topics.clone(), mark, recycler: self.recycler.clone() });
+            mailbox.ready = Some(PreparedBatch {
+                records,
+                topics: self.topics.clone(),
+                schemas,
+                mark,
+                recycler: self.recycler.clone(),
+            });
             let asking = mailbox.asking.take();
             drop(mailbox);
             wake_all(asking);
@@ -281,6 +304,7 @@ impl Job for ConsumerJob {
             return check_deadline(&mut client.context.clock, orders).map(|()| Status::Running);
         }
         self.serve(client)?;
+        self.schema_waits.steer(client, &mut self.consumer);
         self.consumer.send(client);
         Ok(Status::Running)
     }

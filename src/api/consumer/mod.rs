@@ -3,6 +3,7 @@
 #[cfg(test)]
 pub(super) mod harness;
 mod job;
+mod schemas;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -18,7 +19,8 @@ use crate::client::request::LATEST;
 use crate::config::{Config, Reset};
 use crate::engine::{JobSet, lock};
 use crate::error::{Error, ErrorKind, PartitionLabel, Result};
-use crate::format::{Decoder, Format, Message, Schemas};
+use crate::format::{Decoder, Format, Message, PartFormat, RecordFormat, Schemas, Undecoded};
+use crate::registry::{self, Caller};
 use crate::stats::Meter;
 use job::{ConsumerJob, Mailbox, PreparedBatch};
 
@@ -56,8 +58,7 @@ pub struct ConsumerBuilder {
     topics: Vec<String>,
     group: Option<String>,
     instance: Option<String>,
-    format: Format,
-    schemas: Schemas,
+    format: RecordFormat,
 }
 
 impl ConsumerBuilder {
@@ -80,13 +81,21 @@ impl ConsumerBuilder {
     }
 
     /// What the values are. The default is [`Format::Oms`].
-    pub fn format(self, format: Format) -> Self {
-        Self { format, ..self }
+    pub fn format(mut self, format: Format) -> Self {
+        self.format.value.format = format;
+        self
     }
 
-    /// The schemas of versions other than 1.
-    pub fn schemas(self, schemas: Schemas) -> Self {
-        Self { schemas, ..self }
+    /// The schemas that the format needs.
+    pub fn schemas(mut self, schemas: Schemas) -> Self {
+        self.format.value.schemas = schemas;
+        self
+    }
+
+    /// What the keys are, for [`Message::key_field`]. The default is [`Format::Raw`].
+    pub fn key_format(mut self, format: Format, schemas: Schemas) -> Self {
+        self.format.key = PartFormat { schemas, ..format.into() };
+        self
     }
 
     /// Blocks until a broker has described the topics. Joining the group goes on in the background.
@@ -99,6 +108,7 @@ impl ConsumerBuilder {
     /// If a setting is wrong, no broker answers, or a topic does not exist.
     pub fn connect(self, config: &Config) -> Result<Consumer> {
         config.validate()?;
+        let format = registry::attach(&self.format, config, Caller::Shard)?;
         self.group.iter().try_for_each(|group| check_id("group", group))?;
         self.instance.iter().try_for_each(|instance| check_id("instance", instance))?;
         let membership = match (self.group.clone(), self.instance.clone()) {
@@ -122,7 +132,7 @@ impl ConsumerBuilder {
             if shard.is_successor {
                 return Err(Error::new(ErrorKind::Stopped, "the consumer's shard died or stalled", "Connect again"));
             }
-            Ok(Box::new(ConsumerJob::new(client, &topics, &membership, &latest, for_job.clone())?))
+            Ok(Box::new(ConsumerJob::new(client, &topics, &membership, &latest, for_job.clone())?.reading(&format)))
         });
         let engine_handle =
             EngineHandle::start(engine_handle::layout(config, None)?, config, job_set, move |reason| {
@@ -160,11 +170,9 @@ impl Consumer {
             }
             served
         });
-        let prepared = prepared.await?;
-        Ok(Batch {
-            prepared,
-            decoder: Decoder::new(self.settings.format, &self.settings.schemas, self.inflated_bytes_max),
-        })
+        let mut prepared = prepared.await?;
+        let format = std::mem::take(&mut prepared.schemas).lend_to(&self.settings.format);
+        Ok(Batch { prepared, decoder: Decoder::new(&format, self.inflated_bytes_max) })
     }
 
     /// Commits all of `batch`, and all that this consumer returned before it.
@@ -208,7 +216,11 @@ impl Batch {
         let (mut record, (partition, offset)) = records.take()?;
         let topic = &topics[&partition.topic];
         record.offset = offset;
-        Some(self.decoder.decode(topic, partition.index, record).map_err(|flaw| {
+        Some(self.decoder.decode(topic, partition.index, record).map_err(|failure| {
+            let flaw = match failure {
+                Undecoded::Invalid(flaw) => flaw,
+                Undecoded::NotYet(_) => unreachable!("a batch comes with the schemas of all its records"),
+            };
             let label = PartitionLabel { topic: topic.clone(), index: partition.index };
             let cause = format_args!("offset {offset} of {label} cannot be decoded: {flaw}");
             Error::new(ErrorKind::Input, cause, "Check the format and the schemas, or go on to the next message")

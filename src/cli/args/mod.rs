@@ -1,16 +1,19 @@
 //! The options that several commands share.
 
 mod cluster;
+mod encoding;
 mod engine;
 mod format;
 mod load;
 mod range;
 mod rules;
+mod schema_files;
 mod text;
 mod topics;
 mod workload;
 
 pub(super) use cluster::ClusterArgs;
+pub(super) use encoding::EncodingArgs;
 pub(super) use engine::EngineArgs;
 pub(super) use format::FormatArgs;
 pub(super) use load::{LoadArgs, RATE_MAX, parse_rate};

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::text::read_text;
 use crate::error::{Error, Result};
-use crate::format::{Format, Schemas};
+use crate::format::RecordFormat;
 use crate::rules::{Rules, Scope};
 
 #[derive(Args)]
@@ -23,12 +23,12 @@ pub(in crate::cli) struct RuleArgs {
 
 impl RuleArgs {
     /// `None` if the user gave none.
-    pub fn rules(&self, input: &str, format: Format, schemas: &Schemas) -> Result<Option<Rules>> {
+    pub fn rules(&self, input: &str, format: &RecordFormat) -> Result<Option<Rules>> {
         if self.rules.is_empty() && self.file.is_none() {
             return Ok(None);
         }
         let mut rules = Rules::default();
-        let scope = Scope { input, format, schemas };
+        let scope = Scope { input, format };
         for (number, rule) in (1..).zip(&self.rules) {
             rules.add(&format!("--route number {number}"), rule, &scope)?;
         }

@@ -300,12 +300,15 @@ impl Consumer {
     }
 
     /// Stops fetching and delivering in one partition. What is fetched is kept, until other partitions need the room.
-    #[cfg_attr(not(test), expect(dead_code, reason = "so far only a hand-over pauses, and it does so by itself"))]
     pub fn pause(&mut self, partition: PartitionRef) {
         self.readings.set_paused(partition, true);
     }
 
-    #[cfg_attr(not(test), expect(dead_code, reason = "it goes with `pause`"))]
+    /// False too for a partition that is not ours.
+    pub fn is_paused(&self, partition: PartitionRef) -> bool {
+        self.readings.is_paused(partition)
+    }
+
     pub fn resume(&mut self, client: &mut Client, partition: PartitionRef) {
         if !self.member().is_some_and(|member| member.is_revoking_partition(partition)) {
             self.readings.set_paused(partition, false);

@@ -481,6 +481,10 @@ impl Readings {
         Some(reading)
     }
 
+    pub fn is_paused(&self, partition: PartitionRef) -> bool {
+        self.by_partition.get(&partition).is_some_and(|reading| reading.is_paused)
+    }
+
     pub fn set_paused(&mut self, partition: PartitionRef, is_paused: bool) {
         if let Some(mut reading) = self.get_mut(partition) {
             reading.is_paused = is_paused;

@@ -24,6 +24,8 @@ pub(crate) enum Reason {
     Topic,
     /// The coordinator of a group or a transactional id, or a final answer from it.
     Coordinator,
+    /// A schema, without which a record cannot be decoded.
+    Registry,
     /// Whoever reads the lines that `consume` prints.
     Output,
     Rebalance,
@@ -40,11 +42,12 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Broker,
         Self::Quota,
         Self::Topic,
         Self::Coordinator,
+        Self::Registry,
         Self::Output,
         Self::Rebalance,
         Self::Offsets,
@@ -62,6 +65,7 @@ impl Reason {
             Self::Quota => "quota",
             Self::Topic => "topic",
             Self::Coordinator => "coordinator",
+            Self::Registry => "registry",
             Self::Output => "output",
             Self::Rebalance => "rebalance",
             Self::Offsets => "offsets",
@@ -79,6 +83,7 @@ impl Reason {
             Self::Quota => "the quota of",
             Self::Topic => "a description of",
             Self::Coordinator => "the coordinator of",
+            Self::Registry => "the registry to give schema",
             Self::Output => "room in",
             Self::Rebalance => "a rebalance of",
             Self::Offsets => "the offset to read from in",

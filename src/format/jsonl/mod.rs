@@ -4,21 +4,32 @@
 //! under the name with `_hex`. Reading a printed line gives the same record back, byte for byte.
 
 mod read;
+mod split;
 mod write;
 
-pub(crate) use read::LineReader;
-pub(crate) use write::LineWriter;
+pub(crate) use read::{Encoding, LineReader, Unread};
+pub(crate) use split::{Piece, Splitter};
+pub(crate) use write::{LineWriter, Naming};
 
 #[cfg(test)]
 mod tests {
     use oms_protocol::batch::{HeaderBuffer, Record};
 
     use super::*;
-    use crate::format::{Format, Schemas};
+    use crate::format::{BodyWriter, Dialect, Format, Schemas};
+
+    fn reader(format: Format) -> LineReader {
+        let values = match format {
+            Format::Oms => Encoding::Oms(Schemas::new(), Dialect::Plain),
+            Format::Json => Encoding::Written(BodyWriter::json()),
+            _ => Encoding::Raw(String::new()),
+        };
+        LineReader::new(Encoding::Raw(String::new()), values)
+    }
 
     fn print(format: Format, record: &Record<'_>) -> String {
         let mut line = Vec::new();
-        LineWriter::new(format, &Schemas::new(), 1 << 20).write(&mut line, "t", 3, record);
+        LineWriter::new(&format.into(), Naming::Named, 1 << 20).write(Some(&mut line), "t", 3, record).unwrap();
         String::from_utf8(line).unwrap()
     }
 
@@ -45,7 +56,7 @@ mod tests {
                 headers: headers.headers(),
             };
             let line = print(format, &record);
-            let mut reader = LineReader::new(format, Schemas::new());
+            let mut reader = reader(format);
             let (read, partition) = reader.read(line.as_bytes(), 99).unwrap();
             assert_eq!(
                 (read.timestamp_ms, read.key, read.value, read.headers[0], partition),
@@ -56,7 +67,7 @@ mod tests {
 
     #[test]
     fn control_characters_never_reach_the_terminal() {
-        let mut reader = LineReader::new(Format::Oms, Schemas::new());
+        let mut reader = reader(Format::Oms);
         let (read, _) = reader.read(br#"{"key":"\u001b[2J","body":{"id":"\u009b31m","priority":1}}"#, 0).unwrap();
         let line = print(
             Format::Oms,
@@ -74,8 +85,8 @@ mod tests {
             (r#"{"body":{"priority":11}}"#, "priority"),
             (r#"{"value_hex":"6"}"#, "value_hex"),
         ] {
-            let flaw = LineReader::new(Format::Oms, Schemas::new()).read(line.as_bytes(), 0).unwrap_err();
-            assert!(flaw.contains(complaint), "{line}: {flaw}");
+            let flaw = reader(Format::Oms).read(line.as_bytes(), 0).unwrap_err();
+            assert!(matches!(&flaw, Unread::Line(flaw) if flaw.contains(complaint)), "{line}: {flaw:?}");
         }
     }
 }

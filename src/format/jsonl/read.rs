@@ -9,7 +9,11 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::format::{BodyCompressor, Format, Schemas, Tree};
+use super::split::Layout;
+use crate::error::Error;
+use crate::format::registry::{KEY_HEADER, VALUE_HEADER};
+use crate::format::value::Scalar;
+use crate::format::{BodyCompressor, BodyWriter, Dialect, Schemas, json};
 
 #[derive(Deserialize, Default)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +22,8 @@ struct Line<'a> {
     timestamp: Option<i64>,
     key: Option<String>,
     key_hex: Option<String>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    key_body: Option<&'a RawValue>,
     headers: Option<Vec<LineHeader>>,
     header: Option<HeaderFields>,
     /// What it holds depends on the format and the version.
@@ -34,6 +40,10 @@ struct Line<'a> {
     _offset: IgnoredAny,
     #[serde(default, rename = "error")]
     _error: IgnoredAny,
+    #[serde(default, rename = "schema_id")]
+    _schema_id: IgnoredAny,
+    #[serde(default, rename = "key_schema_id")]
+    _key_schema_id: IgnoredAny,
 }
 
 #[derive(Deserialize)]
@@ -68,9 +78,62 @@ struct BodyFields {
     metadata: Vec<(String, String)>,
 }
 
+/// What a line's `body` or `key_body` becomes.
+pub(crate) enum Encoding {
+    /// One of our own messages.
+    Oms(Schemas, Dialect),
+    /// Nothing: a line has to give the bytes. With the reason.
+    Raw(String),
+    /// Nothing, for want of a schema. That stops the input at the first line that needs one.
+    Unavailable(Error),
+    /// Bytes that the line gives too take precedence, so that a copy is exact.
+    Written(BodyWriter),
+    /// They do not, since they may carry the ids of another registry.
+    Rewritten(BodyWriter),
+}
+
+impl Encoding {
+    fn writer(&self) -> Option<&BodyWriter> {
+        if let Self::Written(writer) | Self::Rewritten(writer) = self { Some(writer) } else { None }
+    }
+
+    fn has_schema(&self) -> bool {
+        matches!(self, Self::Unavailable(_)) || self.writer().is_some_and(BodyWriter::has_schema)
+    }
+
+    /// The one of `body` and the bytes that counts, if that is `body`.
+    fn choose<'a>(&self, body: Option<&'a RawValue>, has_bytes: bool) -> Option<&'a [u8]> {
+        body.filter(|_| !has_bytes || matches!(self, Self::Rewritten(_))).map(|body| body.get().as_bytes())
+    }
+
+    fn write(&self, name: &str, body: &[u8]) -> Result<Vec<u8>, Unread> {
+        match self {
+            Self::Written(writer) | Self::Rewritten(writer) => {
+                Ok(writer.write(body).map_err(|flaw| format!("in `{name}`: {flaw}"))?)
+            }
+            Self::Raw(reason) => Err(format!("it has a `{name}`, {reason}").into()),
+            Self::Oms(..) => Err(format!("a `{name}` cannot be a message").into()),
+            Self::Unavailable(error) => Err(Unread::Job(error.clone())),
+        }
+    }
+}
+
+/// Why a line gives no record, by whose fault it is.
+#[derive(Debug)]
+pub(crate) enum Unread {
+    Line(String),
+    Job(Error),
+}
+
+impl<T: Into<String>> From<T> for Unread {
+    fn from(flaw: T) -> Self {
+        Self::Line(flaw.into())
+    }
+}
+
 pub(crate) struct LineReader {
-    format: Format,
-    schemas: Schemas,
+    keys: Encoding,
+    values: Encoding,
     compressor: Option<BodyCompressor>,
     /// Whether a line is a body or a value, with no fields around it.
     is_bare: bool,
@@ -80,9 +143,9 @@ pub(crate) struct LineReader {
 }
 
 impl LineReader {
-    pub fn new(format: Format, schemas: Schemas) -> Self {
+    pub fn new(keys: Encoding, values: Encoding) -> Self {
         let headers = HeaderBuffer::default();
-        Self { format, schemas, compressor: None, is_bare: false, key: None, value: None, headers }
+        Self { keys, values, compressor: None, is_bare: false, key: None, value: None, headers }
     }
 
     /// Has each body that it encodes put in an LZ4 frame.
@@ -95,10 +158,19 @@ impl LineReader {
         Self { is_bare, ..self }
     }
 
-    /// The record, and the partition that the line names. The error says what is wrong with the line.
-    pub fn read(&mut self, line: &[u8], now_ms: i64) -> Result<(NewRecord<'_>, Option<i32>), String> {
-        let line = match (self.is_bare, self.format) {
-            (true, Format::Raw) => Line { value_hex: Some(hex::encode(line)), ..Line::default() },
+    /// How its input is to be cut up.
+    pub fn layout(&self) -> Layout {
+        match &self.values {
+            Encoding::Raw(_) if self.is_bare => Layout::Lines,
+            values if self.is_bare && values.writer().is_some_and(BodyWriter::takes_arrays) => Layout::Values,
+            _ => Layout::Objects,
+        }
+    }
+
+    /// The record, and the partition that the line names.
+    pub fn read(&mut self, line: &[u8], now_ms: i64) -> Result<(NewRecord<'_>, Option<i32>), Unread> {
+        let line = match (self.is_bare, &self.values) {
+            (true, Encoding::Raw(_)) => Line { value_hex: Some(hex::encode(line)), ..Line::default() },
             (true, _) => Line { body: Some(parse(line)?), ..Line::default() },
             (false, _) => parse(line).map_err(|flaw| match flaw.split_once(", expected one of `partition`") {
                 Some((unknown, _)) => {
@@ -108,24 +180,30 @@ impl LineReader {
             })?,
         };
         let timestamp_ms = line.timestamp.unwrap_or(now_ms);
-        self.key = bytes("key", line.key, line.key_hex)?;
-        self.headers.clear();
-        for header in line.headers.into_iter().flatten() {
-            let name = bytes("name", header.name, header.name_hex)?.ok_or("a header has no `name`")?;
-            self.headers.push(&name, bytes("value", header.value, header.value_hex)?.as_deref());
-        }
-        self.value = match (line.value.is_some() || line.value_hex.is_some(), line.body) {
-            (true, _) => bytes("value", line.value.flatten(), line.value_hex)?,
-            (false, Some(body)) => Some(match (self.format, line.header) {
-                (Format::Oms, header) => {
-                    self.encode(header.unwrap_or_default(), body.get().as_bytes(), timestamp_ms)?
-                }
-                (Format::Json, None) => body.get().into(),
-                (_, Some(_)) => return Err("it has a `header`, which needs --format oms".into()),
-                (Format::Raw, None) => return Err("it has a `body`, which needs --format oms or json".into()),
-            }),
-            (false, None) => return Err("it has neither `body` nor `value`".into()),
+        // Where keys have a schema, a key in text alone is a string in it.
+        let key_text = line.key.as_ref().filter(|_| self.keys.has_schema());
+        let key_text = key_text.filter(|_| line.key_body.is_none()).map(|text| serde_json::json!(text).to_string());
+        let key_body = self.keys.choose(line.key_body, line.key.is_some() || line.key_hex.is_some());
+        let key_body = key_body.or(key_text.as_deref().map(str::as_bytes));
+        self.key = match key_body {
+            Some(body) => Some(self.keys.write("key_body", body)?),
+            None => bytes("key", line.key, line.key_hex)?,
         };
+        let has_bytes = line.value.is_some() || line.value_hex.is_some();
+        let body = self.values.choose(line.body, has_bytes);
+        self.value = match (body, &self.values, line.header) {
+            (None, ..) if has_bytes => bytes("value", line.value.flatten(), line.value_hex)?,
+            (None, ..) => return Err("it has neither `body` nor `value`".into()),
+            (Some(body), Encoding::Oms(schemas, dialect), header) => {
+                let (header, datum) =
+                    encode_message(schemas, *dialect, header.unwrap_or_default(), body, timestamp_ms)?;
+                let parts = self.compressor.as_mut().map(|compressor| compressor.compress(header, &datum[..]));
+                Some(parts.unwrap_or((header, &datum)).encode_to_vec())
+            }
+            (Some(_), _, Some(_)) => return Err("it has a `header`, which needs --format oms".into()),
+            (Some(body), values, None) => Some(values.write("body", body)?),
+        };
+        self.set_headers(line.headers.unwrap_or_default(), [key_body.is_some(), body.is_some()])?;
         let record = NewRecord {
             timestamp_ms,
             key: self.key.as_deref(),
@@ -135,34 +213,60 @@ impl LineReader {
         Ok((record, line.partition.map(|index| index.try_into().unwrap_or(i32::MAX))))
     }
 
-    /// Without a version, the body is in the highest that has a schema.
-    fn encode(&mut self, header: HeaderFields, body: &[u8], record_timestamp_ms: i64) -> Result<Vec<u8>, String> {
-        let in_body = |flaw| format!("in `body`: {flaw}");
-        let version = header.version.unwrap_or(self.schemas.highest());
-        let (datum, priority, timestamp_ms) = if version == 1 {
-            let body: BodyFields = parse(body).map_err(in_body)?;
-            let priority = body.priority;
-            let timestamp_ms = body.timestamp.unwrap_or(record_timestamp_ms);
-            let datum = encode_built_in(body, header.priority.unwrap_or(0), timestamp_ms)?;
-            (datum, priority.map(i64::from), timestamp_ms)
-        } else {
-            let body: Tree = parse(body).map_err(in_body)?;
-            let priority = if let Some(Tree::Integer(number)) = body.child("priority") { Some(*number) } else { None };
-            (self.schemas.write(version, &body).map_err(in_body)?, priority, record_timestamp_ms)
-        };
-        let priority =
-            header.priority.map(i64::from).or(priority).ok_or("it has no `priority`, in `header` or `body`")?;
-        let valid_priority = u8::try_from(priority).ok().filter(|priority| PRIORITIES.contains(priority));
-        let header = Header {
-            version,
-            kind: header.kind.unwrap_or(1),
-            priority: valid_priority.ok_or_else(|| format!("priority {priority} is not from 1 to 10"))?,
-            flags: header.flags.unwrap_or(0),
-            seconds: header.seconds.unwrap_or((timestamp_ms / 1_000) as u32),
-        };
-        let parts = self.compressor.as_mut().map(|compressor| compressor.compress(header, &datum[..]));
-        Ok(parts.unwrap_or((header, &datum)).encode_to_vec())
+    /// Readers trust a header's schema id over a prefix, so a key or a value that was encoded anew loses its old one.
+    fn set_headers(&mut self, given: Vec<LineHeader>, are_encoded: [bool; 2]) -> Result<(), String> {
+        let parts = [(KEY_HEADER, &self.keys), (VALUE_HEADER, &self.values)].into_iter().zip(are_encoded);
+        let writers = parts.filter_map(|((name, encoding), is_encoded)| {
+            Some((name.as_bytes(), encoding.writer().filter(|writer| is_encoded && writer.has_schema())?))
+        });
+        self.headers.clear();
+        for header in given {
+            let name = bytes("name", header.name, header.name_hex)?.ok_or("a header has no `name`")?;
+            if writers.clone().all(|(outdated, _)| outdated != name) {
+                self.headers.push(&name, bytes("value", header.value, header.value_hex)?.as_deref());
+            }
+        }
+        for (name, frame) in writers.filter_map(|(name, writer)| Some((name, writer.header()?))) {
+            self.headers.push(name, Some(frame));
+        }
+        Ok(())
     }
+}
+
+/// The header and the datum. Without a version, the body is in the highest that has a schema.
+fn encode_message(
+    schemas: &Schemas,
+    dialect: Dialect,
+    header: HeaderFields,
+    body: &[u8],
+    record_timestamp_ms: i64,
+) -> Result<(Header, Vec<u8>), String> {
+    let in_body = |flaw: &dyn fmt::Display| format!("in `body`: {flaw}");
+    let version = header.version.unwrap_or(schemas.highest());
+    let (datum, priority, timestamp_ms) = if version == 1 {
+        let body: BodyFields = parse(body).map_err(|flaw| in_body(&flaw))?;
+        let priority = body.priority;
+        let timestamp_ms = body.timestamp.unwrap_or(record_timestamp_ms);
+        let datum = encode_built_in(body, header.priority.unwrap_or(0), timestamp_ms)?;
+        (datum, priority.map(i64::from), timestamp_ms)
+    } else {
+        let schema = &schemas.version(version).ok_or_else(|| format!("schema version {version} is unknown"))?.writer;
+        let body = json::check(body).map_err(|flaw| in_body(&flaw))?;
+        let mut datum = Vec::new();
+        schema.write(body, dialect, &mut datum).map_err(|misfit| in_body(&misfit))?;
+        let priority = body.child("priority").map(|priority| priority.scalar());
+        (datum, if let Some(Scalar::Integer(number)) = priority { Some(number) } else { None }, record_timestamp_ms)
+    };
+    let priority = header.priority.map(i64::from).or(priority).ok_or("it has no `priority`, in `header` or `body`")?;
+    let valid_priority = u8::try_from(priority).ok().filter(|priority| PRIORITIES.contains(priority));
+    let header = Header {
+        version,
+        kind: header.kind.unwrap_or(1),
+        priority: valid_priority.ok_or_else(|| format!("priority {priority} is not from 1 to 10"))?,
+        flags: header.flags.unwrap_or(0),
+        seconds: header.seconds.unwrap_or((timestamp_ms / 1_000) as u32),
+    };
+    Ok((header, datum))
 }
 
 fn encode_built_in(body: BodyFields, header_priority: u8, timestamp_ms: i64) -> Result<Vec<u8>, String> {
@@ -179,7 +283,9 @@ fn encode_built_in(body: BodyFields, header_priority: u8, timestamp_ms: i64) -> 
 }
 
 fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
-    serde_json::from_slice(json).map_err(|flaw| flaw.to_string().replace(" at line 1 column ", " at column "))
+    serde_json::from_slice(json).map_err(|flaw| {
+        flaw.to_string().replace(" at line 1 column ", " at column ").replace(" at line ", " at its line ")
+    })
 }
 
 fn bytes(name: &str, text: Option<String>, hex: Option<String>) -> Result<Option<Vec<u8>>, String> {

@@ -5,7 +5,7 @@ use std::task::Wake;
 
 use super::*;
 use crate::api::engine_handle::closed;
-use crate::sim::allocations;
+use crate::sim::allocator;
 
 #[derive(Default)]
 struct WakeCount(AtomicUsize);
@@ -79,8 +79,8 @@ fn records_allocate_nothing_once_chunks_come_back_even_if_their_topics_alternate
         assert_eq!(recycle(&inbox, inbox.collect(&reader).unwrap()), records);
     };
     send(2_000);
-    let ((), for_one) = allocations::count(|| send(1));
-    let ((), for_many) = allocations::count(|| send(2_000));
+    let ((), for_one) = allocator::count(|| send(1));
+    let ((), for_many) = allocator::count(|| send(2_000));
     assert_eq!(for_many, for_one);
 }
 

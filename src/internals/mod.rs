@@ -1,4 +1,7 @@
-//! What the project's own benchmarks need from inside. This is no part of the API, and changes without notice.
+//! What the project's own benchmarks, tests and fuzz targets need from inside. This is no part of the API, and changes
+//! without notice.
+
+pub mod formats;
 
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,15 @@
+//! Protobuf: protox compiles a schema once, and its messages are read in place by tables made from that.
+
+mod compile;
+mod imports;
+mod read;
+#[cfg(test)]
+mod tests;
+mod types;
+mod wire;
+mod write;
+
+pub(crate) use compile::needed_imports;
+pub(crate) use read::Protobuf;
+pub(crate) use types::{MessageId, Schema};
+pub(crate) use wire::NotProtobuf;
