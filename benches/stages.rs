@@ -79,7 +79,7 @@ fn batch(criterion: &mut Criterion) {
 fn lz4(criterion: &mut Criterion) {
     let (mut compressor, mut inflater) = (Compressor::new(Codec::Lz4), Inflater::new(usize::MAX));
     let mut group = criterion.benchmark_group("lz4");
-    for payload in [Payload::Standard, Payload::Small, Payload::Json] {
+    for payload in [Payload::Standard, Payload::Small, Payload::Json, Payload::Avro] {
         let (_, records) = full_batch(payload);
         let frame = compressor.compress(&records).to_vec();
         group.throughput(Throughput::BytesDecimal(records.len() as u64));

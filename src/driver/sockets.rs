@@ -83,6 +83,10 @@ pub(super) fn entry<T: Default>(table: &mut Vec<T>, link: Link) -> &mut T {
     &mut table[link.index()]
 }
 
+pub(super) fn peer_closed() -> io::Error {
+    io::Error::other("the peer closed the connection")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -93,8 +97,4 @@ mod tests {
         assert!(socket.keepalive().unwrap());
         assert_eq!(socket.tcp_keepalive_time().unwrap(), Duration::from_secs(30));
     }
-}
-
-pub(super) fn peer_closed() -> io::Error {
-    io::Error::other("the peer closed the connection")
 }

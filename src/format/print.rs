@@ -166,8 +166,8 @@ impl<'a> Printer<'a> {
         match scalar {
             Scalar::Null | Scalar::Nested => self.raw("null"),
             Scalar::Bool(truth) => self.raw(if truth { "true" } else { "false" }),
-            Scalar::Integer(number) => return self.number(number),
-            Scalar::Encoded(Encoded::Unsigned(number)) => return self.number(number),
+            Scalar::Integer(number) => self.raw(itoa::Buffer::new().format(number)),
+            Scalar::Encoded(Encoded::Unsigned(number)) => self.raw(itoa::Buffer::new().format(number)),
             Scalar::Number(digits) => self.raw(digits),
             Scalar::Float(number) if number.is_finite() => self.formatted(format_args!("{number:?}")),
             Scalar::Float(number) if number.is_nan() => self.string("NaN"),

@@ -349,7 +349,7 @@ fn deliveries_resolve_when_the_shard_is_lost() {
         doubts.sort();
         assert_eq!(doubts, [None, Some(true)]);
         let later = send(0);
-        let _ = producer.flush();
+        drop(producer.flush());
         assert_eq!(later.wait().is_ok(), restarts != "0");
     }
 }

@@ -236,7 +236,7 @@ impl Queue {
         }
         batch.manifest.sent_at = Some(client.now());
         batch.attempts = batch.attempts.saturating_add(1);
-        self.in_flight = self.in_flight + 1;
+        self.in_flight += 1;
         self.link = Some(link);
         let records = batch.records.take().expect("the batch was waiting");
         (batch, records)
