@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::admin::Cluster;
 use crate::config::{Config, Isolation};
 use crate::driver;
-use crate::engine::jobs::{self, Leash};
+use crate::engine::jobs::{self, LeadLimit};
 use crate::engine::{JobSet, Run, SharedLedger};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::{PriorityRoutes, RouterIds, RouterPlan};
@@ -44,7 +44,7 @@ impl FlowJobs {
         Self {
             verifiers: jobs::verifiers(share.clone(), routes.clone(), shape.run, ledger.clone()),
             routers: jobs::routers(share.clone(), plan.clone(), ids, move || Box::new(routes.clone())),
-            generators: jobs::generators(share, loads, shape, Some(Leash { ledger: ledger.clone(), slack })),
+            generators: jobs::generators(share, loads, shape, Some(LeadLimit { ledger: ledger.clone(), slack })),
             ledger,
         }
     }

@@ -29,17 +29,17 @@ pub(crate) struct Cluster {
     /// As the user gave it. The client's own has the smallest pools.
     pub(super) config: Config,
     /// That of the call in progress, if it has several steps.
-    limit: Option<TimeLimit>,
+    limit: Option<Deadline>,
     is_cancelled: Box<dyn Fn() -> bool>,
 }
 
 #[derive(Clone, Copy)]
-struct TimeLimit {
+struct Deadline {
     patience: Duration,
     deadline: Time,
 }
 
-impl TimeLimit {
+impl Deadline {
     fn from_now(patience: Duration) -> Self {
         Self { patience, deadline: driver::now() + patience }
     }
@@ -75,14 +75,14 @@ impl Cluster {
         self.is_cancelled = Box::new(is_cancelled);
     }
 
-    fn limit(&self) -> TimeLimit {
-        self.limit.unwrap_or_else(|| TimeLimit::from_now(self.config.api_timeout))
+    fn limit(&self) -> Deadline {
+        self.limit.unwrap_or_else(|| Deadline::from_now(self.config.api_timeout))
     }
 
     /// Gives all the steps of `work` together `patience`, in place of `default.api.timeout.ms` for each.
     pub(super) fn within<T>(&mut self, patience: Duration, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outer = self.limit;
-        self.limit = outer.into_iter().chain([TimeLimit::from_now(patience)]).min_by_key(|limit| limit.deadline);
+        self.limit = outer.into_iter().chain([Deadline::from_now(patience)]).min_by_key(|limit| limit.deadline);
         let result = work(self);
         self.limit = outer;
         result
@@ -94,7 +94,7 @@ impl Cluster {
         attempt: impl Display,
         mut step: impl FnMut(&mut Client) -> Result<Option<T>>,
     ) -> Result<T> {
-        let TimeLimit { patience, deadline } = self.limit();
+        let Deadline { patience, deadline } = self.limit();
         let step = |client: &mut Client| match step(client)? {
             None if (self.is_cancelled)() => Err(Error::new(
                 ErrorKind::Stopped,
@@ -116,7 +116,7 @@ impl Cluster {
     /// single request is retried by [`ask`](Self::ask).
     pub(super) fn repeat<T>(&mut self, mut round: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         self.within(self.config.api_timeout, |cluster| {
-            let TimeLimit { patience, deadline } = cluster.limit();
+            let Deadline { patience, deadline } = cluster.limit();
             let mut backoff = Backoff::default();
             let mut wait = Wait::default();
             let mut last_reason = None;
@@ -168,7 +168,9 @@ impl Cluster {
         request: &R,
         expected: Option<Code>,
     ) -> Result<Answer<R::Response>> {
-        self.ask(attempt, &mut Controller, self.options(), request, expected).map_err(outage_as_timeout)
+        self.ask(attempt, &mut Controller, self.options(), request, expected)
+            .map_err(outage_as_timeout)
+            .map_err(doubted)
     }
 
     /// Sends every live broker the request for its id, all at once. One that leaves the cluster is left out.
@@ -217,6 +219,12 @@ impl Cluster {
         })
     }
 
+    /// For those who start a run: if `error` is a timeout, and no broker answers, that is the error.
+    pub fn blame_outage(&self, error: Error) -> Error {
+        let outage = self.client.metadata.outage(&self.client.network, 1);
+        outage.filter(|_| error.kind() == ErrorKind::TimedOut).unwrap_or(error)
+    }
+
     pub(super) fn options(&self) -> RequestOptions {
         RequestOptions::within(self.config.request_timeout)
     }
@@ -225,6 +233,11 @@ impl Cluster {
 /// An administrative call that has waited out its time has timed out, whatever it waited for.
 fn outage_as_timeout(error: Error) -> Error {
     if error.kind() == ErrorKind::Unreachable { error.with_kind(ErrorKind::TimedOut) } else { error }
+}
+
+/// A change that has timed out may have been made.
+pub(super) fn doubted(error: Error) -> Error {
+    if error.kind() == ErrorKind::TimedOut { error.in_doubt() } else { error }
 }
 
 /// The error by which a round has [`Cluster::repeat`] try again.

@@ -7,9 +7,10 @@ use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse, IncrementalAlterConfigsRequest};
+use oms_protocol::code::Code;
 
 use super::cluster::{Cluster, check, not_yet};
-use crate::client::request::BrokerById;
+use crate::client::request::{AnyBroker, BrokerById};
 use crate::client::text;
 use crate::error::Result;
 
@@ -108,7 +109,17 @@ impl Cluster {
         for topics in topics.chunks(TOPICS_PER_REQUEST) {
             let resources = topics.iter().map(|name| resource(TOPIC_RESOURCE, name, Some(keys)));
             let request = DescribeConfigsRequest::default().with_resources(resources.collect());
-            for result in self.within(ADVICE_PATIENCE, |cluster| cluster.ask_any(ATTEMPT, &request))?.results {
+            let reply = match self.within(ADVICE_PATIENCE, |cluster| cluster.ask_any(ATTEMPT, &request)) {
+                // A broker hears of a new topic late. One that stays unknown must not hide the others' settings.
+                Err(error) if error.broker_code() == Some(Code::UnknownTopicOrPartition.code()) => {
+                    let absence = Some(Code::UnknownTopicOrPartition);
+                    let ask =
+                        |cluster: &mut Self| cluster.ask(ATTEMPT, &mut AnyBroker, cluster.options(), &request, absence);
+                    self.within(ADVICE_PATIENCE, ask)?.reply
+                }
+                reply => reply?,
+            };
+            for result in reply.results {
                 settings.insert(result.resource_name.to_string(), read_result(ATTEMPT, result).map(Settings));
             }
         }

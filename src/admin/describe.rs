@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, TopicName};
 
-use super::cluster::{Cluster, not_yet};
+use super::cluster::{Cluster, doubted, not_yet};
 use super::shape::{ClusterShape, TopicDescription};
 use crate::client::metadata::{TopicRef, check_topic_name};
 use crate::client::text;
@@ -75,6 +75,7 @@ impl Cluster {
             }
             Ok(())
         })
+        .map_err(doubted)
     }
 
     fn track(&mut self, names: &[String]) -> Result<Vec<TopicRef>> {

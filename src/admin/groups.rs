@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::messages::consumer_group_describe_response::Member;
 use kafka_protocol::messages::describe_groups_response::DescribedGroupMember;
 use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
 use oms_protocol::code::Code;
 
 use super::cluster::{Cluster, check, not_yet, refused};
@@ -109,6 +110,9 @@ fn spread<'a>(topic: &'a str, indexes: &'a [i32]) -> impl Iterator<Item = (Strin
     indexes.iter().map(|index| (topic.to_owned(), *index))
 }
 
+/// A reply, or a code that no retry would change.
+type FinalAnswer<R> = Result<<R as Request>::Response, Code>;
+
 impl Cluster {
     /// Each broker knows only the groups that it coordinates, and two may claim one that is moving.
     pub(super) fn list_groups(&mut self) -> Result<Vec<GroupListing>> {
@@ -199,13 +203,12 @@ impl Cluster {
         Ok(answer.result == Err(Code::TransactionalIdAuthorizationFailed))
     }
 
-    /// The code is one that no retry would change.
     fn ask_coordinator<R: Retriable + Clone>(
         &mut self,
         attempt: &str,
         coordinator: &mut Coordinator,
         request: &R,
-    ) -> Result<Result<R::Response, Code>> {
+    ) -> Result<FinalAnswer<R>> {
         let answer = self.ask(attempt, coordinator, self.options(), request, None)?;
         Ok(answer.result.map(|()| answer.reply))
     }

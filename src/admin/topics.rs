@@ -6,6 +6,7 @@
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, TopicName};
+use kafka_protocol::protocol::StrBytes;
 use oms_protocol::code::Code;
 
 use super::cluster::{Cluster, check, refused};
@@ -131,9 +132,9 @@ impl Cluster {
             let answer = self.ask_controller(&attempt, &request, Some(Code::TopicAlreadyExists))?;
             for result in &answer.reply.topics {
                 if result.error_code == Code::TopicAlreadyExists.code() {
-                    existing += usize::from(!answer.retried);
+                    existing += usize::from(!answer.may_be_repeat);
                 } else {
-                    check(&attempt, result.error_code, result.error_message.as_ref())?;
+                    check_topic(&attempt, &result.name, result.error_code, result.error_message.as_ref())?;
                 }
             }
         }
@@ -154,7 +155,10 @@ impl Cluster {
             .with_timeout_ms(controller_timeout_ms(self));
         let reply = self.ask_controller(&attempt, &request, Some(Code::UnknownTopicOrPartition))?.reply;
         let mut results = reply.responses.iter().filter(|it| it.error_code != Code::UnknownTopicOrPartition.code());
-        results.try_for_each(|result| check(&attempt, result.error_code, result.error_message.as_ref()))
+        results.try_for_each(|result| {
+            let name = result.name.as_ref().map_or("", |name| name);
+            check_topic(&attempt, name, result.error_code, result.error_message.as_ref())
+        })
     }
 
     pub(super) fn add_partitions(&mut self, name: &str, total: u32) -> Result<()> {
@@ -175,11 +179,15 @@ impl Cluster {
         let answer = self.ask_controller(&attempt, &request, Some(Code::UnknownTopicOrPartition))?;
         for result in &answer.reply.results {
             match Code::try_from_code(result.error_code) {
-                Some(Code::InvalidPartitions) if answer.retried => {}
-                Some(code @ Code::UnknownTopicOrPartition) => return Err(refused(&attempt, code, None)),
-                _ => check(&attempt, result.error_code, result.error_message.as_ref())?,
+                Some(Code::InvalidPartitions) if answer.may_be_repeat => {}
+                Some(code @ Code::UnknownTopicOrPartition) => return Err(refused(&attempt, code, None).in_topic(name)),
+                _ => check_topic(&attempt, name, result.error_code, result.error_message.as_ref())?,
             }
         }
         self.await_brokers(name, |seen| seen.is_some_and(|seen| seen.partitions.len() >= total as usize))
     }
+}
+
+fn check_topic(attempt: &str, topic: &str, code: i16, message: Option<&StrBytes>) -> Result<()> {
+    check(attempt, code, message).map_err(|error| error.in_topic(topic))
 }

@@ -265,7 +265,8 @@ impl Topology {
         let layout = engine_handle::layout(config, Some(self.cores.as_ref().unwrap_or(&allowed_cores().0)))?;
         let metrics = self.metrics.map(MetricsServer::bind).transpose()?.map(Arc::new);
         let metrics_address = metrics.as_ref().map(|server| server.address());
-        let survey = self.survey(&mut Cluster::connect(config)?, config, layout.shards())?;
+        let mut cluster = Cluster::connect(config)?;
+        let survey = self.survey(&mut cluster, config, layout.shards()).map_err(|error| cluster.blame_outage(error))?;
         let (job_set, slots) = self.into_job_set(config, survey);
         let engine_handle = EngineHandle::start(Layout { metrics, ..layout }, config, job_set, move |_| drop(slots))?;
         Ok(RunningTopology { engine_handle, metrics_address })

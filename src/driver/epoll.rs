@@ -19,7 +19,7 @@ use crate::time::Time;
 
 const EVENTS_PER_WAIT: usize = 256;
 /// An event's data has its machine's number in the high half and its link in the low one, unless it is this.
-const DOORBELL: u64 = u64::MAX;
+const WAKE_UP: u64 = u64::MAX;
 
 type EpollPump = Pump<ReadySockets<EpollReactor>>;
 
@@ -67,7 +67,7 @@ impl Epoll {
     fn new(shard_waker: &Arc<ShardWaker>) -> Result<Rc<Self>> {
         let create = || -> io::Result<OwnedFd> {
             let descriptor = epoll::create(CreateFlags::CLOEXEC)?;
-            epoll::add(&descriptor, shard_waker.chime(), EventData::new_u64(DOORBELL), EventFlags::IN)?;
+            epoll::add(&descriptor, shard_waker.receiver(), EventData::new_u64(WAKE_UP), EventFlags::IN)?;
             Ok(descriptor)
         };
         let descriptor = create().map_err(|error| host_error("start epoll", error))?;
@@ -89,8 +89,8 @@ impl Epoll {
         };
         for event in events {
             let data = { event.data }.u64();
-            if data == DOORBELL {
-                let _ = self.shard_waker.chime().read(&mut [0; 64]);
+            if data == WAKE_UP {
+                let _ = self.shard_waker.receiver().read(&mut [0; 64]);
                 self.shard_waker.answer();
                 pumps.iter_mut().flatten().for_each(Pump::wake);
             } else if let Some(pump) = &mut pumps[(data >> 32) as usize]

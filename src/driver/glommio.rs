@@ -47,14 +47,14 @@ impl Executor {
 async fn drive<M: Machine>(machines: &mut [M], shard_waker: &Arc<ShardWaker>) -> Result<()> {
     let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
     let task = Rc::new(Task { waker, watcher: RefCell::default() });
-    let chime = shard_waker.chime().try_clone().map(|chime| task.watch(OwnedFd::from(chime).into()));
-    let mut chime = chime.map_err(|error| host_error("open a socket", error))?;
+    let receiver = shard_waker.receiver().try_clone().map(|receiver| task.watch(OwnedFd::from(receiver).into()));
+    let mut receiver = receiver.map_err(|error| host_error("open a socket", error))?;
     let mut pumps: Vec<_> =
         machines.iter().map(|_| Some(Pump::new(ReadySockets::new(task.clone()), shard_waker.clone().into()))).collect();
     let mut timer = Timer::new(Duration::ZERO);
 
     poll_fn(|context| {
-        while chime.read(&mut [0; 64]).is_ok_and(|rings| rings > 0) {
+        while receiver.read(&mut [0; 64]).is_ok_and(|bytes| bytes > 0) {
             shard_waker.answer();
             pumps.iter_mut().flatten().for_each(Pump::wake);
         }

@@ -8,35 +8,35 @@ use std::task::Wake;
 
 /// A socket pair, because both drivers can wait on a socket. Machines hold it as a plain `Waker`.
 pub(crate) struct ShardWaker {
-    button: UnixStream,
-    chime: UnixStream,
-    /// Spares the system call while an earlier ring is unanswered.
-    is_ringing: AtomicBool,
+    sender: UnixStream,
+    receiver: UnixStream,
+    /// Spares the system call while an earlier wake-up is unanswered.
+    is_pending: AtomicBool,
 }
 
 impl ShardWaker {
     pub fn new() -> io::Result<Arc<Self>> {
-        let (button, chime) = UnixStream::pair()?;
-        button.set_nonblocking(true)?;
-        chime.set_nonblocking(true)?;
-        Ok(Arc::new(Self { button, chime, is_ringing: AtomicBool::new(false) }))
+        let (sender, receiver) = UnixStream::pair()?;
+        sender.set_nonblocking(true)?;
+        receiver.set_nonblocking(true)?;
+        Ok(Arc::new(Self { sender, receiver, is_pending: AtomicBool::new(false) }))
     }
 
     pub fn notify(&self) {
-        if !self.is_ringing.swap(true, Ordering::AcqRel) {
+        if !self.is_pending.swap(true, Ordering::AcqRel) {
             // It can fail only because the socket is full of earlier notices.
-            let _ = (&self.button).write(&[0]);
+            let _ = (&self.sender).write(&[0]);
         }
     }
 
     /// The socket that becomes readable.
-    pub(super) fn chime(&self) -> &UnixStream {
-        &self.chime
+    pub(super) fn receiver(&self) -> &UnixStream {
+        &self.receiver
     }
 
-    /// Call after draining the chime, and before the turn that looks for the news.
+    /// Call after draining the receiver, and before the turn that looks for the news.
     pub(super) fn answer(&self) {
-        self.is_ringing.swap(false, Ordering::AcqRel);
+        self.is_pending.swap(false, Ordering::AcqRel);
     }
 }
 

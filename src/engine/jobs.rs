@@ -15,18 +15,23 @@ use crate::stats::Meter;
 use crate::workload::{Feed, Generator, Load, LoadPlan, Printer, PrinterPlan, Shape, Verifier};
 
 /// Keeps each generator within `slack` messages of the verifiers.
-pub(crate) struct Leash {
+pub(crate) struct LeadLimit {
     pub ledger: Arc<SharedLedger>,
     pub slack: u64,
 }
 
 /// Sends generated records. In every function here, `config` is each shard's. `plans` are by shard.
-pub(crate) fn generators(config: Config, plans: Vec<LoadPlan>, shape: Shape, leash: Option<Leash>) -> Arc<JobSet> {
+pub(crate) fn generators(
+    config: Config,
+    plans: Vec<LoadPlan>,
+    shape: Shape,
+    lead_limit: Option<LeadLimit>,
+) -> Arc<JobSet> {
     JobSet::new(Meter::PRODUCING, config, move |client, shard| {
         let mut generator = Generator::new(shape.clone(), shard.slot as u16, shard.inheritance.taken);
-        if let Some(Leash { ledger, slack }) = &leash {
+        if let Some(LeadLimit { ledger, slack }) = &lead_limit {
             // Records that a predecessor was still sending may never reach the verifier.
-            generator = generator.leashed(ledger.clone(), slack + shard.inheritance.in_doubt);
+            generator = generator.limiting_lead(ledger.clone(), slack + shard.inheritance.in_doubt);
         }
         Ok(Box::new(Load::new(client, plans[shard.slot].clone(), generator)?.after(shard.inheritance.taken)))
     })

@@ -1,7 +1,7 @@
 //! Threads: one per shard, and a supervisor.
 //!
 //! A [`Run`] has [`JobSet`]s. A job set is one kind of job, with one member on every shard. Only orders, snapshots
-//! of counters and chunks of records ever cross between threads, and every lock and channel for that is here.
+//! of counters and chunks of records ever cross between threads, and no job holds a lock or a channel for that itself.
 
 mod cores;
 mod interrupt;

@@ -290,7 +290,7 @@ impl Job for Router {
                 return Ok(Status::Running);
             }
             // A failure stops the other shards, so it has to wait until the whole group is at the end.
-            return self.consumer.check_none_skipped(client).map(|()| Status::Finished);
+            return self.consumer.check_none_skipped().map(|()| Status::Finished);
         }
         if let Some(id) = self.producer.unclaimed_id()
             && self.consumer.is_confirmed_since(self.aborted_at.unwrap_or_default())

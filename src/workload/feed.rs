@@ -9,7 +9,7 @@ use oms_protocol::wire::Encode;
 use super::{Source, Supply};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Outcome, Placement, Producer, Refusal, Run, SettledBatch};
+use crate::client::producer::{Outcome, Placement, Producer, Refusal, SettledBatch, TaggedRun};
 use crate::error::{Error, ErrorKind, Printable};
 use crate::time::Time;
 
@@ -98,7 +98,7 @@ pub(crate) struct Feed {
     last_line: u64,
     refused_lines: u64,
     first_refusal: Option<Error>,
-    runs: Vec<Run>,
+    runs: Vec<TaggedRun>,
 }
 
 impl Feed {
@@ -146,13 +146,13 @@ impl Source for Feed {
         }
     }
 
-    fn due_times<'a>(&'a mut self, runs: &'a [Run], now: Time) -> &'a [Run] {
+    fn due_times<'a>(&'a mut self, runs: &'a [TaggedRun], now: Time) -> &'a [TaggedRun] {
         self.runs.clear();
         for run in runs {
             let tag = restore(run.tag >> LINE_BITS, u64::BITS - LINE_BITS, now.micros()) * 1_000;
             match self.runs.last_mut() {
                 Some(last) if last.tag == tag => last.records += run.records,
-                _ => self.runs.push(Run { tag, records: run.records }),
+                _ => self.runs.push(TaggedRun { tag, records: run.records }),
             }
         }
         &self.runs

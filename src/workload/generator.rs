@@ -81,12 +81,12 @@ pub(crate) struct Generator {
     id: IdText,
     metadata: MetadataBuffer,
     key: Vec<u8>,
-    leash: Option<Leash>,
+    lead: Option<Lead>,
     compressor: Option<BodyCompressor>,
 }
 
 /// Keeps a generator within some number of messages of the verifier.
-struct Leash {
+struct Lead {
     ledger: Arc<dyn Ledger>,
     slack: u64,
     counter_max: u64,
@@ -111,21 +111,21 @@ impl Generator {
             id,
             metadata,
             key: Vec::new(),
-            leash: None,
+            lead: None,
             compressor,
         }
     }
 
     /// Holds back while `slack` of its messages have not reached `ledger`.
-    pub fn leashed(self, ledger: Arc<dyn Ledger>, slack: u64) -> Self {
-        Self { leash: Some(Leash { ledger, slack, counter_max: 0 }), ..self }
+    pub fn limiting_lead(self, ledger: Arc<dyn Ledger>, slack: u64) -> Self {
+        Self { lead: Some(Lead { ledger, slack, counter_max: 0 }), ..self }
     }
 
     #[inline]
     fn is_held_back(&mut self) -> bool {
-        let Some(leash) = self.leash.as_mut().filter(|leash| self.counter >= leash.counter_max) else { return false };
-        leash.counter_max = leash.ledger.grant(self.shard, leash.slack);
-        self.counter >= leash.counter_max
+        let Some(lead) = self.lead.as_mut().filter(|lead| self.counter >= lead.counter_max) else { return false };
+        lead.counter_max = lead.ledger.grant(self.shard, lead.slack);
+        self.counter >= lead.counter_max
     }
 
     #[inline(never)]
@@ -211,7 +211,7 @@ impl Source for Generator {
     /// A bare value may be so cheap to make that finding its batch would be most of the cost.
     #[inline(always)]
     fn append_many(&mut self, producer: &mut Producer, topic: TopicRef, due: Time, limit: u64) -> (u32, usize) {
-        match (self.shape.format, self.shape.keys, &self.leash) {
+        match (self.shape.format, self.shape.keys, &self.lead) {
             (Format::Raw, Keys::None, None) => self.append_bare_values(producer, topic, due, limit),
             _ => (0, 0),
         }

@@ -7,7 +7,7 @@ use super::plan::LoadPlan;
 use super::receipt::BatchReceipt;
 use super::uncommitted::Uncommitted;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Outcome, Producer, Refusal, Run, SettledBatch};
+use crate::client::producer::{Outcome, Producer, Refusal, SettledBatch, TaggedRun};
 use crate::client::transaction::{AnyProducer, Ending};
 use crate::client::{BACKLOG_BYTES_MAX, Client, TURN_BYTES};
 use crate::control::BatchSizer;
@@ -50,7 +50,7 @@ pub(crate) trait Source {
     }
 
     /// A batch's runs, tagged with when they were due in nanoseconds.
-    fn due_times<'a>(&'a mut self, runs: &'a [Run], _now: Time) -> &'a [Run] {
+    fn due_times<'a>(&'a mut self, runs: &'a [TaggedRun], _now: Time) -> &'a [TaggedRun] {
         runs
     }
 

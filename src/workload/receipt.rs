@@ -2,7 +2,7 @@
 
 use crate::client::Client;
 use crate::client::metadata::PartitionRef;
-use crate::client::producer::{Run, SettledBatch};
+use crate::client::producer::{SettledBatch, TaggedRun};
 use crate::stats::{Count, Place, ShardStats, Span};
 use crate::time::Time;
 
@@ -28,7 +28,7 @@ impl BatchReceipt {
     }
 
     /// Counts the records as acknowledged at `now`. Those due before `measured_from` are in no distribution.
-    pub fn enter(&self, stats: &mut ShardStats, runs: &[Run], now: Time, measured_from: Time) {
+    pub fn enter(&self, stats: &mut ShardStats, runs: &[TaggedRun], now: Time, measured_from: Time) {
         let broker_time = self.answered_at - self.sent_at;
         let mut queue_micros = 0;
         let mut measured = 0;

@@ -2,7 +2,7 @@
 
 use super::receipt::BatchReceipt;
 use crate::client::Client;
-use crate::client::producer::Run;
+use crate::client::producer::TaggedRun;
 use crate::stats::{Count, ShardStats};
 use crate::time::Time;
 
@@ -10,11 +10,11 @@ use crate::time::Time;
 pub(super) struct Uncommitted {
     /// Each with how many of `runs` are its own.
     receipts: Vec<(BatchReceipt, usize)>,
-    runs: Vec<Run>,
+    runs: Vec<TaggedRun>,
 }
 
 impl Uncommitted {
-    pub fn hold(&mut self, receipt: BatchReceipt, runs: &[Run]) {
+    pub fn hold(&mut self, receipt: BatchReceipt, runs: &[TaggedRun]) {
         self.receipts.push((receipt, runs.len()));
         self.runs.extend_from_slice(runs);
     }

@@ -42,7 +42,6 @@ use oms_protocol::code::Code;
 use super::metadata::{PartitionRef, TopicRef};
 use super::{Client, TURN_BYTES};
 use crate::error::{Error, ErrorKind, Result};
-use crate::stats::Count;
 use crate::time::Time;
 use commits::OffsetCommits;
 use decoder::{BatchDecoder, Budget};
@@ -514,7 +513,7 @@ impl Consumer {
     }
 
     /// Fails if this is a bounded run, and it has skipped offsets.
-    pub fn check_none_skipped(&self, client: &Client) -> Result<()> {
-        check_none_skipped(self.readings.ends().map_or(0, |_| client.context.stats[Count::SkippedOffsets]))
+    pub fn check_none_skipped(&self) -> Result<()> {
+        check_none_skipped(self.readings.ends().map_or(0, |_| self.resets.skipped_offsets))
     }
 }

@@ -16,6 +16,8 @@ pub(super) struct Resets {
     requests: LeaderRequests<ListOffsets, (PartitionRef, Lease)>,
     /// If set, going back to the start of a log is an error, with this remedy.
     pub rereading_remedy: Option<&'static str>,
+    /// Those that were deleted before they were read.
+    pub skipped_offsets: u64,
 }
 
 impl Resets {
@@ -85,7 +87,13 @@ impl Resets {
         Ok(())
     }
 
-    fn reset(&self, client: &mut Client, partition: PartitionRef, reading: &mut Reading, offset: i64) -> Result<()> {
+    fn reset(
+        &mut self,
+        client: &mut Client,
+        partition: PartitionRef,
+        reading: &mut Reading,
+        offset: i64,
+    ) -> Result<()> {
         let label = client.metadata.label(partition);
         match reading.out_of_range.map(|answer| answer.offset) {
             None => {}
@@ -104,6 +112,7 @@ impl Resets {
             Some(wanted) => {
                 let uncounted = offset.saturating_sub(wanted.max(reading.skipped_until)).max(0);
                 reading.skipped_until = offset;
+                self.skipped_offsets += uncounted as u64;
                 client.context.stats[Count::SkippedOffsets] += uncounted as u64;
                 let skipped = offset - wanted;
                 tracing::warn!(

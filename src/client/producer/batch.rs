@@ -24,14 +24,14 @@ pub(crate) enum Outcome {
 
 /// Records in a row that their sender gave the same tag.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Run {
+pub(crate) struct TaggedRun {
     pub tag: u64,
     pub records: u32,
 }
 
 /// What is known of a batch's records, apart from their bytes.
 pub(crate) struct Manifest {
-    pub runs: Vec<Run>,
+    pub runs: Vec<TaggedRun>,
     pub records: u32,
     /// Of keys and values.
     pub payload_bytes: usize,
@@ -58,7 +58,7 @@ pub(crate) struct RefusedRecord {
 }
 
 impl Manifest {
-    pub(super) fn new(runs: Vec<Run>, opened_at: Time, transaction: u64) -> Self {
+    pub(super) fn new(runs: Vec<TaggedRun>, opened_at: Time, transaction: u64) -> Self {
         Self {
             runs,
             records: 0,
@@ -72,12 +72,12 @@ impl Manifest {
     }
 
     #[inline(always)]
-    fn add(&mut self, Run { tag, records }: Run, payload_bytes: usize) {
+    fn add(&mut self, TaggedRun { tag, records }: TaggedRun, payload_bytes: usize) {
         self.records += records;
         self.payload_bytes += payload_bytes;
         match self.runs.last_mut() {
             Some(run) if run.tag == tag => run.records += records,
-            _ => self.runs.push(Run { tag, records }),
+            _ => self.runs.push(TaggedRun { tag, records }),
         }
     }
 
@@ -111,7 +111,7 @@ impl OpenBatch {
     pub fn append<V: Encode>(&mut self, record: &NewRecord<'_, V>, tag: u64) -> bool {
         let fits = self.builder.append(&mut self.buffer, record);
         if fits {
-            self.manifest.add(Run { tag, records: 1 }, record.payload_len());
+            self.manifest.add(TaggedRun { tag, records: 1 }, record.payload_len());
         }
         fits
     }
@@ -123,7 +123,7 @@ impl OpenBatch {
         write(&mut filler);
         let Filler { builder, records, payload_bytes, .. } = filler;
         if records > 0 {
-            self.manifest.add(Run { tag, records }, payload_bytes);
+            self.manifest.add(TaggedRun { tag, records }, payload_bytes);
         }
         let before = std::mem::replace(&mut self.builder, builder);
         (records, builder.records_len() - before.records_len())

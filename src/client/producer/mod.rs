@@ -20,7 +20,7 @@ mod transactional;
 mod transactions;
 mod window;
 
-pub(crate) use batch::{Filler, Manifest, Outcome, RefusedRecord, Run, SettledBatch};
+pub(crate) use batch::{Filler, Manifest, Outcome, RefusedRecord, SettledBatch, TaggedRun};
 
 use std::time::Duration;
 
@@ -100,7 +100,7 @@ pub(crate) struct Producer {
     linger: Linger,
     requests: Requests,
     deliveries: Vec<SettledBatch>,
-    spare_runs: Vec<Vec<Run>>,
+    spare_runs: Vec<Vec<TaggedRun>>,
     spare_lists: SpareLists,
     batch_bytes_max: usize,
     batch_bytes_wanted: Option<usize>,

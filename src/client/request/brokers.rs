@@ -2,7 +2,7 @@
 
 use oms_protocol::code::Recovery;
 
-use super::retried::{Destination, Setback};
+use super::retried::{Destination, FailedAttempt};
 use crate::client::Client;
 use crate::client::network::{Lane, Link};
 use crate::client::waits::{Reason, Wait};
@@ -16,8 +16,8 @@ impl Destination for AnyBroker {
         Ok(Some(Link::new(client.metadata.any_endpoint(), Lane::Control)))
     }
 
-    fn reconsider(&mut self, client: &mut Client, link: Link, setback: Setback) {
-        if matches!(setback, Setback::Lost | Setback::Answered(Recovery::FindLeader)) {
+    fn reconsider(&mut self, client: &mut Client, link: Link, setback: FailedAttempt) {
+        if matches!(setback, FailedAttempt::Lost | FailedAttempt::Answered(Recovery::FindLeader)) {
             client.metadata.turn_from(link.endpoint());
             client.metadata.refresh();
         }
@@ -37,7 +37,7 @@ impl Destination for Controller {
         Ok(Some(Link::new(client.metadata.controller(), Lane::Transaction)))
     }
 
-    fn reconsider(&mut self, client: &mut Client, _: Link, _: Setback) {
+    fn reconsider(&mut self, client: &mut Client, _: Link, _: FailedAttempt) {
         client.metadata.refresh();
     }
 
@@ -54,7 +54,7 @@ impl Destination for BrokerById {
         Ok(client.metadata.brokers().get(&self.0).map(|endpoint| Link::new(*endpoint, Lane::Control)))
     }
 
-    fn reconsider(&mut self, client: &mut Client, _: Link, _: Setback) {
+    fn reconsider(&mut self, client: &mut Client, _: Link, _: FailedAttempt) {
         client.metadata.refresh();
     }
 

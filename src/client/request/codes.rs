@@ -47,7 +47,7 @@ retriable! {
     IncrementalAlterConfigsRequest: |reply| reply.responses.iter().map(|resource| resource.error_code);
     AlterPartitionReassignmentsRequest: |reply| std::iter::once(reply.error_code)
         .chain(reply.responses.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.error_code));
-    // In these two, a refusal or an absence is the answer for one topic, and says nothing of the others.
+    // In these two, a refusal is the answer for one topic, and says nothing of the others.
     DescribeConfigsRequest: |reply| reply.results.iter().map(|resource| resource.error_code).filter(may_pass);
     MetadataRequest: |reply| reply.brokers.is_empty().then_some(Code::BrokerNotAvailable.code()).into_iter()
         .chain(reply.topics.iter().map(|topic| topic.error_code).filter(may_pass)

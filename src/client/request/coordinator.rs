@@ -4,7 +4,7 @@ use kafka_protocol::messages::{ApiKey, FindCoordinatorRequest};
 use kafka_protocol::protocol::StrBytes;
 use oms_protocol::code::{self, Code, Handling, Recovery};
 
-use super::retried::{Destination, Setback};
+use super::retried::{Destination, FailedAttempt};
 use crate::client::network::{Call, Endpoint, Lane, Link, Reply, RequestOptions};
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{Backoff, Client, text};
@@ -141,8 +141,8 @@ impl Destination for Coordinator {
         Ok(self.find(client, wait)?.map(|endpoint| Link::new(endpoint, self.lane)))
     }
 
-    fn reconsider(&mut self, _: &mut Client, _: Link, setback: Setback) {
-        if matches!(setback, Setback::Lost | Setback::Answered(Recovery::FindCoordinator)) {
+    fn reconsider(&mut self, _: &mut Client, _: Link, setback: FailedAttempt) {
+        if matches!(setback, FailedAttempt::Lost | FailedAttempt::Answered(Recovery::FindCoordinator)) {
             self.endpoint = None;
         }
     }

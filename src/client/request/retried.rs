@@ -14,7 +14,7 @@ use crate::time::Time;
 
 /// Why an attempt has to be made again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Setback {
+pub(crate) enum FailedAttempt {
     Lost,
     Answered(Recovery),
 }
@@ -25,7 +25,7 @@ pub(crate) trait Destination {
     fn locate(&mut self, client: &mut Client, wait: &mut Wait) -> Result<Option<Link>>;
 
     /// Learns from an attempt on `link` that has failed.
-    fn reconsider(&mut self, client: &mut Client, link: Link, setback: Setback);
+    fn reconsider(&mut self, client: &mut Client, link: Link, setback: FailedAttempt);
 
     /// How a wait names it.
     fn subject(&self) -> (Reason, String);
@@ -66,6 +66,7 @@ pub(crate) struct RetriedRequest<R> {
     sent: Option<(Link, Time)>,
     backoff: Backoff,
     lost_a_reply: bool,
+    has_timed_out: bool,
     left_to_caller: Option<Code>,
     wait: Wait,
 }
@@ -77,6 +78,7 @@ impl<R> Default for RetriedRequest<R> {
             sent: None,
             backoff: Backoff::default(),
             lost_a_reply: false,
+            has_timed_out: false,
             left_to_caller: None,
             wait: Wait::default(),
         }
@@ -118,7 +120,7 @@ impl<R: Retriable> RetriedRequest<R> {
         let Some(reply) = reply else {
             self.lost_a_reply = true;
             self.backoff.fail(&mut client.context);
-            destination.reconsider(client, link, Setback::Lost);
+            destination.reconsider(client, link, FailedAttempt::Lost);
             let since = if awaits_other_members(api) { client.now() } else { sent_at };
             let (reason, place) = destination.subject();
             self.wait.note_since(since, &mut client.context, reason, place, client.network.obstacle(link));
@@ -130,15 +132,17 @@ impl<R: Retriable> RetriedRequest<R> {
         let error = errors.min_by_key(|code| *code == Code::OperationNotAttempted);
         let recovery = error.map_or(Recovery::GiveUp, |code| Handling::of(api, code).recovery());
         let Some(code) = error.filter(|_| recovery != Recovery::GiveUp) else {
-            let Self { backoff, lost_a_reply, .. } = std::mem::take(self);
+            let Self { backoff, lost_a_reply, has_timed_out, .. } = std::mem::take(self);
             client.context.clock.again();
             let result = error.map_or(Ok(()), Err);
-            return Ok(Some(Answer { result, reply, retried: backoff.failures() > 0, lost_a_reply }));
+            let may_be_repeat = lost_a_reply || has_timed_out;
+            return Ok(Some(Answer { result, reply, retried: backoff.failures() > 0, lost_a_reply, may_be_repeat }));
         };
+        self.has_timed_out |= code == Code::RequestTimedOut;
         if recovery == Recovery::FindLeader {
             client.metadata.refresh();
         }
-        destination.reconsider(client, link, Setback::Answered(recovery));
+        destination.reconsider(client, link, FailedAttempt::Answered(recovery));
         self.backoff.fail(&mut client.context);
         let (reason, place) = destination.subject();
         let (reason, obstacle) = explain_retry(reason, api, code);
@@ -155,6 +159,8 @@ pub(crate) struct Answer<T> {
     pub retried: bool,
     /// An earlier attempt went unanswered, and may yet reach the broker.
     pub lost_a_reply: bool,
+    /// An earlier attempt went unanswered or timed out at the broker, so a change may have been made already.
+    pub may_be_repeat: bool,
 }
 
 /// What is waited for when a broker answers `api` with a `code` that is retried.

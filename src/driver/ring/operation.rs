@@ -12,7 +12,7 @@ pub(super) enum Operation {
 }
 
 /// The ring's own operations have numbers that no machine's can have.
-pub(super) const DOORBELL: u64 = u64::MAX;
+pub(super) const WAKE_UP: u64 = u64::MAX;
 pub(super) const CANCELLATION: u64 = u64::MAX - 1;
 
 impl Operation {

@@ -11,7 +11,7 @@ use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, Submitter, cqueue, opcode, squeue};
 use rustix::process::{Resource, getrlimit};
 
-use super::operation::{CANCELLATION, DOORBELL, Operation};
+use super::operation::{CANCELLATION, Operation, WAKE_UP};
 use crate::driver::{ShardWaker, probe};
 use crate::error::{Error, Result};
 
@@ -56,7 +56,7 @@ pub(in crate::driver) struct Ring {
     /// A receive on its socket is under way for as long as this is set.
     shard_waker: Option<Arc<ShardWaker>>,
     is_closing: bool,
-    has_rung: bool,
+    was_woken: bool,
 }
 
 impl Ring {
@@ -73,7 +73,7 @@ impl Ring {
             free_slots: (0..slots as u32).rev().collect(),
             shard_waker: None,
             is_closing: false,
-            has_rung: false,
+            was_woken: false,
         })
     }
 
@@ -135,15 +135,15 @@ impl Ring {
     pub(super) fn listen_to(&mut self, shard_waker: Arc<ShardWaker>) {
         // No one reads it, so all rings share it. It outlives any receive that a closing ring still carries out.
         static SINK: [AtomicU8; 64] = [const { AtomicU8::new(0) }; 64];
-        let chime = Fd(self.shard_waker.insert(shard_waker).chime().as_raw_fd());
-        let receive = opcode::Recv::new(chime, SINK.as_ptr().cast_mut().cast(), SINK.len() as u32);
+        let receiver = Fd(self.shard_waker.insert(shard_waker).receiver().as_raw_fd());
+        let receive = opcode::Recv::new(receiver, SINK.as_ptr().cast_mut().cast(), SINK.len() as u32);
         // SAFETY: the waker is kept until the completion, and atomics may be written through a shared reference.
-        unsafe { self.push(receive.build().user_data(DOORBELL)) };
+        unsafe { self.push(receive.build().user_data(WAKE_UP)) };
     }
 
     /// Whether the waker was notified since the last call.
     pub(super) fn take_shard_waker(&mut self) -> bool {
-        std::mem::take(&mut self.has_rung)
+        std::mem::take(&mut self.was_woken)
     }
 
     /// Submits all that is queued, and waits for up to `pause` for something to complete. If several `replies` are
@@ -151,7 +151,7 @@ impl Ring {
     pub(super) fn enter(&mut self, pause: Duration, replies: usize) -> io::Result<()> {
         let result = self.submit_overflow().and_then(|()| {
             let has_news =
-                self.has_rung || self.completions.iter().flatten().any(|completions| !completions.is_empty());
+                self.was_woken || self.completions.iter().flatten().any(|completions| !completions.is_empty());
             if pause.is_zero() || has_news { self.submit() } else { self.submit_and_wait(pause, replies) }
         });
         self.has_new_send = false;
@@ -217,10 +217,10 @@ impl Ring {
     }
 
     fn sort_completions(&mut self) {
-        let mut has_rung = false;
+        let mut was_woken = false;
         for completion in self.uring.completion() {
             match completion.user_data() {
-                DOORBELL => has_rung = true,
+                WAKE_UP => was_woken = true,
                 CANCELLATION => {}
                 user_data => {
                     if let Some(completions) = &mut self.completions[Operation::machine(user_data)] {
@@ -229,9 +229,9 @@ impl Ring {
                 }
             }
         }
-        if let Some(shard_waker) = self.shard_waker.take_if(|_| has_rung) {
+        if let Some(shard_waker) = self.shard_waker.take_if(|_| was_woken) {
             shard_waker.answer();
-            self.has_rung = true;
+            self.was_woken = true;
             if !self.is_closing {
                 self.listen_to(shard_waker);
             }
@@ -245,9 +245,9 @@ impl Drop for Ring {
     fn drop(&mut self) {
         self.is_closing = true;
         // SAFETY: it names no memory.
-        unsafe { self.push(opcode::AsyncCancel::new(DOORBELL).build().user_data(CANCELLATION)) };
+        unsafe { self.push(opcode::AsyncCancel::new(WAKE_UP).build().user_data(CANCELLATION)) };
         for _ in 0..3 {
-            self.has_rung = false;
+            self.was_woken = false;
             if self.shard_waker.is_none() || self.enter(Duration::from_millis(10), 0).is_err() {
                 break;
             }
