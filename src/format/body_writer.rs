@@ -21,7 +21,7 @@ pub(crate) struct BodyWriter {
 
 enum Target {
     Schema(Arc<Schema>, MessageId),
-    JsonSchema(boon::Schemas, boon::SchemaIndex),
+    JsonSchema { schemas: boon::Schemas, root: boon::SchemaIndex, takes_arrays: bool },
 }
 
 impl BodyWriter {
@@ -78,7 +78,7 @@ impl BodyWriter {
                 Schema::Protobuf(_) => false,
                 Schema::Json => true,
             },
-            Target::JsonSchema(..) => true,
+            Target::JsonSchema { takes_arrays, .. } => *takes_arrays,
         }
     }
 
@@ -92,7 +92,7 @@ impl BodyWriter {
                 Schema::Protobuf(schema) => schema.write(*message, value, self.dialect, &mut out),
                 Schema::Json => return Ok(with_document(out, text)),
             },
-            Target::JsonSchema(schemas, root) => {
+            Target::JsonSchema { schemas, root, .. } => {
                 let document =
                     serde_json::from_slice(text).map_err(|flaw| format!("it cannot be validated: {flaw}"))?;
                 schemas.validate(&document, *root).map_err(|flaw| first_violation(&flaw))?;
@@ -119,10 +119,16 @@ fn compile_json_schema(definition: &Definition) -> Result<Target, Box<dyn Error>
     // As in Confluent's serializers.
     compiler.set_default_draft(boon::Draft::V7);
     compiler.use_loader(Box::new(References(definition.references.clone())));
-    compiler.add_resource(ROOT, serde_json::from_str(&definition.text)?)?;
+    let schema: serde_json::Value = serde_json::from_str(&definition.text)?;
+    let takes_arrays = match &schema["type"] {
+        serde_json::Value::String(only) => only == "array",
+        serde_json::Value::Array(several) => several.iter().any(|kind| kind == "array"),
+        _ => true,
+    };
+    compiler.add_resource(ROOT, schema)?;
     let mut schemas = boon::Schemas::new();
     let root = compiler.compile(ROOT, &mut schemas)?;
-    Ok(Target::JsonSchema(schemas, root))
+    Ok(Target::JsonSchema { schemas, root, takes_arrays })
 }
 
 /// Stands in for the default loader, so that a schema cannot have a file read.

@@ -282,6 +282,10 @@ impl Message<'_> {
         Some(self.edits.spellings.spell(if path.is_empty() { key.whole() } else { key.find(path)? }))
     }
 
+    pub(crate) fn whole_body(&self) -> Option<Scalar<'_>> {
+        Some(self.edits.spellings.spell(self.document()?.whole()))
+    }
+
     #[inline]
     pub(super) fn key_document(&self) -> Option<Document<'_>> {
         self.framed_key?.current(self.edits.key.get())

@@ -18,6 +18,8 @@ use crate::format::{Definition, Language, Reference};
 use crate::http;
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
+const BY_NUMBER: &str = "/schemas/ids/";
+const BY_GUID: &str = "/schemas/guids/";
 const REFERENCES_MAX: usize = 1_000;
 const REFERENCE_DEPTH_MAX: usize = 100;
 const DEFINITION_BYTES_MAX: usize = 16 << 20;
@@ -86,15 +88,15 @@ impl Client {
             http: http::Client::new(&access.tls)?,
             access,
             preferred: AtomicUsize::new(0),
-            request_timeout: config.request_timeout,
+            request_timeout: config.request_timeout.min(config.api_timeout),
             patience: config.api_timeout,
         })
     }
 
     pub fn by_id(&self, id: SchemaId) -> Answer<Registered> {
         let path = match id {
-            SchemaId::Number(number) => format!("/schemas/ids/{number}"),
-            SchemaId::Guid(guid) => format!("/schemas/guids/{guid}"),
+            SchemaId::Number(number) => format!("{BY_NUMBER}{number}"),
+            SchemaId::Guid(guid) => format!("{BY_GUID}{guid}"),
         };
         self.complete(self.call(&path, None)?)
     }
@@ -203,11 +205,7 @@ impl Client {
         let answered = |remedy| Obstacle::new(format!("{url} answers {status} {message:.200}").trim_end(), remedy);
         Err(match status {
             404 if (40_401..40_500).contains(&error_code) => Failure::Absent(format!("{message:.200}")),
-            // A wrong URL or a proxy's default page must not make every record a dead letter. But an old registry
-            // lacks the call for GUIDs, and that is the record's fault.
-            404 if path.starts_with("/schemas/") && self.is_registry(url)? => {
-                Failure::Absent("it knows no such ids".into())
-            }
+            404 if self.lacks(url, path, error_code)? => Failure::Absent("it knows no such ids".into()),
             401 | 403 => Failure::Denied(answered("Check the registry's credentials, and what they may do")),
             409 | 422 => Failure::Unusable(format!("the registry answers {status} {message:.400}")),
             408 | 429 | 500.. => Failure::Unavailable(answered("Check the registry's health")),
@@ -215,9 +213,17 @@ impl Client {
         })
     }
 
-    fn is_registry(&self, url: &str) -> Answer<bool> {
-        let response = self.send(url, "/subjects?limit=1", None)?;
-        Ok(response.status == 200 && serde_json::from_slice::<Vec<String>>(&response.body).is_ok())
+    /// Whether a 404 without a code for "not found" is the registry's word on an id. A wrong URL, or a gateway that has
+    /// lost its registry for a moment, must make no record a dead letter.
+    fn lacks(&self, url: &str, path: &str, error_code: u32) -> Answer<bool> {
+        // Every registry has the call for numbers, and answers it with a code. An old one lacks that for GUIDs.
+        if !(path.starts_with(BY_GUID) || path.starts_with(BY_NUMBER) && error_code != 0) {
+            return Ok(false);
+        }
+        let subjects = self.send(url, "/subjects?limit=1", None)?;
+        let is_registry = subjects.status == 200 && serde_json::from_slice::<Vec<String>>(&subjects.body).is_ok();
+        // It may have come back only after the first answer.
+        Ok(is_registry && self.send(url, path, None)?.status == 404)
     }
 
     fn send(&self, url: &str, path: &str, posted: Option<&Definition>) -> Answer<http::Response> {

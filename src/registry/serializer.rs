@@ -127,6 +127,11 @@ impl SerializerBuilder {
                 remedy,
             ));
         }
+        if let Some(definition) = definition.filter(|_| self.registers) {
+            // A registration cannot be taken back, so it must not be followed by a refusal of ours.
+            BodyWriter::new(definition, self.message.as_deref())
+                .map_err(|flaw| Error::config(format_args!("the schema cannot be used: {flaw:.400}"), "Correct it"))?;
+        }
         let answer = client.patiently(|| match definition {
             Some(definition) if self.registers => {
                 client.register(subject, definition).and_then(|()| client.find(subject, definition))

@@ -190,6 +190,7 @@ impl<'a> Parser<'a> {
             ("version", None) => Part::Version,
             ("key", None) if self.scope.format.key.format == Format::Raw => Part::Key,
             ("key", None) => Part::KeyField(String::new()),
+            ("body", None) if self.scope.format.value.format != Format::Oms => Part::WholeBody,
             ("key" | "header" | "metadata" | "body", None | Some("")) => {
                 return flaw(at, "a name is missing", SUBJECTS);
             }
@@ -209,7 +210,7 @@ impl<'a> Parser<'a> {
             (Part::Key | Part::KeyField(_) | Part::Header(_), _) => {}
             (_, Format::Raw) => return flaw(at, format!("raw values have no {name}"), "Use key or header.NAME"),
             (Part::Body(path), _) => check_field(at, path, value)?,
-            (_, Format::Oms) => {}
+            (Part::WholeBody, _) | (_, Format::Oms) => {}
             (_, Format::Json) => return flaw(at, format!("JSON values have no {name}"), format!("Write body.{name}")),
             _ => return flaw(at, format!("values in this format have no {name}"), format!("Write body.{name}")),
         }

@@ -46,6 +46,7 @@ pub(super) enum Part {
     Header(String),
     Metadata(String),
     Body(String),
+    WholeBody,
 }
 
 #[derive(Debug, Clone)]
@@ -100,6 +101,7 @@ impl Part {
             Part::Header(name) => message.kafka_header(name).map(Scalar::Bytes),
             Part::Metadata(key) => message.metadata(key).map(Scalar::Text),
             Part::Body(path) => message.scalar(path).filter(|field| *field != Scalar::Null),
+            Part::WholeBody => message.whole_body().filter(|body| *body != Scalar::Null),
             Part::KeyField(path) => match message.key_scalar(path)? {
                 Scalar::Null => None,
                 Scalar::Nested if path.is_empty() => message.key().map(Scalar::Bytes),

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use apache_avro::Schema as Parsed;
+use apache_avro::error::Details;
 use apache_avro::schema::{Aliases, FixedSchema, InnerDecimalSchema, UuidSchema};
 use serde_json::{Map, Value, json};
 
@@ -27,7 +28,7 @@ impl Schema {
             fields.push(json!({"name": format!("part{number}"), "type": json}));
         }
         let whole = json!({"type": "record", "name": "__whole", "fields": fields});
-        let parsed = Parsed::parse_str(&whole.to_string()).map_err(|flaw| format!("{:.300}", flaw.to_string()))?;
+        let parsed = Parsed::parse_str(&whole.to_string()).map_err(|flaw| disguises.words(&flaw))?;
         let mut table = Table { types: Vec::new(), by_name: BTreeMap::new(), disguises };
         let whole = table.add(&parsed)?;
         let Type::Record(_, parts) = &table.types[whole] else { unreachable!("it was made a record") };
@@ -104,6 +105,17 @@ impl Disguises {
             self.0.insert(disguise.clone(), name.to_owned());
         }
         disguise
+    }
+
+    /// With the true names.
+    fn words(&self, flaw: &apache_avro::Error) -> String {
+        let words = match flaw.details() {
+            Details::ParsePrimitive(name) => format!("the type '{name}' is not defined before it is used"),
+            _ => flaw.to_string(),
+        };
+        // In reverse order, a disguise comes before those that it begins with.
+        let words = self.0.iter().rev().fold(words, |words, (disguise, name)| words.replace(disguise, name));
+        format!("{words:.300}")
     }
 
     fn uncover(&self, name: &str) -> String {

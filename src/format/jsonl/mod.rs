@@ -82,6 +82,7 @@ mod tests {
             (r#"{"key":"a","key_hex":"61","value":null}"#, "both"),
             (r#"{"valeu":"a"}"#, "unknown field `valeu`"),
             (r#"{"key":"a"}"#, "neither"),
+            (r#"{"key":7,"value":{}}"#, "`key_body` and `body` any JSON"),
             (r#"{"body":{"priority":11}}"#, "priority"),
             (r#"{"value_hex":"6"}"#, "value_hex"),
         ] {

@@ -176,6 +176,9 @@ impl LineReader {
                 Some((unknown, _)) => {
                     format!("{unknown}; if lines are not in the form that consume prints, use --bare")
                 }
+                None if flaw.contains(", expected a string") => {
+                    format!("{flaw}; `key` and `value` take text, and `key_body` and `body` any JSON")
+                }
                 None => flaw,
             })?,
         };

@@ -24,7 +24,7 @@ pub(crate) enum Naming {
     Named,
     /// It is only the default. Until a record has been in it, those that are plainly something else get no `error`.
     Assumed(Hint),
-    /// Each record is taken for what it looks like. One that is not, is raw.
+    /// Each record is taken for what it looks like. One that is not, is raw, unless it has a schema's id.
     Guessed { guesses_keys: bool, hint: Hint },
 }
 
@@ -53,13 +53,8 @@ impl LineWriter {
     ) -> Result<bool, Box<Awaited>> {
         if let Naming::Guessed { guesses_keys, hint } = &self.naming {
             guess(&mut self.decoder.format, record, *guesses_keys, hint);
-            // A key that only looks framed is no reason to leave the value undecoded.
-            if *guesses_keys
-                && self.decoder.format.key.format == Format::Registry
-                && let Err(Undecoded::Invalid(_)) = self.decoder.decode(topic, partition, *record)
-            {
-                self.decoder.format.key.format = Format::Raw;
-            }
+            let guesses_keys = *guesses_keys;
+            self.retract_wrong_guesses(topic, partition, record, guesses_keys);
         }
         let key_format = self.decoder.format.key.format;
         let value_format = self.decoder.format.value.format;
@@ -68,7 +63,9 @@ impl LineWriter {
             Err(Undecoded::NotYet(awaited)) => return Err(awaited),
             Err(Undecoded::Invalid(flaw)) => (None, Some(flaw)),
         };
-        let is_fine = flaw.is_none() || matches!(self.naming, Naming::Guessed { .. });
+        // Whoever names a registry wants to know why it does not explain a value that has an id.
+        let is_raw = matches!(self.naming, Naming::Guessed { .. }) && value_format != Format::Registry;
+        let is_fine = flaw.is_none() || is_raw;
         let flaw = match (flaw, &self.naming) {
             (None, Naming::Assumed(_)) => {
                 self.naming = Naming::Named;
@@ -105,6 +102,19 @@ impl LineWriter {
         }
         line.close(b"}\n");
         Ok(is_fine)
+    }
+
+    /// A wrong guess at the key or at the value is no reason to leave the other undecoded.
+    fn retract_wrong_guesses(&mut self, topic: &str, partition: i32, record: &Record<'_>, guesses_keys: bool) {
+        while self.decoder.format.key.format != Format::Raw {
+            let Err(Undecoded::Invalid(flaw)) = self.decoder.decode(topic, partition, *record) else { return };
+            let RecordFormat { key, value } = &mut self.decoder.format;
+            match flaw {
+                Invalid::Part("key", _) if guesses_keys => key.format = Format::Raw,
+                _ if value.format == Format::Oms => value.format = Format::Raw,
+                _ => return,
+            }
+        }
     }
 }
 

@@ -109,7 +109,8 @@ impl Schema {
             next += 1;
         }
         let full_name = |id: MessageId| self.messages[id].descriptor.full_name();
-        let is_named = |id| name.is_none_or(|name| format!(".{}", full_name(id)).ends_with(&format!(".{name}")));
+        let ending = name.map(|name| format!(".{}", name.trim_start_matches('.')));
+        let is_named = |id| ending.as_ref().is_none_or(|ending| format!(".{}", full_name(id)).ends_with(ending));
         all.iter().find(|(id, _)| is_named(*id)).cloned().ok_or_else(|| match name {
             Some(name) => {
                 let known = Vec::from_iter(all.iter().map(|(id, _)| full_name(*id)));

@@ -37,7 +37,12 @@ impl Writer<'_> {
             (Some(name), Value::Scalar(_), [only]) if name.ends_with("Value") => return self.field(only, value, out),
             _ => {}
         }
-        let members = given::members(value, message.fields.len(), |name| message.place_of_name(name))?;
+        let members = given::members(value, message.fields.len(), |name| message.place_of_name(name));
+        // The first message of a schema is taken by default, and may not be the one that was meant.
+        let members = members.map_err(|misfit| match self.depth {
+            0 => Misfit::new(format_args!("as a {}: {misfit}", message.descriptor.full_name())),
+            _ => misfit,
+        })?;
         let mut chosen = Vec::<&FieldType>::new();
         for (field, member) in message.fields.iter().zip(&members) {
             let Some(value) = member.value().filter(|value| value.scalar() != Scalar::Null) else {
