@@ -83,6 +83,7 @@ mod startup;
 mod stats;
 mod time;
 mod tls;
+mod token;
 mod workload;
 
 pub use admin::Admin;
@@ -96,3 +97,4 @@ pub use error::{Error, ErrorKind, Result};
 pub use format::{Field, Format, Message, Schemas};
 pub use pipeline::{Failure, Processor, Verdict};
 pub use registry::{Serializer, SerializerBuilder};
+pub use token::OAuthToken;

@@ -1,9 +1,22 @@
-//! The Java client's choice of partition for a key.
+//! Other clients' choices of partition for a key.
 
 /// The partition, of `partitions`, that Java's default partitioner gives `key`.
 #[inline]
 pub fn partition_for_key(key: &[u8], partitions: u32) -> u32 {
     (murmur2(key) & 0x7fff_ffff) % partitions
+}
+
+/// The partition, of `partitions`, that librdkafka's default partitioner gives `key`.
+#[inline]
+pub fn partition_by_crc32(key: &[u8], partitions: u32) -> u32 {
+    crc_fast::crc32_iso_hdlc(key) % partitions
+}
+
+/// The partition, of `partitions`, that librdkafka's `fnv1a` partitioner gives `key`.
+#[inline]
+pub fn partition_by_fnv1a(key: &[u8], partitions: u32) -> u32 {
+    let hash = key.iter().fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    (hash as i32).unsigned_abs() % partitions
 }
 
 /// MurmurHash2 with Kafka's seed.

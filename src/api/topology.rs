@@ -313,7 +313,8 @@ impl Topology {
             let cause = "routing exactly once needs enable.idempotence=true and isolation.level=read_committed";
             return Err(Error::config(cause, "Set acks=all, and leave both at their defaults"));
         }
-        Ok(())
+        config.validate_transactions()?;
+        config.validate_membership()
     }
 
     /// Makes the checks that need the cluster, and finds where a bounded run ends.

@@ -116,6 +116,7 @@ struct CapacityReport {
 impl Capacity {
     pub fn run(self) -> Result<Verdict> {
         let config = self.cluster.config()?;
+        config.validate_producing()?;
         let layout = self.engine.layout(&config, usize::MAX)?;
         let shape = self.shape.shape(self.format.generated()?)?;
         if self.duration.as_secs_f64() * self.throughput.min(self.max_throughput.unwrap_or(RATE_MAX)) < 1.0 {

@@ -60,6 +60,10 @@ pub(super) struct Consume {
 impl Consume {
     pub fn run(self) -> Result<Verdict> {
         let config = self.format.complete(self.cluster.config()?)?;
+        if self.group.is_some() {
+            config.validate_membership()?;
+            config.warn_of_auto_commit(true);
+        }
         let (format, naming) = self.format.for_printing(&config)?;
         let format = registry::attach(&format, &config, Caller::Shard)?;
         // One shard counts exactly, with no counter shared between cores.

@@ -58,6 +58,7 @@ pub(super) struct Produce {
 impl Produce {
     pub fn run(self) -> Result<Verdict> {
         let config = self.format.complete(self.cluster.config()?)?;
+        config.validate_producing()?;
         let is_generated = self.input.is_none();
         // Kafka's console producer sends its standard input, so whoever pipes data here expects that.
         let is_default_load = is_generated && !self.load.is_given() && !self.shape.is_given();

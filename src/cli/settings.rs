@@ -17,7 +17,10 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn run(self) -> Result<Verdict> {
-        let settings = self.cluster.config()?.effective();
+        let config = self.cluster.config()?;
+        config.validate_transactions()?;
+        config.validate_membership()?;
+        let settings = config.effective();
         let lines = settings.iter().map(|(key, value)| format!("{key}={}\n", Printable(value)));
         print(String::from_iter(lines).as_bytes())
     }

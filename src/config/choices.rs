@@ -1,5 +1,7 @@
 //! The settings whose value is one of a few names.
 
+use oms_protocol::partitioner::{partition_by_crc32, partition_by_fnv1a, partition_for_key};
+
 use super::value::named;
 
 named! {
@@ -13,11 +15,40 @@ named! {
 }
 
 named! {
-    /// Where a consumer starts without a committed offset, or when its offset is gone.
-    Reset {
-        Earliest = "earliest" | "smallest" | "beginning",
-        Latest = "latest" | "largest" | "end",
-        Never = "none" | "error",
+    /// How a key chooses its partition, by librdkafka's names. Java's default is `murmur2_random`.
+    Partitioner {
+        Murmur2Random = "murmur2_random",
+        Murmur2 = "murmur2",
+        ConsistentRandom = "consistent_random",
+        Consistent = "consistent",
+        Fnv1aRandom = "fnv1a_random",
+        Fnv1a = "fnv1a",
+        Random = "random",
+    }
+}
+
+impl Partitioner {
+    /// The partition, of `count`, that `key` belongs to. `None` if any will do.
+    #[inline(always)]
+    pub fn partition(self, key: Option<&[u8]>, count: u32) -> Option<u32> {
+        if self == Self::Murmur2Random {
+            return key.map(|key| partition_for_key(key, count));
+        }
+        self.partition_unlike_java(key, count)
+    }
+
+    /// Out of line, so that the default's path through a record stays as short as it can be.
+    #[inline(never)]
+    fn partition_unlike_java(self, key: Option<&[u8]>, count: u32) -> Option<u32> {
+        match self {
+            Self::Murmur2Random => key.map(|key| partition_for_key(key, count)),
+            Self::Murmur2 => Some(partition_for_key(key.unwrap_or_default(), count)),
+            Self::ConsistentRandom => key.filter(|key| !key.is_empty()).map(|key| partition_by_crc32(key, count)),
+            Self::Consistent => Some(partition_by_crc32(key.unwrap_or_default(), count)),
+            Self::Fnv1aRandom => key.map(|key| partition_by_fnv1a(key, count)),
+            Self::Fnv1a => Some(partition_by_fnv1a(key.unwrap_or_default(), count)),
+            Self::Random => None,
+        }
     }
 }
 
@@ -25,6 +56,7 @@ named! {
     /// How a group's leader shares out partitions.
     Assignor {
         Range = "range" | "org.apache.kafka.clients.consumer.RangeAssignor",
+        RoundRobin = "roundrobin" | "org.apache.kafka.clients.consumer.RoundRobinAssignor",
         CooperativeSticky = "cooperative-sticky" | "org.apache.kafka.clients.consumer.CooperativeStickyAssignor",
     }
 }
@@ -39,7 +71,18 @@ named! {
 }
 
 named! {
-    Mechanism { Plain = "PLAIN", ScramSha256 = "SCRAM-SHA-256", ScramSha512 = "SCRAM-SHA-512", }
+    Mechanism {
+        Plain = "PLAIN",
+        ScramSha256 = "SCRAM-SHA-256",
+        ScramSha512 = "SCRAM-SHA-512",
+        OAuthBearer = "OAUTHBEARER",
+        AwsMskIam = "AWS_MSK_IAM",
+    }
+}
+
+named! {
+    /// On what grounds an OAuth provider is asked for a token.
+    Grant { ClientCredentials = "client_credentials", JwtBearer = "urn:ietf:params:oauth:grant-type:jwt-bearer", }
 }
 
 named! {
@@ -54,5 +97,5 @@ named! {
 
 named! {
     /// Where a registry's token comes from.
-    BearerSource { StaticToken = "STATIC_TOKEN", }
+    BearerSource { StaticToken = "STATIC_TOKEN", OAuthBearer = "OAUTHBEARER", SaslInherit = "SASL_OAUTHBEARER_INHERIT", }
 }

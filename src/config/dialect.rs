@@ -1,7 +1,9 @@
 //! What the keys in other clients' files mean here. Our own keys are mostly the Java client's.
 
+use super::foreign::{self, MISSED, REFUSED};
+use super::jaas::Jaas;
 use super::value::Value;
-use super::{Assignor, Config, jaas};
+use super::{Assignor, Config};
 use crate::error::{Error, Result};
 
 const JAAS_KEY: &str = "sasl.jaas.config";
@@ -22,6 +24,8 @@ pub(super) const ALIASES: &[(&str, &str)] = &[
     ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
     ("fetch.wait.max.ms", "fetch.max.wait.ms"),
     ("sasl.mechanisms", "sasl.mechanism"),
+    ("sasl.oauthbearer.client.id", "sasl.oauthbearer.client.credentials.client.id"),
+    ("sasl.oauthbearer.client.secret", "sasl.oauthbearer.client.credentials.client.secret"),
     ("ssl.ca.location", "ssl.truststore.location"),
     ("ssl.ca.pem", "ssl.truststore.certificates"),
     ("ssl.certificate.pem", "ssl.keystore.certificate.chain"),
@@ -29,50 +33,24 @@ pub(super) const ALIASES: &[(&str, &str)] = &[
 ];
 
 /// Keys of ours that librdkafka has, and Java lacks.
-const SHARED_WITH_LIBRDKAFKA: &str = "sasl.username sasl.password ssl.certificate.location ssl.key.location";
+const SHARED_WITH_LIBRDKAFKA: &str = "
+    sasl.username sasl.password ssl.certificate.location ssl.key.location sasl.oauthbearer.method
+    sasl.oauthbearer.config sasl.oauthbearer.extensions https.ca.location";
 
-/// Keys that tune parts of other clients which this one lacks. A final dot stands for any ending.
-const WITHOUT_EFFECT: &str = "
-    key.serializer value.serializer key.deserializer value.deserializer schema.registry. basic.auth. bearer.auth.
-    specific.avro.reader auto.register.schemas use.latest.version application.id config.providers.
-    client.dns.lookup client.software. reconnect. send.buffer.bytes
-    receive.buffer.bytes socket. broker. api.version. metadata.max.idle.ms metadata.recovery. topic.metadata.
-    metric.reporters metrics. enable.metrics.push auto.include.jmx.reporter statistics.interval.ms debug log_level log.
-    max.block.ms batch.num.messages queue.buffering. queued.min.messages
-    compression.level compression.gzip.level compression.lz4.level compression.zstd.level partitioner.adaptive.
-    partitioner.availability. sticky.partitioning.linger.ms delivery.report.only.error message.copy.max.bytes
-    enable.auto.commit auto.commit. enable.auto.offset.store enable.partition.eof check.crcs exclude.internal.topics
-    allow.auto.create.topics fetch.error.backoff.ms fetch.queue.backoff.ms group.protocol
-    sasl.kerberos. sasl.login.refresh. ssl.keymanager.algorithm ssl.trustmanager.algorithm
-    ssl.secure.random.implementation";
+/// librdkafka also takes these with `topic.` in front.
+const OF_TOPICS: &str = "
+    acks request.required.acks request.timeout.ms message.timeout.ms delivery.timeout.ms queuing.strategy
+    produce.offset.report partitioner compression.codec compression.type compression.level auto.commit.enable
+    enable.auto.commit auto.commit.interval.ms auto.offset.reset offset.store.method";
 
-/// Keys without effect that a user may be counting on, and what to do instead.
-const MISSED: &[(&str, &str)] = &[
-    ("group.id", "Name the group where the consumer or the topology is built"),
-    ("group.instance.id", "Name the instance where the consumer or the topology is built"),
-    ("transactional.id", "A router's transactional ids are GROUP-INSTANCE-SLOT"),
-    ("partitioner", "Keys are placed as the Java client places them, by murmur2"),
-    ("partitioner.class", "Keys are placed as the Java client places them, by murmur2"),
-    ("partitioner.ignore.keys", "Keys are placed as the Java client places them, by murmur2"),
-    ("interceptor.classes", "Java classes cannot be loaded"),
-];
-
-/// Security keys without a setting, the values of each that we live up to, and the remedy for any other.
-const PROMISES: &[(&str, &[&str], &str)] = &[
-    ("ssl.truststore.type", &["JKS", "PKCS12", "PEM"], "Convert the store to JKS, PKCS12 or PEM"),
-    ("ssl.keystore.type", &["JKS", "PKCS12", "PEM"], "Convert the store to JKS, PKCS12 or PEM"),
-    ("ssl.protocol", &["TLS", "TLSv1.2", "TLSv1.3"], "Use TLSv1.2 or TLSv1.3"),
-    (
-        "enable.ssl.certificate.verification",
-        &["true"],
-        "Certificates are always checked: name the broker's, or its authority's, in ssl.ca.location",
-    ),
-    ("config.providers", &[], "Pass secrets in the environment instead, as in OMS_SASL_PASSWORD"),
-];
+/// The most that `buffer.memory` is taken at its word.
+const POOL_BYTES_MAX: u64 = 1 << 40;
 
 pub(super) enum Meaning<'a> {
     /// Keys and values in our own terms, if they are known at all.
     Settings(Vec<(&'a str, String)>),
+    /// A value that other clients take and we do not: what stands in for it, and why.
+    Substitute { key: &'a str, value: String, reason: &'static str },
     /// An `ssl.*` key that is for the registry.
     RegistrySsl(&'a str),
     /// With advice, if a user may be counting on it.
@@ -83,25 +61,38 @@ pub(super) fn interpret<'a>(key: &'a str, value: &str) -> Result<Meaning<'a>> {
     let key = match key.strip_prefix("schema.registry.") {
         Some(rest) if rest.starts_with("ssl.") => return Ok(Meaning::RegistrySsl(rest)),
         Some(rest) if rest.starts_with("basic.auth.") || rest.starts_with("bearer.auth.") => rest,
-        _ => key,
+        _ => key.strip_prefix("topic.").filter(|rest| lists(OF_TOPICS, rest)).unwrap_or(key),
     };
     if key == JAAS_KEY {
-        let (username, password) = jaas::credentials(value)?;
-        return Ok(Meaning::Settings(vec![("sasl.username", username), ("sasl.password", password)]));
+        let jaas = Jaas::parse(value)?;
+        let (username, password) = jaas.user().unwrap_or_default();
+        let settings = [(JAAS_KEY, value), ("sasl.username", username), ("sasl.password", password)];
+        return Ok(Meaning::Settings(settings.map(|(key, value)| (key, value.to_owned())).into()));
     }
-    if let Some((_, kept, remedy)) = PROMISES.iter().find(|(promised, ..)| *promised == key) {
-        if value.is_empty() || kept.iter().any(|kept| kept.eq_ignore_ascii_case(value)) {
-            return Ok(Meaning::Settings(Vec::new()));
+    if let Some(request) = REFUSED.iter().find(|request| request.key == key) {
+        if request.is_met(value) {
+            return Ok(Meaning::Nothing(None));
         }
-        return Err(Error::config(format_args!("{key}={value} cannot be honoured"), remedy));
+        // The value is left out, since it may be a key.
+        return Err(Error::config(format_args!("{key} cannot be honoured"), request.advice));
     }
-    let ours = look_up(ALIASES, key).unwrap_or(key);
-    let covers = |entry: &str| if entry.ends_with('.') { key.starts_with(entry) } else { key == entry };
-    let advice = look_up(MISSED, key);
-    if advice.is_some() || !Config::KEYS.contains(&ours) && WITHOUT_EFFECT.split_whitespace().any(covers) {
-        return Ok(Meaning::Nothing(advice));
+    if let Some(request) = MISSED.iter().find(|request| request.key == key) {
+        return Ok(Meaning::Nothing((!request.is_met(value)).then_some(request.advice)));
     }
-    Ok(Meaning::Settings(vec![(ours, convert(key, value).unwrap_or_else(|| value.to_owned()))]))
+    let ours = our_key(key);
+    // Whether there is a token endpoint shows the method.
+    if key == "sasl.oauthbearer.method" || !Config::KEYS.contains(&ours) && foreign::is_without_effect(key) {
+        return Ok(Meaning::Nothing(None));
+    }
+    if let Some((value, reason)) = substitute(key, value) {
+        return Ok(Meaning::Substitute { key: ours, value, reason });
+    }
+    Ok(match (ours, value) {
+        ("compression.type", "inherit") => Meaning::Nothing(None),
+        // Java's default for each.
+        ("ssl.enabled.protocols" | "sasl.login.read.timeout.ms", "") => Meaning::Nothing(None),
+        _ => Meaning::Settings(vec![(ours, convert(key, value).unwrap_or_else(|| value.to_owned()))]),
+    })
 }
 
 /// The value in our terms, where they differ.
@@ -110,7 +101,7 @@ fn convert(key: &str, value: &str) -> Option<String> {
         _ if key.ends_with(".kbytes") => Some(value.parse::<usize>().ok()?.checked_mul(1 << 10)?.to_string()),
         // librdkafka's "for ever".
         ("message.timeout.ms" | "delivery.timeout.ms", "0") => Some(i32::MAX.to_string()),
-        ("ssl.ca.location", "probe") => Some(String::new()),
+        ("ssl.ca.location" | "https.ca.location", "probe") => Some(String::new()),
         // A list of preferences: it is enough that we have one of them.
         ("partition.assignment.strategy", _) => {
             let ours = Vec::from_iter(value.split(',').filter_map(|name| Assignor::parse(name.trim()).ok()));
@@ -120,12 +111,36 @@ fn convert(key: &str, value: &str) -> Option<String> {
     }
 }
 
-fn look_up(table: &[(&str, &'static str)], key: &str) -> Option<&'static str> {
-    table.iter().find(|(entry, _)| *entry == key).map(|(_, found)| *found)
+fn substitute(key: &str, value: &str) -> Option<(String, &'static str)> {
+    let in_our_terms = convert(key, value);
+    let number = in_our_terms.as_deref().unwrap_or(value).parse::<u64>();
+    let (substitute, reason) = match (our_key(key), number) {
+        ("acks", Ok(0)) => ("1".into(), "without an answer, a record's fate could not be told"),
+        ("acks", Ok(2..=1000)) => ("all".into(), "brokers take no count of replicas"),
+        ("buffer.memory", Ok(bytes)) if bytes > POOL_BYTES_MAX => {
+            ((1 << 30).to_string(), "the memory is reserved at the start, so it needs a limit")
+        }
+        // A bare name that we lack is a slip. A class may be anyone's.
+        ("partition.assignment.strategy", _) if in_our_terms.is_none() && (value.is_empty() || value.contains('.')) => {
+            (Config::default().assignors.show(), "there are only range, roundrobin and cooperative-sticky")
+        }
+        _ => return None,
+    };
+    Some((substitute, reason))
+}
+
+/// What `key` is an alias of, or else `key`.
+pub(super) fn our_key(key: &str) -> &str {
+    ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, ours)| ours)
+}
+
+fn lists(list: &str, key: &str) -> bool {
+    list.split_whitespace().any(|entry| entry == key)
 }
 
 pub(super) fn translated_keys() -> impl Iterator<Item = &'static str> {
-    ALIASES.iter().map(|(alias, _)| *alias).chain(PROMISES.iter().map(|(key, ..)| *key)).chain([JAAS_KEY])
+    let requests = REFUSED.iter().chain(MISSED).map(|request| request.key);
+    ALIASES.iter().map(|(alias, _)| *alias).chain(requests).chain(["sasl.oauthbearer.method"])
 }
 
 /// To ignore such a key could leave a user with less protection than they asked for.
@@ -133,7 +148,7 @@ pub(super) fn is_about_security(key: &str) -> bool {
     ["security.", "ssl.", "sasl."].iter().any(|prefix| key.starts_with(prefix))
 }
 
-/// Whether `key` shows a file to be librdkafka's.
+/// Whether `key` shows a file to be librdkafka's, in which a backslash means itself.
 pub(super) fn is_librdkafkas(key: &str) -> bool {
-    look_up(ALIASES, key).is_some() || SHARED_WITH_LIBRDKAFKA.split(' ').any(|shared| shared == key)
+    our_key(key) != key || lists(SHARED_WITH_LIBRDKAFKA, key)
 }

@@ -14,6 +14,7 @@ const FILE_BYTES_MAX: u64 = 16 << 20;
 
 pub(super) struct Property {
     pub line: usize,
+    /// Empty if the line is not `KEY=VALUE`. Java passes over such a line, and its text may be a secret.
     pub key: String,
     pub value: String,
 }
@@ -24,6 +25,12 @@ pub(super) struct Flaw {
     pub line: usize,
     pub what: &'static str,
     pub remedy: &'static str,
+}
+
+impl Flaw {
+    pub fn in_file(&self, path: &Path) -> Error {
+        Error::config(format_args!("{} line {}: {}", path.display(), self.line, self.what), self.remedy)
+    }
 }
 
 /// Reads a small file that `purpose` names.
@@ -56,8 +63,16 @@ pub(crate) fn decode(bytes: &[u8]) -> String {
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Property>, Flaw> {
     let text = decode(bytes);
+    let mut keys = text.lines().filter_map(|line| split(line.trim()));
+    parse_text(&text, !keys.any(|(key, _)| dialect::is_librdkafkas(key)))
+}
+
+pub(super) fn parse_as_java(bytes: &[u8]) -> Result<Vec<Property>, Flaw> {
+    parse_text(&decode(bytes), true)
+}
+
+fn parse_text(text: &str, is_java: bool) -> Result<Vec<Property>, Flaw> {
     let mut lines = (1..).zip(text.lines().map(str::trim));
-    let is_java = !lines.clone().any(|(_, text)| split(text).is_some_and(|(key, _)| dialect::is_librdkafkas(key)));
     let mut properties = Vec::new();
     while let Some((line, text)) = lines.find(|(_, text)| !text.is_empty() && !text.starts_with(['#', '!'])) {
         let mut text = text.to_owned();
@@ -66,11 +81,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Property>, Flaw> {
             text.pop();
             text.push_str(lines.next().map_or("", |(_, text)| text));
         }
-        let (key, value) = split(&text).ok_or(Flaw {
-            line,
-            what: "it is not KEY=VALUE",
-            remedy: "Correct it, or end the line before it with a backslash to continue that",
-        })?;
+        let (key, value) = split(&text).unwrap_or_default();
         let value = if has_escapes { unescape(value) } else { Some(value.to_owned()) };
         let value = value.ok_or(Flaw {
             line,

@@ -3,14 +3,18 @@
 //! These settings are checked only when a registry is needed, so that a file serves every other command whatever
 //! it says about one.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::Config;
-use super::choices::{BasicSource, BearerSource, Protocol};
+use super::choices::{BasicSource, BearerSource, Grant};
+use super::oauth::{Provider, TokenEndpoint};
 use super::url::Url;
 use super::value::{Secret, Value};
 use crate::error::{Error, Result};
+use crate::token::TokenSource;
 
 /// Where a registry is, and how to be let in.
 #[derive(Clone)]
@@ -30,6 +34,7 @@ enum Authorization {
     /// `NAME:PASSWORD`
     Basic(Secret),
     Bearer(Secret),
+    Renewed(Arc<TokenSource>),
 }
 
 impl RegistryAccess {
@@ -40,6 +45,7 @@ impl RegistryAccess {
             Authorization::Anonymous => return Ok(Vec::new()),
             Authorization::Basic(user_info) => format!("Basic {}", STANDARD.encode(user_info.reveal())),
             Authorization::Bearer(token) => format!("Bearer {}", token.reveal()),
+            Authorization::Renewed(source) => format!("Bearer {}", source.wait_for_token()?.value),
         };
         Ok([("Authorization", authorization)].into_iter().chain(self.target.iter().cloned()).collect())
     }
@@ -60,33 +66,55 @@ impl Config {
         let mut target = Vec::new();
         if !matches!(authorization, Authorization::Basic(_)) {
             target.extend(self.registry_cluster.clone().map(|cluster| ("target-sr-cluster", cluster)));
-            target.extend(self.registry_identity_pool.clone().map(|pool| ("Confluent-Identity-Pool-Id", pool)));
+            target.extend(self.registry_identity_pool()?.map(|pool| ("Confluent-Identity-Pool-Id", pool)));
         }
         Ok(Some(RegistryAccess {
             urls: urls.iter().map(|url| url.public.trim_end_matches('/').to_owned()).collect(),
-            tls: self.registry_tls(urls.iter().any(Url::is_https))?,
+            tls: Self::for_https(
+                "the registry",
+                if urls.iter().any(Url::is_https) { &self.registry_ssl } else { &[] },
+            )?,
             authorization,
             target,
         }))
     }
 
-    /// As in Java, the brokers' `ssl.*` settings do not apply.
-    fn registry_tls(&self, is_needed: bool) -> Result<Self> {
-        let mut tls =
-            Self { request_timeout: self.request_timeout, connect_timeout: self.connect_timeout, ..Self::default() };
-        if !is_needed {
-            return Ok(tls);
+    fn registry_identity_pool(&self) -> Result<Option<String>> {
+        let source = chosen("bearer.auth.credentials.source", &self.registry_bearer_source)?;
+        if self.registry_identity_pool.is_some() || source != Some(BearerSource::SaslInherit) {
+            return Ok(self.registry_identity_pool.clone());
         }
-        let of_registry = |error: Error| {
-            let cause = format!("in schema.registry.ssl.*: {}", error.cause());
-            error.with_cause(cause)
+        Ok(self.token_extensions()?.into_iter().find(|(name, _)| name == "identityPoolId").map(|(_, pool)| pool))
+    }
+
+    /// Whatever the `bearer.auth.*` settings leave open is taken from `inherited`.
+    fn registry_tokens(&self, inherited: Option<Provider>) -> Result<Authorization> {
+        let mut endpoint = match (inherited, &self.registry_token_url) {
+            (Some(Provider::Endpoint(endpoint)), _) => endpoint,
+            (Some(other), None) => {
+                return Ok(Authorization::Renewed(TokenSource::shared(&self.token_settings(other))?));
+            }
+            (_, Some(url)) => TokenEndpoint {
+                url: url.clone(),
+                client_id: None,
+                client_secret: None,
+                assertion_file: None,
+                grant: Grant::ClientCredentials,
+                scope: None,
+                escapes_header: self.escapes_oauth_header,
+                ssl: self.registry_ssl.clone(),
+            },
+            (None, None) => {
+                let cause = "the registry's credentials are to come from OAUTHBEARER";
+                return Err(Error::config(cause, "Set bearer.auth.issuer.endpoint.url"));
+            }
         };
-        tls.protocol = Protocol::Ssl;
-        for (key, value) in &self.registry_ssl {
-            tls.take_in("for the registry", key, value.reveal()).map_err(of_registry)?;
-        }
-        tls.tls().map_err(of_registry)?;
-        Ok(tls)
+        endpoint.url = self.registry_token_url.clone().unwrap_or(endpoint.url);
+        endpoint.client_id = self.registry_client_id.clone().or(endpoint.client_id);
+        endpoint.client_secret = self.registry_client_secret.clone().or(endpoint.client_secret);
+        endpoint.scope = self.registry_scope.clone().or(endpoint.scope);
+        let settings = self.token_settings(Provider::Endpoint(endpoint.checked()?));
+        TokenSource::shared(&settings).map(Authorization::Renewed)
     }
 
     /// Java's clients use what a source names. Python's has no basic source, and uses whatever is set.
@@ -109,6 +137,8 @@ impl Config {
                 let token = self.registry_token.clone().ok_or_else(|| lacks("STATIC_TOKEN", "bearer.auth.token"))?;
                 return Ok(Authorization::Bearer(token));
             }
+            (_, Some(BearerSource::OAuthBearer)) => return self.registry_tokens(None),
+            (_, Some(BearerSource::SaslInherit)) => return self.registry_tokens(Some(self.token_provider()?)),
             (Some(BasicSource::UserInfo), None) => {
                 self.registry_user_info.clone().ok_or_else(|| lacks("USER_INFO", "basic.auth.user.info"))?
             }
@@ -174,6 +204,32 @@ mod tests {
     }
 
     #[test]
+    fn the_brokers_token_and_identity_pool_can_be_inherited() {
+        let inheriting = config(
+            "schema.registry.url=http://one bearer.auth.credentials.source=SASL_OAUTHBEARER_INHERIT \
+             sasl.oauthbearer.extensions=logicalCluster=lkc-1,identityPoolId=pool-1",
+        );
+        let access = inheriting.token_callback(|| Ok(crate::OAuthToken::new("abc"))).registry().unwrap().unwrap();
+        let expected = [("Authorization", "Bearer abc".to_owned()), ("Confluent-Identity-Pool-Id", "pool-1".into())];
+        assert_eq!(access.headers().unwrap(), expected);
+    }
+
+    #[test]
+    fn a_token_that_was_refused_at_first_is_asked_for_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("token");
+        let inheriting = config(&format!(
+            "schema.registry.url=http://one bearer.auth.credentials.source=SASL_OAUTHBEARER_INHERIT \
+             sasl.oauthbearer.token.endpoint.url=file:{} sasl.login.read.timeout.ms=300000",
+            path.display()
+        ));
+        let access = inheriting.registry().unwrap().unwrap();
+        assert!(access.headers().unwrap_err().contains("cannot read the token file"));
+        std::fs::write(path, "abc").unwrap();
+        assert_eq!(access.headers().unwrap(), [("Authorization", "Bearer abc".to_owned())]);
+    }
+
+    #[test]
     fn a_wrong_setting_fails_only_what_needs_the_registry() {
         for (settings, expected) in [
             ("schema.registry.url=me:hunter2@one:8081", "'[hidden]@one:8081' is not the URL"),
@@ -181,7 +237,10 @@ mod tests {
             ("schema.registry.url=http://one basic.auth.credentials.source=USER_INFO", "Set basic.auth.user.info"),
             ("schema.registry.url=http://one basic.auth.user.info=hunter2", "NAME:PASSWORD"),
             ("schema.registry.url=http://one bearer.auth.credentials.source=CUSTOM", "expected STATIC_TOKEN"),
-            ("schema.registry.url=https://one schema.registry.ssl.ca.location=/absent", "in schema.registry.ssl.*"),
+            (
+                "schema.registry.url=https://one schema.registry.ssl.ca.location=/absent",
+                "TLS settings for the registry",
+            ),
         ] {
             let config = config(settings);
             config.validate().unwrap();

@@ -4,9 +4,19 @@ use std::sync::Arc;
 
 use super::Config;
 use super::choices::{Mechanism, Protocol};
+use super::oauth::TokenSettings;
 use crate::error::{Error, Result};
 
-/// Who we say we are over SASL.
+/// How we prove who we are over SASL.
+pub(crate) enum Sasl {
+    Password(Credentials),
+    /// MSK takes IAM's signed requests as OAUTHBEARER's tokens.
+    Token {
+        settings: Box<TokenSettings>,
+        extensions: Vec<(String, String)>,
+    },
+}
+
 pub(crate) struct Credentials {
     pub mechanism: Mechanism,
     pub username: String,
@@ -15,19 +25,34 @@ pub(crate) struct Credentials {
 
 impl Config {
     /// `None` if the protocol is without SASL.
-    pub(crate) fn credentials(&self) -> Result<Option<Credentials>> {
-        if !matches!(self.protocol, Protocol::SaslPlaintext | Protocol::SaslSsl) {
+    pub(crate) fn sasl(&self) -> Result<Option<Sasl>> {
+        if !self.has_sasl() {
             return Ok(None);
         }
         let lacks = |what, remedy| {
             Error::config(format_args!("security.protocol={} needs {what}", self.protocol.name()), remedy)
         };
-        let mechanism =
-            self.mechanism.ok_or_else(|| lacks("sasl.mechanism", "Set it to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"))?;
+        let mechanism = self.mechanism.ok_or_else(|| {
+            lacks("sasl.mechanism", "Set it to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM")
+        })?;
+        if matches!(mechanism, Mechanism::OAuthBearer | Mechanism::AwsMskIam) {
+            let settings = Box::new(self.token_settings(self.token_provider()?));
+            return Ok(Some(Sasl::Token { settings, extensions: self.token_extensions()? }));
+        }
         let (username, password) = (self.username.clone().zip(self.password.clone())).ok_or_else(|| {
             lacks("a name and a password", "Set sasl.jaas.config, or sasl.username and sasl.password")
         })?;
-        Ok(Some(Credentials { mechanism, username, password }))
+        Ok(Some(Sasl::Password(Credentials { mechanism, username, password })))
+    }
+
+    /// What is wrong with a setting that the protocol needs.
+    pub(super) fn objection(&self) -> Option<&Error> {
+        let is_needed = |key: &str| if key.starts_with("ssl.") { self.has_tls() } else { self.has_sasl() };
+        self.objections.iter().find(|(key, _)| is_needed(key)).map(|(_, error)| error)
+    }
+
+    fn has_sasl(&self) -> bool {
+        matches!(self.protocol, Protocol::SaslPlaintext | Protocol::SaslSsl)
     }
 
     pub(super) fn has_tls(&self) -> bool {
@@ -42,9 +67,11 @@ impl Config {
     /// Warns of what suggests that `security.protocol` was forgotten.
     pub(crate) fn warn_of_unused_security(&self) {
         let has_stores = self.truststore.is_some() || self.trusted_pem.is_some() || self.keystore.is_some();
+        let has_login = self.username.is_some() || self.jaas.is_some() || self.token_url.is_some();
+        let objects_to = |prefix| self.objections.keys().any(|key| key.starts_with(prefix));
         let unused = match self.protocol {
-            Protocol::Plaintext | Protocol::SaslPlaintext if has_stores => "ssl",
-            Protocol::Plaintext | Protocol::Ssl if self.username.is_some() => "sasl",
+            Protocol::Plaintext | Protocol::SaslPlaintext if has_stores || objects_to("ssl.") => "ssl",
+            Protocol::Plaintext | Protocol::Ssl if has_login || objects_to("sasl.") => "sasl",
             _ => return,
         };
         tracing::warn!("the {unused}.* settings are not used, since security.protocol is {}", self.protocol.name());

@@ -1,18 +1,23 @@
 //! Where settings come from: code, files, the environment and flags. A later one overrides an earlier.
 
 use std::path::Path;
+use std::sync::{Arc, Once};
 
 use super::dialect::{self, Meaning};
-use super::{Acks, Config, properties};
+use super::providers::{self, Providers};
+use super::value::Secret;
+use super::{Config, Protocol, foreign, properties};
 use crate::error::{Error, Printable, Result};
 
 const VARIABLE_PREFIX: &str = "OMS_";
-/// Other programs' variables may share the prefix. One this close to a setting is taken for a slip.
+/// An unknown key this close to a setting is taken for a slip. One further off may be another program's.
 const SLIP_DISTANCE_MAX: usize = 2;
 
 /// What became of a key and its value.
 enum Outcome {
     Applied,
+    /// Applied with another value. It says which, and why.
+    Changed(String),
     /// Another client's setting. If a user may be counting on it, with what to do instead.
     Ignored(Option<&'static str>),
     Unknown,
@@ -24,26 +29,48 @@ impl Config {
         Self::default().set("bootstrap.servers", bootstrap)
     }
 
-    /// Reads a properties file of the Java client's or of librdkafka's. An unknown key is logged and ignored,
-    /// unless it is about security.
+    /// Reads a properties file of the Java client's or of librdkafka's. An unknown key is logged and ignored. A TLS or
+    /// SASL setting that cannot be honoured is an error when a client starts that needs it.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
+        let file = properties::parse(&properties::read_file(path, "the settings file")?);
+        let file = file.map_err(|flaw| flaw.in_file(path))?;
+        let providers = Providers::named_in(&file);
         let mut config = Self::default();
-        let place = |line| format!("{} line {line}", path.display());
-        let properties = properties::parse(&properties::read_file(path, "the settings file")?)
-            .map_err(|flaw| Error::config(format_args!("{}: {}", place(flaw.line), flaw.what), flaw.remedy))?;
-        for property in properties {
-            config.take_in(&place(property.line), &property.key, &property.value)?;
+        for property in &file {
+            let place = format!("{} line {}", path.display(), property.line);
+            match property.key.as_str() {
+                "" => tracing::warn!(
+                    "{}: it is not KEY=VALUE, and is ignored. To continue the line before, end that with a backslash",
+                    Printable(&place)
+                ),
+                providers::KEY => {}
+                // It is left to the command line.
+                "bootstrap.servers" | "metadata.broker.list" if property.value.is_empty() => {}
+                key => {
+                    let value = providers.expand(&property.value).map_err(|error| placed(&place, &error))?;
+                    config.take_in(&place, key, &value)?;
+                }
+            }
+            if dialect::is_librdkafkas(&property.key) || foreign::is_librdkafkas(&property.key) {
+                config.partitioner_warning = Some(Arc::new(Once::new()));
+            }
         }
         Ok(config)
     }
 
-    /// Changes one setting. A key that is unknown, or would have no effect, is an error.
+    /// Changes one setting. A key that is unknown, or asks for something that would not happen, is an error. One that
+    /// only tunes other clients is ignored.
     pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Result<Self> {
         let key = key.as_ref();
+        self.objections.remove(dialect::our_key(key));
         let remedy = match self.apply(key, value.as_ref())? {
-            Outcome::Applied => return Ok(self),
-            Outcome::Ignored(advice) => advice.unwrap_or("It tunes other clients only: leave it out").to_owned(),
+            Outcome::Applied | Outcome::Ignored(None) => return Ok(self),
+            Outcome::Changed(change) => {
+                tracing::warn!("{}", Printable(&change));
+                return Ok(self);
+            }
+            Outcome::Ignored(Some(advice)) => advice.to_owned(),
             Outcome::Unknown => format!("The nearest is {}", nearest(key)),
         };
         Err(Error::config(format_args!("{key} is not a setting"), remedy))
@@ -51,18 +78,38 @@ impl Config {
 
     /// Like [`set`](Self::set), for what a user wrote at `place`, perhaps for another client.
     pub(crate) fn take_in(&mut self, place: &str, key: &str, value: &str) -> Result<()> {
-        let placed = |error: Error| {
-            error.clone().with_kind(crate::ErrorKind::Config).with_cause(format_args!("{place}: {}", error.cause()))
-        };
-        let warning = match self.apply(key, value).map_err(placed)? {
-            Outcome::Applied | Outcome::Ignored(None) => return Ok(()),
-            Outcome::Ignored(Some(advice)) => format!("{place}: {key} is ignored. {advice}"),
-            Outcome::Unknown => {
-                format!("{place}: {key} is not a setting, and is ignored; the nearest is {}", nearest(key))
+        self.objections.remove(dialect::our_key(key));
+        let warning = match self.apply(key, value) {
+            Ok(Outcome::Applied | Outcome::Ignored(None)) => return Ok(()),
+            Ok(Outcome::Changed(change)) => change,
+            Ok(Outcome::Ignored(Some(advice))) => format!("{key} is ignored. {advice}"),
+            Ok(Outcome::Unknown) => format!("{key} is not a setting, and is ignored; the nearest is {}", nearest(key)),
+            // Java looks at these only if the protocol needs them, and a later source may still correct them.
+            Err(error) if key.starts_with("ssl.") || key.starts_with("sasl.") => {
+                self.objections.insert(dialect::our_key(key).to_owned(), placed(place, &error));
+                return Ok(());
             }
+            Err(error) => return Err(placed(place, &error)),
         };
-        tracing::warn!("{}", Printable(&warning));
+        tracing::warn!("{}", Printable(&format!("{place}: {warning}")));
         Ok(())
+    }
+
+    /// The settings for reaching `server` over HTTPS. As in Java, the brokers' `ssl.*` settings do not apply.
+    pub(super) fn for_https(server: &str, ssl: &[(String, Secret)]) -> Result<Self> {
+        let place = format!("the TLS settings for {server}");
+        let mut config = Self { protocol: Protocol::Ssl, ..Self::default() };
+        for (key, value) in ssl {
+            config.take_in(&place, key, value.reveal())?;
+        }
+        if let Some(objection) = config.objection() {
+            return Err(objection.clone());
+        }
+        // The host's authorities are read only when they are needed.
+        if !ssl.is_empty() {
+            config.tls().map_err(|error| placed(&place, &error))?;
+        }
+        Ok(config)
     }
 
     /// `OMS_LINGER_MS` sets `linger.ms`.
@@ -74,49 +121,58 @@ impl Config {
             let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
             let key = key.to_ascii_lowercase().replace('_', ".");
             let is_registrys = key.starts_with("schema.registry.");
-            if is_registrys
-                || dialect::is_about_security(&key)
-                || strsim::damerau_levenshtein(&key, nearest(&key)) <= SLIP_DISTANCE_MAX
-            {
+            if is_registrys || dialect::is_about_security(&key) || is_near_a_key(&key) {
                 self.take_in(&name, &key, &value)?;
             }
         }
         Ok(())
     }
 
-    fn apply(&mut self, key: &str, text: &str) -> Result<Outcome> {
-        let settings = match dialect::interpret(key, text.trim())? {
+    fn apply(&mut self, given_key: &str, text: &str) -> Result<Outcome> {
+        let text = text.trim();
+        let changed =
+            |value: &str, reason: &str| Outcome::Changed(format!("{given_key}={text} is taken as {value}: {reason}"));
+        let mut outcome = Outcome::Applied;
+        let settings = match dialect::interpret(given_key, text)? {
             Meaning::Settings(settings) => settings,
+            Meaning::Substitute { key, value, reason } => {
+                outcome = changed(&format!("{key}={value}"), reason);
+                vec![(key, value)]
+            }
             Meaning::RegistrySsl(key) => {
-                self.registry_ssl.push((key.to_owned(), text.trim().to_owned().into()));
+                self.registry_ssl.push((key.to_owned(), text.to_owned().into()));
                 return Ok(Outcome::Applied);
             }
             Meaning::Nothing(advice) => return Ok(Outcome::Ignored(advice)),
         };
         for (key, value) in settings {
             match self.parse_into(key, &value) {
-                Some(Ok(())) => {}
+                Some(Ok(None)) => {}
+                Some(Ok(Some(fitted))) => outcome = changed(&format!("{key}={fitted}"), "that is the limit here"),
                 // Any text will do for a secret, so none is repeated here.
                 Some(Err(flaw)) => {
                     let cause = format_args!("{key}={value} is invalid: {flaw}");
                     return Err(Error::config(cause, "Correct it, or leave it out"));
                 }
-                None if dialect::is_about_security(key) && !value.is_empty() => {
+                None if dialect::is_about_security(key) && is_near_a_key(key) && !value.is_empty() => {
                     let remedy = format_args!("Leave it out, or check its spelling: the nearest is {}", nearest(key));
                     return Err(Error::config(format_args!("the security setting {key} cannot be honoured"), remedy));
                 }
                 None => return Ok(Outcome::Unknown),
             }
-            self.is_idempotence_chosen |= key == "enable.idempotence";
-            self.is_linger_chosen |= key == "linger.ms";
-            self.are_assignors_chosen |= key == "partition.assignment.strategy";
-        }
-        if !self.is_idempotence_chosen {
-            self.idempotence = self.acks == Acks::All;
+            self.note_choice(key);
         }
         self.tls = Default::default();
-        Ok(Outcome::Applied)
+        Ok(outcome)
     }
+}
+
+fn placed(place: &str, error: &Error) -> Error {
+    error.clone().with_kind(crate::ErrorKind::Config).with_cause(format_args!("{place}: {}", error.cause()))
+}
+
+fn is_near_a_key(key: &str) -> bool {
+    strsim::damerau_levenshtein(key, nearest(key)) <= SLIP_DISTANCE_MAX
 }
 
 fn nearest(key: &str) -> &'static str {

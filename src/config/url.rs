@@ -1,9 +1,11 @@
 //! URLs as settings give them. One may hold a name and a password, which are never shown.
 
+use std::path::PathBuf;
+
 use super::value::{Secret, Value};
 
 /// Not checked until it is used: a file may name services that a command has no use for.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Url {
     /// Without the name and password.
     pub public: String,
@@ -18,6 +20,12 @@ impl Url {
         matches!(scheme, "http" | "https") && has_host && rest.chars().all(|c| c.is_ascii_graphic())
     }
 
+    /// Of a `file:` URL.
+    pub fn file_path(&self) -> PathBuf {
+        let path = self.public.trim_start_matches("file:");
+        percent_decode(path.strip_prefix("//").unwrap_or(path)).into()
+    }
+
     pub fn is_https(&self) -> bool {
         self.public.starts_with("https://")
     }
@@ -28,7 +36,9 @@ impl Value for Url {
         let (scheme, rest) = text.split_at(scheme_len(text).unwrap_or(0));
         let scheme = scheme.to_ascii_lowercase();
         // The last `@`, even after a `/`: keys in base64 are often pasted in without escapes.
-        let Some((user_info, place)) = rest.rsplit_once('@').filter(|_| has_user_info(rest)) else {
+        let Some((user_info, place)) =
+            rest.rsplit_once('@').filter(|_| !text.starts_with("file:") && has_user_info(rest))
+        else {
             return Ok(Self { public: format!("{scheme}{rest}"), user_info: None });
         };
         Ok(Self { public: format!("{scheme}{place}"), user_info: Some(percent_decode(user_info).into()) })

@@ -55,6 +55,15 @@ pub(super) fn within<T: Value + PartialOrd>(value: T, range: RangeInclusive<T>) 
     }
 }
 
+/// Moves `value` into `range`. Returns what it has become, if it was outside.
+pub(super) fn fit<T: Value + Ord + Copy>(value: &mut T, range: RangeInclusive<T>) -> Option<String> {
+    if range.contains(value) {
+        return None;
+    }
+    *value = (*value).clamp(*range.start(), *range.end());
+    Some(value.show())
+}
+
 macro_rules! displayed_values {
     ($($type:ty: $parse:expr;)*) => {$(
         impl Value for $type {
@@ -71,7 +80,11 @@ macro_rules! displayed_values {
 }
 
 displayed_values! {
-    bool: |text| text.to_ascii_lowercase().parse().map_err(|_| "expected true or false".into());
+    bool: |text| match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" => Ok(true),
+        "false" | "f" | "0" => Ok(false),
+        _ => Err("expected true or false".into()),
+    };
     usize: |text| text.parse().map_err(|_| "expected a whole number".into());
     String: |text| if text.len() <= STRING_BYTES_MAX { Ok(text.into()) } else { Err("it is too long".into()) };
     Codec: |text| text.parse().map_err(String::from);
@@ -94,7 +107,7 @@ impl Value for TimeLimit {
 }
 
 /// Text that is never shown. It has neither `Debug` nor `Display`.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Secret(String);
 
 impl Secret {
@@ -143,7 +156,7 @@ impl<T: Value> Value for Option<T> {
 /// Milliseconds, with a fraction as librdkafka allows.
 impl Value for Duration {
     fn parse(text: &str) -> Result<Self, String> {
-        let millis = text.parse().ok().filter(|millis: &f64| *millis >= 0.0);
+        let millis = text.parse().ok().filter(|millis: &f64| millis.is_finite() && *millis >= 0.0);
         millis.map(|millis| Self::from_micros((millis * 1e3).round() as u64)).ok_or("expected milliseconds".into())
     }
 

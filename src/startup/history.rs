@@ -67,12 +67,12 @@ fn judge(
                 "{lack}, though '{topic}' already holds a copy of its offset {offset}: the group's offsets have \
                  expired or were deleted, or another group wrote it"
             );
-            if config.reset == Reset::Earliest {
+            if config.reset.goes_back() {
                 return Err(Error::new(ErrorKind::Refused, cause, LOST_OFFSETS_REMEDY));
             }
             tracing::warn!("{}. With auto.offset.reset=latest, what has arrived since is skipped", Printable(&cause));
         }
-        Finding::Unsure(reason) if config.reset == Reset::Earliest => {
+        Finding::Unsure(reason) if config.reset.goes_back() => {
             let cause = format!("{lack}, and may be new or have lost its offsets: {reason}");
             // A replay's group is empty between runs, and its copies are soon buried under other records. So for
             // a replay, this is how expiry usually looks.

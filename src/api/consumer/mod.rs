@@ -108,6 +108,10 @@ impl ConsumerBuilder {
     /// If a setting is wrong, no broker answers, or a topic does not exist.
     pub fn connect(self, config: &Config) -> Result<Consumer> {
         config.validate()?;
+        if self.group.is_some() {
+            config.validate_membership()?;
+            config.warn_of_auto_commit(false);
+        }
         let format = registry::attach(&self.format, config, Caller::Shard)?;
         self.group.iter().try_for_each(|group| check_id("group", group))?;
         self.instance.iter().try_for_each(|instance| check_id("instance", instance))?;

@@ -18,13 +18,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use oms_protocol::partitioner::partition_for_key;
-
 use super::check_id;
 use super::engine_handle::{self, EngineHandle, closed};
 use super::pending::{Completion, Delivery, block_on};
 use crate::admin::Cluster;
-use crate::config::Config;
+use crate::config::{Config, Partitioner};
 use crate::engine::JobSet;
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::stats::Meter;
@@ -53,6 +51,7 @@ const KEYLESS_RUN: usize = 256;
 pub struct Producer(Arc<Shared>);
 
 struct Shared {
+    partitioner: Partitioner,
     /// By shard.
     inboxes: Arc<[Arc<Inbox>]>,
     keyless: AtomicUsize,
@@ -87,6 +86,7 @@ impl ProducerBuilder {
     /// If a setting is wrong, no broker answers, or the id is refused.
     pub fn connect(self, config: &Config) -> Result<Producer> {
         config.validate()?;
+        config.validate_producing()?;
         let layout = engine_handle::layout(config, self.cores.as_deref())?;
         let id = self.transactional_id;
         id.iter().try_for_each(|id| check_id("transactional id", id))?;
@@ -111,7 +111,8 @@ impl ProducerBuilder {
         });
         let wind_up = move |reason| winding_up.iter().for_each(|inbox| inbox.wind_up(&reason));
         let engine_handle = EngineHandle::start(layout, config, job_set, wind_up)?;
-        let producer = Producer(Arc::new(Shared { inboxes, keyless: 0.into(), engine_handle }));
+        let producer =
+            Producer(Arc::new(Shared { inboxes, partitioner: config.partitioner, keyless: 0.into(), engine_handle }));
         producer.flush().wait().map(|()| producer)
     }
 }
@@ -147,11 +148,13 @@ impl Producer {
     /// where the shards divide the partitions evenly, each partition has one shard as its only writer.
     fn inbox_for(&self, record: &Record<'_>) -> &Inbox {
         let shards = self.0.inboxes.len();
-        let number = match (record.partition, record.key) {
+        let number = match record.partition {
             _ if shards == 1 => 0,
-            (Some(partition), _) => partition as usize,
-            (None, Some(key)) => partition_for_key(key, shards as u32) as usize,
-            (None, None) => self.0.keyless.fetch_add(1, Ordering::Relaxed) / KEYLESS_RUN,
+            Some(partition) => partition as usize,
+            None => match self.0.partitioner.partition(record.key, shards as u32) {
+                Some(shard) => shard as usize,
+                None => self.0.keyless.fetch_add(1, Ordering::Relaxed) / KEYLESS_RUN,
+            },
         };
         &self.0.inboxes[number % shards]
     }

@@ -112,6 +112,7 @@ pub(super) fn assign(
         .collect();
     match assignor {
         Assignor::Range => topics.iter_mut().for_each(Topic::assign_ranges),
+        Assignor::RoundRobin => assign_in_turn(&mut topics),
         Assignor::CooperativeSticky => assign_sticky(members, &mut topics),
     }
     let mut assignments = vec![Partitions::new(); members.len()];
@@ -162,6 +163,18 @@ impl Topic<'_> {
 
     fn idlest_reader(&self, loads: &[usize]) -> usize {
         *self.readers.iter().min_by_key(|reader| loads[**reader]).expect("topics without readers were left out")
+    }
+}
+
+/// Deals out the partitions of all topics like cards, passing over the members that do not read a topic.
+fn assign_in_turn(topics: &mut [Topic<'_>]) {
+    let mut next = 0;
+    for topic in topics {
+        for owner in &mut topic.owners {
+            let reader = *topic.readers.iter().find(|reader| **reader >= next).unwrap_or(&topic.readers[0]);
+            *owner = Some(reader);
+            next = reader + 1;
+        }
     }
 }
 
@@ -228,6 +241,12 @@ mod tests {
     fn range_gives_the_first_members_the_remainder() {
         let members = [member(&[], -1), member(&[], -1), member(&[], -1)];
         assert_eq!(shares(Assignor::Range, &members, 7), [vec![0, 1, 2], vec![3, 4], vec![5, 6]]);
+    }
+
+    #[test]
+    fn roundrobin_deals_partitions_to_the_members_that_read_them() {
+        let members = [member(&[], -1), Subscription::default(), member(&[], -1)];
+        assert_eq!(shares(Assignor::RoundRobin, &members, 5), [vec![0, 2, 4], vec![], vec![1, 3]]);
     }
 
     #[test]

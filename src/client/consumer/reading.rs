@@ -158,6 +158,7 @@ impl Reading {
         match (self.place, policy) {
             (Place::Start, _) | (_, Reset::Earliest) => Some(true),
             (_, Reset::Latest) => Some(self.is_new && self.out_of_range.is_none()),
+            (_, Reset::ByDuration(_)) => Some(false),
             (_, Reset::Never) => None,
         }
     }

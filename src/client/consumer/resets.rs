@@ -1,5 +1,7 @@
 //! Asks leaders where their logs start or end, for partitions without a usable offset.
 
+use std::time::Duration;
+
 use oms_protocol::code::Code;
 
 use super::reading::{Lease, Place, Reading, Readings};
@@ -13,21 +15,35 @@ use crate::stats::Count;
 
 #[derive(Default)]
 pub(super) struct Resets {
-    requests: LeaderRequests<ListOffsets, (PartitionRef, Lease)>,
+    requests: LeaderRequests<ListOffsets, (PartitionRef, Lease, Sought)>,
     /// If set, going back to the start of a log is an error, with this remedy.
     pub rereading_remedy: Option<&'static str>,
     /// Those that were deleted before they were read.
     pub skipped_offsets: u64,
 }
 
+/// A partition, and the timestamp to ask for.
+type Lookup = (PartitionRef, i64, Sought);
+
+/// What a lookup is for.
+#[derive(Clone, Copy)]
+enum Sought {
+    /// The offset to read from.
+    Start,
+    /// The end of the log, to read from if no record is as young as this. It is looked up first, or a record that
+    /// arrived between the two lookups would be skipped.
+    End { age: Duration },
+    /// The first record that is young enough.
+    Young { end: i64 },
+}
+
 impl Resets {
     pub fn turn(&mut self, client: &mut Client, readings: &mut Readings) -> Result<()> {
-        self.receive(client, readings)?;
-        self.ask(client, readings)
+        let follow_ups = self.receive(client, readings)?;
+        self.ask(client, readings, follow_ups)
     }
 
-    fn ask(&mut self, client: &mut Client, readings: &mut Readings) -> Result<()> {
-        let mut wanted = Vec::new();
+    fn ask(&mut self, client: &mut Client, readings: &mut Readings, mut wanted: Vec<Lookup>) -> Result<()> {
         for (partition, reading) in readings.unplaced() {
             if !matches!(reading.place, Place::Reset | Place::Start)
                 || reading.is_busy
@@ -48,17 +64,26 @@ impl Resets {
                     None => error.in_partition(&label),
                 });
             };
-            wanted.push((partition, if to_start { EARLIEST } else { LATEST }));
+            let sought = match client.context.config.reset {
+                Reset::ByDuration(age) if !to_start => Sought::End { age },
+                _ => Sought::Start,
+            };
+            wanted.push((partition, if to_start { EARLIEST } else { LATEST }, sought));
         }
+        // Questions about one topic must be next to each other.
+        wanted.sort_by_key(|(partition, ..)| *partition);
         let mut questions = Vec::new();
-        for (partition, timestamp) in wanted {
+        for (partition, timestamp, sought) in wanted {
             let mut reading = readings.get_mut(partition).expect("it was just listed");
-            match Question::about(client, partition, timestamp, (partition, reading.lease)) {
+            match Question::about(client, partition, timestamp, (partition, reading.lease, sought)) {
                 Some(question) => {
                     reading.is_busy = true;
                     questions.push(question);
                 }
-                None => reading.ask_later(client, partition, no_leader()),
+                None => {
+                    reading.is_busy = false;
+                    reading.ask_later(client, partition, no_leader());
+                }
             }
         }
         let config = &client.context.config;
@@ -68,14 +93,25 @@ impl Resets {
         Ok(())
     }
 
-    fn receive(&mut self, client: &mut Client, readings: &mut Readings) -> Result<()> {
+    /// Returns the lookups that must follow. Their partitions stay busy.
+    fn receive(&mut self, client: &mut Client, readings: &mut Readings) -> Result<Vec<Lookup>> {
+        let mut follow_ups = Vec::new();
         for (question, outcome) in self.requests.receive(client)? {
-            let (partition, lease) = question.tag;
+            let (partition, lease, sought) = question.tag;
             let Some(mut reading) = readings.leased(partition, lease) else { continue };
             reading.is_busy = false;
             match outcome {
-                Outcome::Answered(Some(offset)) => self.reset(client, partition, &mut reading, offset)?,
-                Outcome::Answered(None) => reading.ask_later(client, partition, no_answer()),
+                Outcome::Answered(offset) => match (sought, offset) {
+                    (Sought::End { age }, Some(end)) => {
+                        let age_ms = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
+                        follow_ups.push((partition, (client.now().millis() - age_ms).max(0), Sought::Young { end }));
+                        reading.is_busy = true;
+                    }
+                    (_, Some(offset)) | (Sought::Young { end: offset }, None) => {
+                        self.reset(client, partition, &mut reading, offset)?;
+                    }
+                    (_, None) => reading.ask_later(client, partition, no_answer()),
+                },
                 Outcome::Retry(obstacle) => reading.ask_later(client, partition, obstacle),
                 Outcome::Refused(code) => {
                     let label = client.metadata.label(partition);
@@ -84,7 +120,7 @@ impl Resets {
                 }
             }
         }
-        Ok(())
+        Ok(follow_ups)
     }
 
     fn reset(
@@ -101,7 +137,7 @@ impl Resets {
                 let cause = format!(
                     "offset {wanted} is out of range in {label}: the log was cut short, or the topic was created again"
                 );
-                if let Some(remedy) = self.rereading_remedy.filter(|_| client.context.config.reset == Reset::Earliest) {
+                if let Some(remedy) = self.rereading_remedy.filter(|_| client.context.config.reset.goes_back()) {
                     // The owner still settles its work, which the same error would cut short if it came again.
                     reading.is_busy = true;
                     let error = Error::new(ErrorKind::Refused, cause, remedy).with_code(Code::OffsetOutOfRange);

@@ -5,6 +5,7 @@
 //!
 //! A turn looks only at the connections that were used, that the driver has news of, or whose deadline has come.
 
+mod bearer;
 mod call;
 mod connection;
 mod frame;
@@ -88,7 +89,7 @@ impl Network {
         Ok(Self {
             pools: ReplyPools::new(&config)?,
             tls: config.tls()?,
-            identity: config.credentials()?.map(Identity::new),
+            identity: config.sasl()?.map(Identity::new).transpose()?,
             config,
             endpoints: BTreeMap::new(),
             connections: Vec::new(),

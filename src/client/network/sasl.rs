@@ -5,32 +5,48 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 use oms_protocol::code::{self, Code};
 
+use super::bearer::Bearer;
 use super::call::Deferred;
 use super::scram::{self, ExpectedProof, Opening, SaltedPassword};
 use super::{Call, Reply, RequestOptions};
+use crate::client::waits::Wait;
 use crate::client::{Context, text};
-use crate::config::{Address, Credentials, Mechanism};
+use crate::config::{Address, Credentials, Mechanism, Sasl};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Time;
+use crate::token::{Token, TokenSource};
 
 /// Brokers refuse to renew more often.
 const RENEWAL_INTERVAL_MIN: Duration = Duration::from_secs(1);
 
 /// What the logins of one client share.
-pub(super) struct Identity {
-    credentials: Credentials,
-    salted_password: RefCell<Option<SaltedPassword>>,
+pub(super) enum Identity {
+    Password { credentials: Credentials, salted_password: Box<RefCell<Option<SaltedPassword>>> },
+    Bearer(Bearer),
 }
 
 impl Identity {
-    pub fn new(credentials: Credentials) -> Rc<Self> {
-        Rc::new(Self { credentials, salted_password: RefCell::default() })
+    pub fn new(sasl: Sasl) -> Result<Rc<Self>> {
+        Ok(Rc::new(match sasl {
+            Sasl::Password(credentials) => Self::Password { credentials, salted_password: Box::default() },
+            Sasl::Token { settings, extensions } => {
+                Self::Bearer(Bearer { source: TokenSource::shared(&settings)?, extensions })
+            }
+        }))
+    }
+
+    fn mechanism(&self) -> Mechanism {
+        match self {
+            Self::Password { credentials, .. } => credentials.mechanism,
+            Self::Bearer(_) => Mechanism::OAuthBearer,
+        }
     }
 }
 
@@ -38,6 +54,11 @@ pub(super) struct Login {
     identity: Rc<Identity>,
     broker: Rc<Address>,
     state: State,
+    /// Whether this connection has logged in before.
+    is_renewal: bool,
+    /// The one that the login under way uses.
+    token: Option<Arc<Token>>,
+    token_wait: Wait,
 }
 
 enum State {
@@ -63,12 +84,14 @@ enum Awaited {
 
 impl Login {
     pub fn new(identity: Rc<Identity>, broker: Rc<Address>) -> Self {
-        Self { identity, broker, state: State::Due }
+        Self { identity, broker, state: State::Due, is_renewal: false, token: None, token_wait: Wait::default() }
     }
 
     /// The connection is gone.
     pub fn reset(&mut self) {
         self.state = State::Due;
+        self.is_renewal = false;
+        self.token_wait.end();
     }
 
     /// Whether other requests may be sent.
@@ -77,6 +100,8 @@ impl Login {
     }
 
     /// Returns the request to send next, if any. `is_quiet` says that no other is unanswered.
+    ///
+    /// After an error of the kind `Interrupted`, a new connection may do better.
     pub fn step(&mut self, is_quiet: bool, context: &mut Context) -> Result<Option<Deferred>> {
         if matches!(self.state, State::Valid { renew_at } if context.clock.reached(renew_at)) {
             self.state = State::Due;
@@ -84,7 +109,11 @@ impl Login {
         let options = RequestOptions::within(context.config.request_timeout);
         let (awaited, message) = match &self.state {
             State::Due if is_quiet => {
-                let mechanism = text(self.identity.credentials.mechanism.name());
+                if let Identity::Bearer(bearer) = &*self.identity {
+                    let Some(token) = bearer.token(&mut self.token_wait, context)? else { return Ok(None) };
+                    self.token = Some(token);
+                }
+                let mechanism = text(self.identity.mechanism().name());
                 let (call, request) = Call::new(SaslHandshakeRequest::default().with_mechanism(mechanism), options);
                 self.state = State::Proposing(call);
                 return Ok(Some(request));
@@ -110,18 +139,9 @@ impl Login {
 
     /// Our first message, if the broker agrees to the mechanism.
     fn open(&self, reply: &SaslHandshakeResponse) -> Result<(Awaited, String)> {
-        let Credentials { mechanism, username, password } = &self.identity.credentials;
+        let mechanism = self.identity.mechanism();
         match code::check(reply.error_code) {
-            Ok(()) if *mechanism == Mechanism::Plain => {
-                Ok((Awaited::Acceptance, format!("\0{username}\0{}", password.reveal())))
-            }
-            Ok(()) => {
-                let nonce = scram::fresh_nonce().ok_or_else(|| {
-                    Error::new(ErrorKind::Host, "the kernel gives no random bytes", "Allow the getrandom call")
-                })?;
-                let (opening, message) = Opening::new(username, nonce);
-                Ok((Awaited::Challenge(opening), message))
-            }
+            Ok(()) => self.first_message(),
             Err(Code::UnsupportedSaslMechanism) => {
                 let offered = Vec::from_iter(reply.mechanisms.iter().map(|name| name.as_str())).join(", ");
                 let flaw = format!("does not offer {}, only {offered}", mechanism.name());
@@ -134,9 +154,35 @@ impl Login {
         }
     }
 
+    fn first_message(&self) -> Result<(Awaited, String)> {
+        let Credentials { mechanism, username, password } = match &*self.identity {
+            Identity::Password { credentials, .. } => credentials,
+            Identity::Bearer(bearer) => return Ok((Awaited::Acceptance, bearer.message(self.token()))),
+        };
+        if *mechanism == Mechanism::Plain {
+            return Ok((Awaited::Acceptance, format!("\0{username}\0{}", password.reveal())));
+        }
+        let nonce = scram::fresh_nonce().ok_or_else(|| {
+            Error::new(ErrorKind::Host, "the kernel gives no random bytes", "Allow the getrandom call")
+        })?;
+        let (opening, message) = Opening::new(username, nonce);
+        Ok((Awaited::Challenge(opening), message))
+    }
+
+    fn token(&self) -> &Arc<Token> {
+        self.token.as_ref().expect("a login with a token begins by taking one")
+    }
+
     /// Our next message, or nothing if the login is complete.
     fn respond(&self, awaited: &Awaited, reply: &SaslAuthenticateResponse) -> Result<Option<(Awaited, String)>> {
-        let Identity { credentials, salted_password } = &*self.identity;
+        let (credentials, salted_password) = match &*self.identity {
+            Identity::Password { credentials, salted_password } => (credentials, salted_password),
+            // A broker rejects a token with a challenge that says why, and not with an error code.
+            Identity::Bearer(_) if reply.error_code == 0 && reply.auth_bytes.is_empty() => return Ok(None),
+            Identity::Bearer(bearer) => {
+                return Err(bearer.rejection(&self.broker, self.token(), reply, self.is_renewal));
+            }
+        };
         let suspect = |flaw| self.failure(&format!("cannot be trusted: {flaw}"), "Check that this is your broker");
         match (code::check(reply.error_code), awaited) {
             (Err(Code::SaslAuthenticationFailed), _) => {
@@ -170,6 +216,7 @@ impl Login {
         };
         context.clock.wake_at(renew_at);
         self.state = State::Valid { renew_at };
+        self.is_renewal = true;
     }
 
     fn failure(&self, flaw: &str, remedy: &str) -> Error {

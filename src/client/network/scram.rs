@@ -112,7 +112,9 @@ mod tests {
             ("sasl.password", "pencil"),
         ];
         let config = settings.into_iter().try_fold(Config::default(), |config, (key, value)| config.set(key, value));
-        let credentials = config.unwrap().credentials().unwrap().unwrap();
+        let Ok(Some(crate::config::Sasl::Password(credentials))) = config.unwrap().sasl() else {
+            panic!("no password")
+        };
         Opening::new("user", NONCE.into()).0.answer(challenge.as_bytes(), &credentials, &mut None)
     }
 

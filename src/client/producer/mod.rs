@@ -26,13 +26,12 @@ use std::time::Duration;
 
 use oms_protocol::batch::{HEADER_LEN, NewRecord};
 use oms_protocol::compression::Codec;
-use oms_protocol::partitioner::partition_for_key;
 use oms_protocol::wire::Encode;
 
 use super::Client;
 use super::metadata::{PartitionRef, TopicRef};
 use super::network::{Lane, Link};
-use crate::config::Config;
+use crate::config::{Config, Partitioner};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::Pool;
 use crate::stats::{Count, ShardStats};
@@ -56,7 +55,7 @@ const RECORD_OVERHEAD_BYTES: usize = 48;
 /// How a record finds its partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Placement {
-    /// By key, as Java does. Without one: a batch for one partition, then a batch for the next.
+    /// By key, as the partitioner says. Without one: a batch for one partition, then a batch for the next.
     Default,
     /// By key. Without one: this number modulo the partition count, which keeps a source's order.
     Following(i32),
@@ -79,6 +78,7 @@ impl From<Error> for Refusal {
 
 pub(crate) struct Producer {
     guarantee: Guarantee,
+    partitioner: Partitioner,
     identity: Identity,
     transactions: Transactions,
     pool: Pool,
@@ -131,9 +131,11 @@ impl Producer {
     }
 
     fn with_guarantee(config: &Config, guarantee: Guarantee) -> Result<Self> {
+        config.validate_producing()?;
         let pool = Pool::new(config.send_pool_bytes)?;
         Ok(Self {
             guarantee,
+            partitioner: config.partitioner,
             identity: Identity::new(guarantee),
             transactions: Transactions::default(),
             compressor: BatchCompressor::new(config),
@@ -174,7 +176,7 @@ impl Producer {
         let mut has_made_room = false;
         loop {
             if let Some(state) = self.topics.get(topic.index())
-                && let Some(queue) = state.queue_for(placement, record.key)
+                && let Some(queue) = state.queue_for(self.partitioner, placement, record.key)
                 && let Some(open) = &mut self.queues[queue].open
                 && open.append(record, tag)
             {
@@ -194,7 +196,10 @@ impl Producer {
 
     /// How many more bytes of keyless records fill a batch.
     pub fn keyless_room(&self, topic: TopicRef) -> usize {
-        let queue = self.topics.get(topic.index()).and_then(|state| state.queue_for(Placement::Default, None));
+        let queue = self
+            .topics
+            .get(topic.index())
+            .and_then(|state| state.queue_for(self.partitioner, Placement::Default, None));
         match queue.and_then(|queue| self.queues[queue].open.as_ref()) {
             Some(open) => open.buffer.len() - open.records_len(),
             None => self.batch_bytes_for(topic),
@@ -213,7 +218,7 @@ impl Producer {
 
     #[inline]
     fn keyless_batch(&mut self, topic: TopicRef) -> Option<&mut OpenBatch> {
-        let queue = self.topics.get(topic.index())?.queue_for(Placement::Default, None)?;
+        let queue = self.topics.get(topic.index())?.queue_for(self.partitioner, Placement::Default, None)?;
         self.queues[queue].open.as_mut()
     }
 
@@ -245,10 +250,10 @@ impl Producer {
         // Later in a batch, a record's two deltas and its length may each take more bytes.
         let needed = record_len + 16;
         let batch_bytes_max = self.batch_bytes_for(topic);
-        let is_sticky = placement == Placement::Default && key.is_none();
+        let is_sticky = placement == Placement::Default && self.partitioner.partition(key, 1).is_none();
 
         let (queue, len) = loop {
-            let Some(queue) = self.topics[topic.index()].queue_for(placement, key) else {
+            let Some(queue) = self.topics[topic.index()].queue_for(self.partitioner, placement, key) else {
                 let name = client.metadata.name(topic);
                 let count = self.topics[topic.index()].partitions;
                 let cause = format_args!("a record names a partition that is not among the {count} of topic '{name}'");
@@ -509,13 +514,14 @@ fn is_sound(client: &mut Client, link: Link) -> bool {
 
 impl TopicState {
     #[inline(always)]
-    fn queue_for(&self, placement: Placement, key: Option<&[u8]>) -> Option<usize> {
+    fn queue_for(&self, partitioner: Partitioner, placement: Placement, key: Option<&[u8]>) -> Option<usize> {
         let count = u32::try_from(self.partitions).ok().filter(|count| *count > 0)?;
-        let index = match (placement, key) {
-            (Placement::Exactly(index), _) => index as usize,
-            (_, Some(key)) => partition_for_key(key, count) as usize,
-            (Placement::Following(source), None) => (source as u32 % count) as usize,
-            (Placement::Default, None) => self.sticky,
+        let index = match placement {
+            Placement::Exactly(index) => index as usize,
+            Placement::Following(source) => {
+                partitioner.partition(key, count).unwrap_or_else(|| source as u32 % count) as usize
+            }
+            Placement::Default => partitioner.partition(key, count).map_or(self.sticky, |index| index as usize),
         };
         self.queues[..self.partitions].get(index).copied()
     }

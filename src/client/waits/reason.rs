@@ -16,6 +16,8 @@ pub(crate) const STALL_AFTER: Duration = Duration::from_secs(10);
 /// What is waited for. Causes come before their consequences.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reason {
+    /// A token to log in with.
+    Token,
     /// A connection, or a reply on one.
     Broker,
     /// The end of a pause that a broker asked for.
@@ -42,7 +44,8 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
+        Self::Token,
         Self::Broker,
         Self::Quota,
         Self::Topic,
@@ -61,6 +64,7 @@ impl Reason {
     /// As metrics name it. These are part of the product's promise.
     pub fn label(self) -> &'static str {
         match self {
+            Self::Token => "token",
             Self::Broker => "broker",
             Self::Quota => "quota",
             Self::Topic => "topic",
@@ -79,6 +83,7 @@ impl Reason {
 
     fn awaited(self) -> &'static str {
         match self {
+            Self::Token => "a token from",
             Self::Broker => "an answer from",
             Self::Quota => "the quota of",
             Self::Topic => "a description of",

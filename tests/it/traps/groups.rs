@@ -68,6 +68,12 @@ fn a_group_is_shared_with_java_under_range() {
 
 #[test]
 #[ignore = "needs Apache Kafka"]
+fn a_group_is_shared_with_java_under_roundrobin() {
+    assert_shares_a_group_with_java("roundrobin", "RoundRobinAssignor");
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
 fn a_group_is_shared_with_java_under_cooperative_sticky() {
     assert_shares_a_group_with_java("cooperative-sticky", "CooperativeStickyAssignor");
 }

@@ -257,8 +257,12 @@ impl Connection {
     pub fn review(&mut self, context: &mut Context) -> Result<()> {
         self.negotiate();
         // A broker hangs up after it has refused a login. The refusal says more.
-        if let Err(error) = self.log_in(context) {
-            self.reject(error);
+        match self.log_in(context) {
+            Ok(()) => {}
+            Err(error) if error.is_passing() => {
+                self.broke(Fault::Passing(Obstacle::new(error.cause(), error.remedy())))
+            }
+            Err(error) => self.reject(error),
         }
         let has_timed_out = self.fault.is_none() && self.has_timed_out(context);
         if has_timed_out {
