@@ -2,8 +2,6 @@
 //!
 //! Requests carry secrets. So no redirect is followed, and an error names only the scheme, host and port.
 
-#![allow(dead_code)]
-
 use std::io::{self, Read, Write};
 use std::net::IpAddr;
 use std::time::Duration;
@@ -153,8 +151,11 @@ fn describe_io(error: &io::Error, server: &str) -> String {
         };
     };
     match tls::explain(error) {
-        Some(refusal) => format!("{server} {}. {}", refusal.flaw, refusal.remedy),
-        None => format!("TLS with {server} failed. Check the port, and whether the URL should begin with http"),
+        Ok(refusal) => format!("{server} {}. {}", refusal.flaw, refusal.remedy),
+        Err(_) if matches!(error, rustls::Error::InvalidMessage(_)) => {
+            format!("{server} did not answer in TLS. Check the port, and whether the URL should begin with http")
+        }
+        Err(flaw) => format!("TLS with {server} failed: {flaw}"),
     }
 }
 
@@ -174,7 +175,7 @@ impl<Socket: Transport> Connector<Socket> for TlsConnector {
         let settings = self.0.tls_for_any_protocol().map_err(|error| ureq::Error::Other(error.into()))?;
         let name = ServerName::try_from(host(details.uri).to_owned());
         let name = name.map_err(|_| ureq::Error::Other("its host is neither a DNS name nor an IP address".into()))?;
-        let session = ClientConnection::new(settings, name).map_err(io::Error::other)?;
+        let session = ClientConnection::new(settings.for_new_connection(), name).map_err(io::Error::other)?;
         let mut stream = StreamOwned::new(session, TransportAdapter::new(socket.boxed(), details.current_time.clone()));
         stream.sock.set_timeout(details.timeout);
         stream.conn.complete_io(&mut stream.sock)?;
@@ -225,7 +226,9 @@ impl Transport for TlsTransport {
 
 #[cfg(test)]
 mod tests {
+    use std::io::BufRead;
     use std::net::TcpListener;
+    use std::process::{Child, Command, Stdio};
     use std::thread;
 
     use super::*;
@@ -284,6 +287,44 @@ mod tests {
             let error = post(answer).outcome.err().unwrap();
             assert!(error.contains(complaint) && !error.contains("secret"), "{error}");
         }
+    }
+
+    /// Ends the process when it is dropped.
+    struct Server(Child);
+
+    impl Drop for Server {
+        fn drop(&mut self) {
+            let _ = self.0.kill();
+            let _ = self.0.wait();
+        }
+    }
+
+    #[test]
+    fn https_follows_the_ssl_settings() {
+        let folder = tempfile::tempdir().unwrap();
+        let openssl = |arguments: &str| {
+            let mut command = Command::new("openssl");
+            command.current_dir(&folder).args(arguments.split(' ')).stdout(Stdio::piped()).stderr(Stdio::null());
+            command
+        };
+        let request = "req -x509 -newkey ed25519 -nodes -subj /CN=localhost -keyout own.pem -out own.pem";
+        assert!(openssl(request).status().unwrap().success());
+        let serve = "s_server -accept 127.0.0.1:0 -www -cert own.pem -CAfile own.pem -Verify 1 -verify_return_error";
+        let mut server = Server(openssl(serve).spawn().unwrap());
+        let mut lines = io::BufReader::new(server.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let port = lines.find_map(|line| line.strip_prefix("ACCEPT 127.0.0.1:").map(String::from)).unwrap();
+        let get = |config: &Config, host: &str| {
+            let url = format!("https://{host}:{port}/");
+            Client::new(config).unwrap().send("GET", &url, &[], &[], PATIENCE).map(|response| response.status)
+        };
+
+        let own = folder.path().join("own.pem");
+        let trusting = Config::default().set("ssl.truststore.location", own.to_str().unwrap()).unwrap();
+        let known = trusting.clone().set("ssl.keystore.location", own.to_str().unwrap()).unwrap();
+        assert_eq!(get(&known, "localhost"), Ok(200));
+        assert!(get(&known, "127.0.0.1").unwrap_err().contains("for another host name"));
+        assert!(get(&trusting, "localhost").is_err());
+        assert!(get(&Config::default(), "localhost").is_err());
     }
 
     #[test]

@@ -14,7 +14,6 @@ mod registry;
 mod reset;
 mod security;
 mod sources;
-mod stores;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -29,7 +28,7 @@ pub(crate) use properties::decode as decode_text;
 pub(crate) use registry::RegistryAccess;
 pub(crate) use reset::Reset;
 pub(crate) use security::{Credentials, Sasl};
-pub(crate) use tls::take_unmet_certificate_request;
+pub(crate) use tls::TlsSettings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -73,7 +72,7 @@ macro_rules! settings {
             /// The `schema.registry.ssl.*` settings from `ssl.` on, in the order given.
             pub(crate) registry_ssl: Vec<(String, Secret)>,
             /// Clones share it, so that keys are read and decrypted once, and not by every shard.
-            pub(crate) tls: Arc<OnceLock<Result<Arc<rustls::ClientConfig>>>>,
+            pub(crate) tls: Arc<OnceLock<Result<Arc<TlsSettings>>>>,
         }
 
         impl Default for Config {

@@ -60,7 +60,7 @@ impl Config {
     }
 
     /// `None` if the protocol is without TLS. The first call reads the certificates and keys.
-    pub(crate) fn tls(&self) -> Result<Option<Arc<rustls::ClientConfig>>> {
+    pub(crate) fn tls(&self) -> Result<Option<Arc<super::TlsSettings>>> {
         self.has_tls().then(|| self.tls_for_any_protocol()).transpose()
     }
 

@@ -112,13 +112,8 @@ impl<S: Sockets> Pump<S> {
 
     fn open(&mut self, network: &mut Network, link: Link) {
         let channel = entry(&mut self.channels, link);
-        let address = network.address(link);
-        match network.tls().map(|config| Session::new(config, address)).transpose() {
-            Ok(session) => channel.tls = session.map(Box::new),
-            Err(error) => return network.reject(link, error),
-        }
         channel.phase = Phase::Resolving;
-        channel.dial.start(address, &self.waker);
+        channel.dial.start(network.address(link), network.tls(), &self.waker);
         self.resolving.insert(link.index());
     }
 
@@ -131,14 +126,14 @@ impl<S: Sockets> Pump<S> {
             }
             match channel.dial.poll_lookup() {
                 Poll::Pending => return true,
-                Poll::Ready(Ok(())) => {
-                    channel.try_next_address(
-                        &mut self.sockets,
-                        network,
-                        link,
-                        io::Error::other("the name has no address"),
-                    );
-                }
+                Poll::Ready(Ok(tls)) => match tls.map(|tls| Session::new(tls, network.address(link))).transpose() {
+                    Ok(session) => {
+                        channel.tls = session.map(Box::new);
+                        let error = io::Error::other("the name has no address");
+                        channel.try_next_address(&mut self.sockets, network, link, error);
+                    }
+                    Err(error) => channel.fail(network, link, io::Error::other(error)),
+                },
                 Poll::Ready(Err(error)) => channel.fail(network, link, error),
             }
             false

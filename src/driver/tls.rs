@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ClientConnection};
 use super::sockets::Sockets;
 use super::sockets::peer_closed;
 use crate::client::network::{Incoming, Link, Network, Outgoing};
-use crate::config::{Address, take_unmet_certificate_request};
+use crate::config::Address;
 use crate::error::Error;
 use crate::pool::Buffer;
 use crate::tls;
@@ -43,12 +43,12 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(config: &Arc<ClientConfig>, broker: &Address) -> Result<Self, Error> {
+    pub fn new(config: Arc<ClientConfig>, broker: &Address) -> Result<Self, Error> {
         let unusable = |flaw: &dyn std::fmt::Display| {
             Error::config(format_args!("cannot use TLS with {broker}: {flaw}"), "Use a DNS name or an IP address")
         };
         let name = ServerName::try_from(broker.host.clone()).map_err(|flaw| unusable(&flaw))?;
-        let mut tls = ClientConnection::new(config.clone(), name).map_err(|flaw| unusable(&flaw))?;
+        let mut tls = ClientConnection::new(config, name).map_err(|flaw| unusable(&flaw))?;
         tls.set_buffer_limit(Some(ENCRYPT_BYTES_MAX));
         Ok(Self {
             tls,
@@ -99,7 +99,7 @@ impl Session {
             // Without room for plaintext nothing is received either, so the broker is held back as without TLS.
             let Some(mut plaintext) = network.take_input(link) else { return Ok(()) };
             let result = self.fill(plaintext.space());
-            if take_unmet_certificate_request() {
+            if tls::take_unmet_certificate_request() {
                 network.lacks_certificate(link);
             }
             network.received(link, plaintext, *result.as_ref().unwrap_or(&0));
@@ -173,14 +173,14 @@ impl Session {
 
     fn explain(&self, error: &rustls::Error) -> io::Error {
         match tls::explain(error) {
-            Some(refusal) => {
+            Ok(refusal) => {
                 let cause = format_args!("the broker at {} {}", self.broker, refusal.flaw);
                 io::Error::other(Error::new(crate::ErrorKind::Authentication, cause, refusal.remedy))
             }
-            None if matches!(error, rustls::Error::InvalidMessage(_)) && self.tls.protocol_version().is_none() => {
+            Err(_) if matches!(error, rustls::Error::InvalidMessage(_)) && self.tls.protocol_version().is_none() => {
                 io::Error::other(NOT_TLS)
             }
-            None => io::Error::other(format!("TLS failed: {error}")),
+            Err(flaw) => io::Error::other(format!("TLS failed: {flaw}")),
         }
     }
 }

@@ -1,59 +1,78 @@
-//! Says in plain words why a handshake failed.
+//! Says in plain words why a handshake failed. rustls's own words are the names of its enums.
 
-use rustls::{AlertDescription as Alert, CertificateError};
+use std::fmt::Display;
+use std::sync::Arc;
+
+use rustls::{AlertDescription as Alert, CertificateError, OtherError, PeerMisbehaved};
 
 pub(crate) const NAME_A_CERTIFICATE: &str =
     "Name one in ssl.keystore.location, or in ssl.certificate.location and ssl.key.location";
 
 /// Why two ends will never agree, however often they try.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{flaw}")]
 pub(crate) struct Refusal {
     /// The rest of a sentence that begins with the peer, as in "the broker at kafka:9093".
     pub flaw: String,
     pub remedy: &'static str,
 }
 
-/// `None` for a failure that another connection may not have.
-pub(crate) fn explain(error: &rustls::Error) -> Option<Refusal> {
-    use rustls::Error::*;
-    Some(match error {
-        InvalidCertificate(flaw) => explain_certificate(flaw),
-        AlertReceived(
-            alert @ (Alert::BadCertificate
-            | Alert::CertificateRequired
-            | Alert::CertificateUnknown
-            | Alert::CertificateExpired
-            | Alert::UnsupportedCertificate
-            | Alert::UnknownCA),
-        ) => Refusal {
-            flaw: format!("wants a client certificate that it trusts ({alert:?})"),
-            remedy: NAME_A_CERTIFICATE,
-        },
-        AlertReceived(Alert::HandshakeFailure | Alert::ProtocolVersion) | PeerIncompatible(_) => Refusal {
-            flaw: format!("and this client could not agree on TLS ({error})"),
-            remedy: "Check ssl.enabled.protocols, ssl.cipher.suites, and whether it wants a client certificate",
-        },
-        _ => return None,
-    })
+impl Refusal {
+    pub(super) fn new(flaw: impl Display, remedy: &'static str) -> Self {
+        Self { flaw: flaw.to_string(), remedy }
+    }
 }
 
-fn explain_certificate(flaw: &CertificateError) -> Refusal {
-    use CertificateError::*;
-    match flaw {
-        UnknownIssuer | BadSignature => Refusal {
-            flaw: "has a certificate that no trusted authority has signed".into(),
-            remedy: "Name its authority's certificate in ssl.truststore.location (or ssl.ca.location)",
-        },
-        NotValidForName | NotValidForNameContext { .. } => Refusal {
-            flaw: format!("has a certificate for another host name ({flaw})"),
-            remedy: "Use a name that it bears, or turn the check off with ssl.endpoint.identification.algorithm=none",
-        },
-        Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => Refusal {
-            flaw: format!("has a certificate that is out of date ({flaw})"),
-            remedy: "Renew it, or correct this host's clock",
-        },
-        _ => Refusal {
-            flaw: format!("has a certificate that cannot be trusted ({flaw})"),
-            remedy: "It must be X.509 version 3 without SHA-1, and be in ssl.truststore.location or signed by one that is",
-        },
+/// It passes through rustls, and [`explain`] takes it out again.
+impl From<Refusal> for rustls::Error {
+    fn from(refusal: Refusal) -> Self {
+        CertificateError::Other(OtherError(Arc::new(refusal))).into()
     }
+}
+
+/// The error is for a failure that another connection may not have. It is a clause about "it", the peer.
+pub(crate) fn explain(error: &rustls::Error) -> Result<Refusal, String> {
+    use rustls::Error::*;
+    match error {
+        InvalidCertificate(CertificateError::Other(OtherError(inner))) => {
+            inner.downcast_ref().cloned().ok_or_else(|| inner.to_string())
+        }
+        AlertReceived(alert) => explain_alert(*alert),
+        PeerIncompatible(_) => Ok(no_agreement("it lacks a version, cipher or curve that this client needs")),
+        PeerMisbehaved(self::PeerMisbehaved::SignedKxWithWrongAlgorithm) => Ok(Refusal::new(
+            "signed a TLS 1.2 handshake in a way that is not supported, as it does with a key for RSASSA-PSS alone",
+            "Allow TLSv1.3 at both ends, or give it an ordinary RSA key",
+        )),
+        NoCertificatesPresented => Err("it sent no certificate".into()),
+        DecryptError => Err("what it sent was damaged on the way".into()),
+        General(flaw) => Err(flaw.clone()),
+        FailedToGetRandomBytes | FailedToGetCurrentTime => Err("this host gave no random bytes, or no time".into()),
+        _ => Err("it broke the rules of the protocol".into()),
+    }
+}
+
+fn explain_alert(alert: Alert) -> Result<Refusal, String> {
+    let objection = match alert {
+        Alert::CertificateRequired => "it got none",
+        Alert::CertificateExpired => "ours is out of date",
+        Alert::CertificateRevoked => "ours is revoked",
+        Alert::UnknownCA => "it does not know the authority of ours",
+        Alert::UnsupportedCertificate => "ours is of a kind or for a purpose that it does not take",
+        Alert::BadCertificate | Alert::CertificateUnknown => "it got none, or refused ours",
+        Alert::ProtocolVersion => return Ok(no_agreement("they have no version in common")),
+        Alert::HandshakeFailure | Alert::InsufficientSecurity => return Ok(no_agreement("it refused the handshake")),
+        Alert::InternalError => return Err("it had an error of its own, which its log may tell of".into()),
+        Alert::DecryptError => return Err("it did not accept a signature of this client's".into()),
+        Alert::UnrecognisedName => return Err("it does not serve the name that was dialled".into()),
+        _ => return Err(format!("it ended the connection with alert {}", u8::from(alert))),
+    };
+    Ok(Refusal::new(format_args!("wants a client certificate that it trusts ({objection})"), NAME_A_CERTIFICATE))
+}
+
+fn no_agreement(detail: &str) -> Refusal {
+    Refusal::new(
+        format_args!("and this client could not agree on TLS ({detail})"),
+        "Check ssl.enabled.protocols, ssl.cipher.suites, whether it wants a client certificate, and that its key is \
+         not DSA",
+    )
 }

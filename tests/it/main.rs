@@ -2,6 +2,7 @@
 
 mod audit;
 mod avro;
+mod certificates;
 mod chaos;
 mod cluster_tools;
 mod codecs;

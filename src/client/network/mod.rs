@@ -32,7 +32,7 @@ use oms_protocol::version::{TransactionProtocol, Versions};
 use super::Context;
 use super::waits::Obstacle;
 use crate::agenda::{Agenda, Worklist};
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, TlsSettings};
 use crate::error::{Error, Result};
 use crate::pool::Pool;
 use crate::stats::Count;
@@ -57,7 +57,7 @@ pub(crate) enum Action {
 
 pub(crate) struct Network {
     config: Rc<Config>,
-    tls: Option<Arc<rustls::ClientConfig>>,
+    tls: Option<Arc<TlsSettings>>,
     identity: Option<Rc<Identity>>,
     endpoints: BTreeMap<Address, Endpoint>,
     /// Indexed by link.
@@ -282,7 +282,7 @@ impl Network {
 impl Network {
     /// How to encrypt every connection, if at all.
     #[inline]
-    pub fn tls(&self) -> Option<&Arc<rustls::ClientConfig>> {
+    pub fn tls(&self) -> Option<&Arc<TlsSettings>> {
         self.tls.as_ref()
     }
 
