@@ -9,7 +9,6 @@ mod jaas;
 mod oauth;
 mod properties;
 mod providers;
-#[allow(dead_code)]
 mod registry;
 mod reset;
 mod security;
@@ -24,7 +23,6 @@ pub(crate) use address::Address;
 pub(crate) use choices::{Acks, Assignor, DriverName, Grant, Isolation, Mechanism, Partitioner};
 pub(crate) use oauth::{AwsSettings, Provider, TokenEndpoint, TokenSettings};
 pub(crate) use properties::decode as decode_text;
-#[allow(unused_imports)]
 pub(crate) use registry::RegistryAccess;
 pub(crate) use reset::Reset;
 pub(crate) use security::{Credentials, Sasl};

@@ -118,10 +118,12 @@ impl Decoder {
                 }
             }
             Format::Raw => Payload::Raw,
-            _ => Payload::Framed(self.value.decode(value, record.value, &record).map_err(|failure| match failure {
-                Undecoded::Invalid(invalid) => explained(invalid, value.format, &record),
-                not_yet => not_yet,
-            })?),
+            Format::Json | Format::Registry | Format::Avro | Format::Protobuf => {
+                Payload::Framed(self.value.decode(value, record.value, &record).map_err(|failure| match failure {
+                    Undecoded::Invalid(invalid) => explained(invalid, value.format, &record),
+                    not_yet => not_yet,
+                })?)
+            }
         };
         let framed_key =
             if key.format == Format::Raw { None } else { Some(self.key.decode(key, record.key, &record)?) };
@@ -173,12 +175,15 @@ impl PartDecoder {
                     Schema::Protobuf(schema) => {
                         frame.message(schema).ok_or_else(|| invalid(Flaw::NoMessage(frame.id)))?
                     }
-                    _ => (0, frame.payload()),
+                    Schema::Avro(_) | Schema::Json => (0, frame.payload()),
                 };
                 (schema, message, payload)
             }
             (Format::Avro | Format::Protobuf, Some(only)) => (&*only.schema, only.message, bytes),
-            _ => (&Schema::Json, 0, bytes),
+            // Only the first comes here: the next two have no document, and the last two are checked for their schema.
+            (Format::Json | Format::Oms | Format::Raw, _) | (Format::Avro | Format::Protobuf, None) => {
+                (&Schema::Json, 0, bytes)
+            }
         };
         let document = match schema {
             Schema::Json => Document::json(payload, &mut self.index).map_err(Flaw::from),

@@ -70,7 +70,7 @@ impl RecordFormat {
             let (language, name) = match format {
                 Format::Avro => (Language::Avro, "avro"),
                 Format::Protobuf => (Language::Protobuf, "protobuf"),
-                _ => continue,
+                Format::Oms | Format::Json | Format::Raw | Format::Registry => continue,
             };
             if schemas.only().is_none_or(|only| only.definition.language != language) {
                 let remedy = format_args!("Give it with Schemas::{name}");

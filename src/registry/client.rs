@@ -51,6 +51,7 @@ pub(super) struct Registered {
 struct SchemaReply {
     id: Option<i32>,
     guid: Option<String>,
+    subject: Option<String>,
     /// Avro's is left out.
     schema_type: Option<String>,
     schema: String,
@@ -140,12 +141,13 @@ impl Client {
             [Language::Avro, Language::Protobuf, Language::Json].into_iter().find(|known| known.name() == name);
         let language = language.ok_or_else(|| Failure::Unusable(format!("it is of the unknown type {name:.40}")))?;
         let mut definition = Definition { language, text: reply.schema, references: Vec::new() };
-        self.follow(reply.references, &mut definition, &mut BTreeSet::new(), 0)?;
+        self.follow(reply.subject.as_deref(), reply.references, &mut definition, &mut BTreeSet::new(), 0)?;
         Ok(Registered { id: reply.id, guid: reply.guid.and_then(|guid| guid.parse().ok()), definition })
     }
 
     fn follow(
         &self,
+        parent: Option<&str>,
         references: Option<Vec<ReferenceReply>>,
         definition: &mut Definition,
         seen: &mut BTreeSet<String>,
@@ -158,6 +160,7 @@ impl Client {
             if seen.len() > REFERENCES_MAX || depth > REFERENCE_DEPTH_MAX || definition.bytes() > DEFINITION_BYTES_MAX {
                 return Err(Failure::Unusable("its references are too many or too large".into()));
             }
+            let subject = in_context_of(parent, subject);
             let version = if version < 0 { "latest".into() } else { version.to_string() };
             // Records outlive the versions that their schemas refer to.
             let path = format!("/subjects/{}/versions/{version}?deleted=true", escaped(&subject));
@@ -167,7 +170,7 @@ impl Client {
                 }
                 other => other,
             })?;
-            self.follow(reply.references, definition, seen, depth + 1)?;
+            self.follow(Some(&subject), reply.references, definition, seen, depth + 1)?;
             definition.references.push(Reference { name, text: reply.schema });
         }
         Ok(())
@@ -243,6 +246,14 @@ impl Client {
     }
 }
 
+/// A reference that names no context is in that of the subject that makes it, as in `:.sales:orders-value`.
+fn in_context_of(parent: Option<&str>, subject: String) -> String {
+    match parent.and_then(|parent| parent.strip_prefix(":.")?.split_once(':')) {
+        Some((context, _)) if !subject.starts_with(":.") => format!(":.{context}:{subject}"),
+        _ => subject,
+    }
+}
+
 /// As one part of a path. Subjects are often names of files, with slashes.
 fn escaped(subject: &str) -> String {
     subject.bytes().fold(String::new(), |mut text, byte| {
@@ -253,4 +264,19 @@ fn escaped(subject: &str) -> String {
         }
         text
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_reference_inherits_its_parents_context() {
+        for (parent, subject, expected) in [
+            (Some(":.sales:orders"), "money", ":.sales:money"),
+            (Some(":.sales:orders"), ":.:money", ":.:money"),
+            (Some("orders"), "money", "money"),
+            (None, "money", "money"),
+        ] {
+            assert_eq!(super::in_context_of(parent, subject.into()), expected);
+        }
+    }
 }

@@ -64,7 +64,10 @@ impl Resolver {
             }
         }
         let compiled = answer.and_then(|registered| {
-            let schema = registered.definition.compile(self.schemas.reader_schema()).map_err(Failure::Unusable)?;
+            // The parsers are other people's, and anyone who may register a schema chooses their input.
+            let compile = AssertUnwindSafe(|| registered.definition.compile(self.schemas.reader_schema()));
+            let compiled = std::panic::catch_unwind(compile).unwrap_or_else(|_| Err("its parser has failed".into()));
+            let schema = compiled.map_err(Failure::Unusable)?;
             Ok(Found { schema: Arc::new(schema), bytes: registered.definition.bytes() })
         });
         let why: Arc<str> = match compiled {

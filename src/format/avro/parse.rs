@@ -14,6 +14,8 @@ use serde_json::{Map, Value, json};
 use super::types::{Logical, Name, RecordField, Schema, Type, TypeId};
 
 const HIDDEN_DEFAULT: &str = "oms.default";
+/// It refuses an alias that is another field's name, which Java allows.
+const HIDDEN_ALIASES: &str = "oms.aliases";
 
 impl Schema {
     /// `references` define types that `text` names. Each comes after those that it needs itself.
@@ -74,11 +76,13 @@ impl Disguises {
 
     fn cover_field(&mut self, field: &mut Map<String, Value>) {
         let default = field.remove("default");
-        field.retain(|key, _| matches!(key.as_str(), "name" | "aliases" | "type"));
+        let aliases = field.remove("aliases");
+        field.retain(|key, _| matches!(key.as_str(), "name" | "type"));
         for (key, value) in &mut *field {
             if key == "type" { self.cover_type(value) } else { self.cover_names(value, false) }
         }
         field.extend(default.map(|default| (HIDDEN_DEFAULT.to_owned(), default.to_string().into())));
+        field.extend(aliases.map(|aliases| (HIDDEN_ALIASES.to_owned(), aliases)));
     }
 
     /// A name, or a list of them. In the name of a type, dots part the namespaces.
@@ -185,9 +189,10 @@ impl Table {
     }
 
     fn field(&mut self, field: &apache_avro::schema::RecordField) -> Result<RecordField, String> {
+        let aliases = field.custom_attributes.get(HIDDEN_ALIASES).and_then(Value::as_array);
         Ok(RecordField {
             name: self.disguises.uncover(&field.name),
-            aliases: field.aliases.iter().map(|alias| self.disguises.uncover(alias)).collect(),
+            aliases: aliases.into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect(),
             kind: self.add(&field.schema)?,
             default: field.custom_attributes.get(HIDDEN_DEFAULT).and_then(Value::as_str).map(str::to_owned),
         })

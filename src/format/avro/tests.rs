@@ -184,3 +184,9 @@ proptest! {
         prop_assert_eq!(read(&schemas(ORDER), &datum).is_ok(), is_read && rest.is_empty());
     }
 }
+
+#[test]
+fn an_alias_may_be_another_fields_name() {
+    let schema = record("R", "{'name': 'a', 'type': 'int', 'aliases': ['b']}, {'name': 'b', 'type': 'int'}");
+    assert_eq!(round_trip(&schema, "{'a': 1, 'b': 2}").as_deref(), Ok("{'a':1,'b':2}"));
+}

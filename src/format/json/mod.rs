@@ -89,7 +89,11 @@ fn value(text: &str) -> Json<'_> {
         b'n' => Scalar::Null,
         _ => {
             let number = &text[..number_end(bytes, 0).unwrap_or(0)];
-            number.parse().map_or(Scalar::Number(number), Scalar::Integer)
+            match number.parse() {
+                // No integer has that sign.
+                Ok(0) if bytes[0] == b'-' => Scalar::Number(number),
+                parsed => parsed.map_or(Scalar::Number(number), Scalar::Integer),
+            }
         }
     })
 }

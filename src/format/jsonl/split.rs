@@ -42,6 +42,8 @@ struct Open {
     last_line: u64,
     indent: usize,
     depth: usize,
+    /// A bit for each open bracket, the innermost lowest: whether it is an array's.
+    arrays: u128,
     quoting: Quoting,
     /// The last byte that was no white space.
     last: u8,
@@ -108,7 +110,7 @@ impl Splitter {
             return;
         }
         let indent = self.indent.take();
-        let is_awaited = self.open.is_laid_out && matches!(self.open.last, b'[' | b',' | b':');
+        let is_awaited = self.open.awaits_value();
         if byte == b'{' && indent.is_some_and(|indent| indent <= self.open.indent) && !is_awaited {
             self.close(emit);
         }
@@ -170,10 +172,25 @@ impl Splitter {
 }
 
 impl Open {
+    /// Whether a brace at the start of a line goes on with this document, rather than begin the next.
+    fn awaits_value(&self) -> bool {
+        match self.last {
+            b'[' | b',' => self.arrays & 1 == 1,
+            b':' => self.is_laid_out,
+            _ => false,
+        }
+    }
+
     fn count(&mut self, byte: u8) {
         match (self.quoting, byte) {
-            (Quoting::Outside, b'{' | b'[') => self.depth += 1,
-            (Quoting::Outside, b'}' | b']') => self.depth = self.depth.saturating_sub(1),
+            (Quoting::Outside, b'{' | b'[') => {
+                self.depth += 1;
+                self.arrays = self.arrays << 1 | u128::from(byte == b'[');
+            }
+            (Quoting::Outside, b'}' | b']') => {
+                self.depth = self.depth.saturating_sub(1);
+                self.arrays >>= 1;
+            }
             (Quoting::Outside, b'"') | (Quoting::AfterBackslash, _) => self.quoting = Quoting::Inside,
             (Quoting::Inside, b'"') => self.quoting = Quoting::Outside,
             (Quoting::Inside, b'\\') => self.quoting = Quoting::AfterBackslash,
@@ -211,6 +228,7 @@ mod tests {
             (Layout::Objects, "{\n\"a\": [\n{},\n{}\n]\n}\n", r#"1-6 {"a":[{},{}]}"#),
             (Layout::Objects, "[{\"a\":[1,2]}, {}]\n[]\n{}", r#"1-1 {"a":[1,2]}; 1-1 {}; 3-3 {}"#),
             (Layout::Objects, "\u{feff}[\n  {\n    \"a\": 1\n  },\n  {}\n]\n", r#"2-4 {"a":1}; 5-5 {}"#),
+            (Layout::Objects, "{\"a\":[\n{},\n{}\n]}\n", r#"1-4 {"a":[{},{}]}"#),
             (Layout::Values, "[1, 2]\n3\n", "1-1 [1,2]; 2-2 3"),
             (Layout::Values, "[{\"a\":\n 1},\n [2,\n 3]]\n", r#"1-2 {"a":1}; 3-4 [2,3]"#),
             (Layout::Lines, "{\n[a, \"b\n c \n", r#"1-1 {; 2-2 [a,"b; 3-3 c"#),

@@ -28,11 +28,14 @@ impl Schema {
             messages: pool.all_messages().map(|message| message.full_name().to_owned()).zip(0..).collect(),
             enums: pool.all_enums().map(|known| known.full_name().to_owned()).zip(0..).collect(),
             // Indexes count the messages that the registered schema spells out. `map<…>` in a text is none.
-            counts_map_entries: from_base64(text).is_some() || text.contains("map_entry"),
+            counts_map_entries: from_base64(text).is_some() || spells_out_entries(text),
         };
         let symbols =
             |known: EnumDescriptor| known.values().map(|value| (value.number(), value.name().to_owned())).collect();
         let root = pool.get_file_by_name(ROOT).expect("it was just compiled");
+        // A file that only passes another on stands for that one, as in Confluent's serializers.
+        let passed_on = root.public_dependencies().next().filter(|_| root.messages().len() == 0);
+        let root = passed_on.unwrap_or(root);
         Ok(Self {
             messages: pool.all_messages().map(|message| places.message(message)).collect(),
             enums: pool.all_enums().map(symbols).collect(),
@@ -66,6 +69,15 @@ impl FileResolver for Files {
 
 fn from_base64(text: &str) -> Option<FileDescriptorProto> {
     FileDescriptorProto::decode(&*BASE64_STANDARD.decode(text.trim()).ok()?).ok()
+}
+
+/// Whether it has maps as the Java client registers them, as messages with the option `map_entry`.
+fn spells_out_entries(text: &str) -> bool {
+    fn has_entry(message: &DescriptorProto) -> bool {
+        let mut options = message.options.iter().flat_map(|options| &options.uninterpreted_option);
+        options.any(|option| is_named(option, &["map_entry"])) || message.nested_type.iter().any(has_entry)
+    }
+    File::from_source(ROOT, text).is_ok_and(|file| file.file_descriptor_proto().message_type.iter().any(has_entry))
 }
 
 /// The file without its custom options. They change nothing on the wire, and registries often lack their definitions.

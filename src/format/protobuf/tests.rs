@@ -58,6 +58,8 @@ fn a_value_that_does_not_fit_says_where() {
         (r#"{"lines": [{"skew": 1}]}"#, "in `lines`: in `0`: unknown field `skew`"),
         (r#"{"codes": [2147483648]}"#, "does not fit the type int32"),
         (r#"{"iban": "a", "voucher": {}}"#, "of one oneof"),
+        (r#"{"at": "2016-12-31T23:59:60Z"}"#, "a timestamp is"),
+        (r#"{"at": "2026-01-01T00:00:00.0000000001Z"}"#, "a timestamp is"),
         (r#"{"state": "OLD"}"#, "not one of NEW, PAID"),
         (r#"{"ratio": 0.123456789}"#, "would change as a float"),
     ] {
@@ -72,7 +74,8 @@ fn indexes_count_the_messages_that_the_registered_text_spells_out() {
         "map<string, int32> counts = 1;",
         "repeated CountsEntry counts = 1; message CountsEntry { option map_entry = true; string key = 1; int32 value = 2; }",
     );
-    for (text, indexes) in [(ORDER, [0, 0]), (&as_java_registers_it, [0, 1])] {
+    let with_a_likeness = ORDER.replace("bytes blob", "bytes sitemap_entry");
+    for (text, indexes) in [(ORDER, [0, 0]), (&with_a_likeness, [0, 0]), (&as_java_registers_it, [0, 1])] {
         let schema = Schema::parse(text, []).unwrap();
         let (line, found) = schema.message_named(Some("Order.Line")).unwrap();
         assert_eq!((schema.message_at(indexes), &found[..]), (Some(line), &indexes[..]));
@@ -92,4 +95,10 @@ fn every_built_in_import_compiles_and_a_slip_has_its_line() {
     Schema::parse(&format!("syntax = 'proto3'; {imports} message M {{ google.type.Month m = 1; }}"), []).unwrap();
     assert!(Schema::parse("syntax = 'proto3';\nmessage M { int32 = 1; }", []).unwrap_err().contains(":2:"));
     assert!(Schema::parse("import 'gone.proto';", []).unwrap_err().contains("gone.proto"));
+}
+
+#[test]
+fn a_file_that_only_passes_another_on_has_its_messages() {
+    let schema = Schema::parse("syntax = 'proto3'; import public 'order.proto';", [("order.proto", ORDER)]).unwrap();
+    assert_eq!(schema.messages[schema.message_at([0]).unwrap()].descriptor.full_name(), "shop.Order");
 }

@@ -163,7 +163,10 @@ fn symbol_number(symbols: &[(i32, String)], value: Json<'_>) -> Fit<i32> {
 }
 
 fn timestamp(text: &str, out: &mut Vec<u8>) -> Fit {
-    let since_epoch = humantime::parse_rfc3339(text).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    // The parser would change a leap second, and what is finer than a nanosecond.
+    let is_exact = text.get(17..19) != Some("60") && text.len() <= "2026-03-01T12:00:00.123456789Z".len();
+    let time = humantime::parse_rfc3339(text).ok().filter(|_| is_exact);
+    let since_epoch = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let since_epoch = since_epoch.ok_or_else(|| {
         Misfit::new("a timestamp is {\"seconds\": …, \"nanos\": …}, or since 1970 text such as 2026-03-01T12:00:00Z")
     })?;
