@@ -32,7 +32,40 @@ pub(crate) struct Response {
 #[derive(Clone)]
 pub(crate) struct Client {
     agent: Agent,
-    proxy: Option<Proxy>,
+    proxies: Proxies,
+}
+
+/// The proxies that the environment names.
+#[derive(Clone, Default)]
+struct Proxies {
+    for_http: Option<Proxy>,
+    for_https: Option<Proxy>,
+    /// It is never dialled. ureq matches hosts against `NO_PROXY` only as part of a proxy.
+    exceptions: Option<Proxy>,
+}
+
+impl Proxies {
+    fn named_by(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let either_case = |name: &str| {
+            let mut values = [name, &name.to_ascii_lowercase()].map(&variable).into_iter().flatten();
+            values.find(|value| !value.is_empty())
+        };
+        let proxy = |name: &str| {
+            let proxy = Proxy::new(&either_case(name).or_else(|| either_case("ALL_PROXY"))?).ok()?;
+            matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https).then_some(proxy)
+        };
+        let hosts = either_case("NO_PROXY").unwrap_or_default();
+        let exceptions =
+            hosts.split(',').fold(Proxy::builder(ProxyProtocol::Http), |all, host| all.no_proxy(host.trim()));
+        Self { for_http: proxy("HTTP_PROXY"), for_https: proxy("HTTPS_PROXY"), exceptions: exceptions.build().ok() }
+    }
+
+    fn to(&self, uri: &Uri) -> Option<Proxy> {
+        if is_local(host(uri)) || self.exceptions.as_ref().is_some_and(|exceptions| exceptions.is_no_proxy(uri)) {
+            return None;
+        }
+        if uri.scheme_str() == Some("https") { self.for_https.clone() } else { self.for_http.clone() }
+    }
 }
 
 impl Client {
@@ -51,16 +84,15 @@ impl Client {
             .build();
         let connector =
             ConnectProxyConnector::default().chain(TcpConnector::default()).chain(TlsConnector(config.clone()));
-        let is_http = |proxy: &Proxy| matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
         Ok(Self {
             agent: Agent::with_parts(settings, connector, DefaultResolver::default()),
-            proxy: Proxy::try_from_env().filter(is_http),
+            proxies: Proxies::named_by(|name| std::env::var(name).ok()),
         })
     }
 
     /// Ignores `HTTPS_PROXY` and its like. Loopback and link-local addresses never go by proxy in any case.
     pub fn without_proxy(self) -> Self {
-        Self { proxy: None, ..self }
+        Self { proxies: Proxies::default(), ..self }
     }
 
     /// One request and its whole answer, within `timeout`. The error is a sentence without its full stop.
@@ -76,7 +108,7 @@ impl Client {
             .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && !host(uri).is_empty())
             .ok_or("the URL is not of the form http://HOST:PORT/PATH or https://HOST:PORT/PATH")?;
         let origin = origin(&uri);
-        let proxy = self.proxy.clone().filter(|proxy| !is_local(host(&uri)) && !proxy.is_no_proxy(&uri));
+        let proxy = self.proxies.to(&uri);
         let server = match &proxy {
             Some(proxy) => format!("{origin} (by the proxy {}:{})", proxy.host(), proxy.port()),
             None => origin,
@@ -136,7 +168,9 @@ fn describe(error: &ureq::Error, server: &str, timeout: Duration) -> String {
         Protocol(_) | LargeResponseHeader(..) => {
             format!("{server} did not answer in HTTP. Check the port, and whether the URL should begin with https")
         }
-        ConnectProxyFailed(_) => format!("the proxy refused the way to {server}. Check HTTPS_PROXY and NO_PROXY"),
+        ConnectProxyFailed(_) => {
+            format!("the proxy refused the way to {server}. Check HTTPS_PROXY or HTTP_PROXY, and NO_PROXY")
+        }
         Io(error) => describe_io(error, server),
         Other(error) => format!("cannot use TLS with {server}: {error}"),
         _ => format!("the request to {server} failed"),
@@ -333,6 +367,28 @@ mod tests {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let outcome = Client::new(&Config::default()).unwrap().send("GET", &url, &[], &[], Duration::from_millis(50));
         assert_eq!(outcome.err().unwrap(), format!("{url} did not answer within 50ms"));
+    }
+
+    #[test]
+    fn the_scheme_chooses_the_proxy() {
+        let cases = [
+            ("HTTPS_PROXY=secure:1", "https://a.test", Some("secure")),
+            ("HTTPS_PROXY=secure:1", "http://a.test", None),
+            ("http_proxy=plain:1", "https://a.test", None),
+            ("HTTPS_PROXY=secure:1;HTTP_PROXY=;http_proxy=plain:1", "http://a.test", Some("plain")),
+            ("ALL_PROXY=any:1;https_proxy=secure:1", "https://a.test", Some("secure")),
+            ("ALL_PROXY=any:1;https_proxy=secure:1", "http://a.test", Some("any")),
+            ("ALL_PROXY=any:1;no_proxy=b.test, .a.test", "https://in.a.test", None),
+            ("ALL_PROXY=any:1;NO_PROXY=b.test", "https://a.test", Some("any")),
+            ("ALL_PROXY=any:1", "http://localhost", None),
+        ];
+        for (variables, url, expected) in cases {
+            let variable = |name: &str| {
+                variables.split(';').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(String::from)
+            };
+            let proxy = Proxies::named_by(variable).to(&url.parse().unwrap());
+            assert_eq!(proxy.as_ref().map(Proxy::host), expected, "{variables} {url}");
+        }
     }
 
     #[test]

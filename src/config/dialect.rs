@@ -2,11 +2,11 @@
 
 use super::foreign::{self, MISSED, REFUSED};
 use super::jaas::Jaas;
-use super::value::Value;
+use super::value::{Kind, Value};
 use super::{Assignor, Config};
 use crate::error::{Error, Result};
 
-const JAAS_KEY: &str = "sasl.jaas.config";
+pub(super) const JAAS_KEY: &str = "sasl.jaas.config";
 
 /// librdkafka's keys, and ours for the same.
 pub(super) const ALIASES: &[(&str, &str)] = &[
@@ -129,6 +129,27 @@ fn substitute(key: &str, value: &str) -> Option<(String, &'static str)> {
     Some((substitute, reason))
 }
 
+/// For a numeric setting that is not a plain number: the number that C's `strtol` or `strtod` finds at the start of
+/// `value`, and the text that librdkafka then ignores.
+pub(super) fn leading_number<'a>(key: &str, value: &'a str) -> Option<(String, &'a str)> {
+    let key = our_key(key.strip_prefix("topic.").unwrap_or(key));
+    let has_fraction = match Config::kind_of(key)? {
+        Kind::Decimal if value.parse::<f64>().is_err() => true,
+        kind if (kind == Kind::Whole || key == "acks") && value.parse::<i128>().is_err() => false,
+        _ => return None,
+    };
+    let (sign, unsigned) = value.split_at(usize::from(value.starts_with(['+', '-'])));
+    let split = |text: &'a str, is_digit: &dyn Fn(char) -> bool| {
+        text.split_at(text.find(|c| !is_digit(c)).unwrap_or(text.len()))
+    };
+    if let Some(hexadecimal) = unsigned.strip_prefix("0x").or_else(|| unsigned.strip_prefix("0X")) {
+        let (digits, rest) = split(hexadecimal, &|c| c.is_ascii_hexdigit());
+        return Some((format!("{sign}{}", u64::from_str_radix(digits, 16).ok()?), rest));
+    }
+    let (digits, rest) = split(unsigned, &|c| c.is_ascii_digit() || has_fraction && c == '.');
+    digits.parse::<f64>().is_ok().then(|| (format!("{sign}{digits}"), rest))
+}
+
 /// What `key` is an alias of, or else `key`.
 pub(super) fn our_key(key: &str) -> &str {
     ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, ours)| ours)
@@ -138,9 +159,11 @@ fn lists(list: &str, key: &str) -> bool {
     list.split_whitespace().any(|entry| entry == key)
 }
 
-pub(super) fn translated_keys() -> impl Iterator<Item = &'static str> {
+/// Ours, and those of other clients that mean something here.
+pub(super) fn known_keys() -> impl Iterator<Item = &'static str> {
     let requests = REFUSED.iter().chain(MISSED).map(|request| request.key);
-    ALIASES.iter().map(|(alias, _)| *alias).chain(requests).chain(["sasl.oauthbearer.method"])
+    let aliases = ALIASES.iter().map(|(alias, _)| *alias);
+    Config::KEYS.iter().copied().chain(aliases).chain(requests).chain(["sasl.oauthbearer.method"])
 }
 
 /// To ignore such a key could leave a user with less protection than they asked for.

@@ -74,7 +74,7 @@ pub(super) const MISSED: &[Request] = &[
     request("plugin.library.paths", &[], "Plugins cannot be loaded"),
     request("topic.blacklist", &[], "No topic is hidden"),
     request("bootstrap.controllers", &[], "Name brokers in bootstrap.servers"),
-    request("schema.registry.proxy.host", &[], "Name the proxy in HTTPS_PROXY"),
+    request("schema.registry.proxy.host", &[], "Name the proxy in HTTPS_PROXY or HTTP_PROXY"),
     request("sasl.login.class", &["DefaultLogin", "OAuthBearerRefreshingLogin"], NO_CLASSES),
     request(
         "sasl.client.callback.handler.class",

@@ -4,6 +4,7 @@ mod address;
 mod checks;
 mod choices;
 mod dialect;
+mod disclosure;
 mod foreign;
 mod jaas;
 mod oauth;
@@ -40,7 +41,7 @@ use crate::error::{Error, Result};
 use crate::token::Callback;
 use choices::{NameCheck, Protocol};
 use url::{Url, Urls};
-use value::{Secret, TimeLimit, Value};
+use value::{Kind, Secret, TimeLimit, Value};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -89,6 +90,14 @@ macro_rules! settings {
 
         impl Config {
             const KEYS: &[&str] = &[$($key),*];
+
+            /// `None` if the key is unknown.
+            fn kind_of(key: &str) -> Option<Kind> {
+                match key {
+                    $($key => Some(<$type>::KIND),)*
+                    _ => None,
+                }
+            }
 
             /// `None` if the key is unknown. Otherwise what the value was taken as, if it had to be moved.
             fn parse_into(&mut self, key: &str, text: &str) -> Option<Result<Option<String>, String>> {
@@ -220,7 +229,8 @@ impl Config {
     fn effective_registry_ssl(&self) -> impl Iterator<Item = (String, String)> {
         self.registry_ssl.iter().map(|(key, value)| {
             let endings = [".location", ".type", ".protocol", ".protocols", ".suites", ".algorithm"];
-            let is_public = endings.iter().any(|ending| key.ends_with(ending));
+            let is_public = endings.iter().any(|ending| key.ends_with(ending))
+                && disclosure::check_for_secrets(key, value.reveal()).is_ok();
             (format!("schema.registry.{key}"), if is_public { value.reveal().to_owned() } else { value.show() })
         })
     }

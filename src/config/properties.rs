@@ -5,12 +5,18 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use super::dialect;
-use crate::error::{Error, Result};
+use super::disclosure::{PEM_BEGIN, has_key_characters};
+use crate::error::{Error, Printable, Result};
 
 /// Far above any file of settings, certificates or keys.
 const FILE_BYTES_MAX: u64 = 16 << 20;
+/// How long a pipe is waited for in silence.
+const PIPE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Property {
     pub line: usize,
@@ -35,6 +41,24 @@ impl Flaw {
 
 /// Reads a small file that `purpose` names.
 pub(super) fn read_file(path: &Path, purpose: &str) -> Result<Vec<u8>> {
+    if path.is_file() || !path.exists() {
+        return read_to_end(path, purpose);
+    }
+    let (_until_read, reading) = mpsc::channel::<()>();
+    let name = format!("{purpose} {}", path.display());
+    // Without the thread, only the warning is lost.
+    let _ = thread::Builder::new().name("oms-pipe".into()).spawn(move || {
+        if reading.recv_timeout(PIPE_PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            tracing::warn!(
+                "waiting for {}, which is a pipe. Write to it and close it, or name a file",
+                Printable(&name)
+            );
+        }
+    });
+    read_to_end(path, purpose)
+}
+
+fn read_to_end(path: &Path, purpose: &str) -> Result<Vec<u8>> {
     let unreadable = |flaw: &dyn std::fmt::Display| {
         Error::config(format_args!("cannot read {purpose} {}: {flaw}", path.display()), "Check the path")
     };
@@ -72,11 +96,14 @@ pub(super) fn parse_as_java(bytes: &[u8]) -> Result<Vec<Property>, Flaw> {
 }
 
 fn parse_text(text: &str, is_java: bool) -> Result<Vec<Property>, Flaw> {
-    let mut lines = (1..).zip(text.lines().map(str::trim));
+    let mut lines = (1..).zip(text.lines().map(str::trim)).peekable();
     let mut properties = Vec::new();
     while let Some((line, text)) = lines.find(|(_, text)| !text.is_empty() && !text.starts_with(['#', '!'])) {
         let mut text = text.to_owned();
-        let has_escapes = is_java || text.starts_with("sasl.jaas.config");
+        let is_pem = text.contains(PEM_BEGIN)
+            || split(&text).is_some_and(|(_, value)| value == "\\")
+                && lines.peek().is_some_and(|(_, next)| next.starts_with(PEM_BEGIN));
+        let has_escapes = is_java || is_pem || text.starts_with("sasl.jaas.config");
         while has_escapes && text.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1 {
             text.pop();
             text.push_str(lines.next().map_or("", |(_, text)| text));
@@ -96,9 +123,8 @@ fn parse_text(text: &str, is_java: bool) -> Result<Vec<Property>, Flaw> {
 /// Java also parts a key from its value with a colon, or with spaces alone.
 fn split(text: &str) -> Option<(&str, &str)> {
     let (key, rest) = text.split_at(text.find(['=', ':', ' ', '\t'])?);
-    let is_key = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     let rest = rest.trim_start();
-    is_key.then(|| (key, rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start()))
+    has_key_characters(key).then(|| (key, rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start()))
 }
 
 fn unescape(text: &str) -> Option<String> {

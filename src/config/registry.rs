@@ -58,7 +58,7 @@ impl Config {
         if urls.is_empty() {
             return Ok(None);
         }
-        if let Some(url) = urls.iter().find(|url| !url.is_http() || url.public.contains(',')) {
+        if let Some(url) = urls.iter().find(|url| !url.is_http() || url.public.contains([',', '?', '#'])) {
             let remedy = "Write it as http://HOST:PORT or https://HOST:PORT, and separate several with commas";
             return Err(Error::config(format_args!("'{}' is not the URL of a registry", url.show()), remedy));
         }

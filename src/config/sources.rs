@@ -6,12 +6,13 @@ use std::sync::{Arc, Once};
 use super::dialect::{self, Meaning};
 use super::providers::{self, Providers};
 use super::value::Secret;
-use super::{Config, Protocol, foreign, properties};
+use super::{Config, Protocol, disclosure, foreign, properties};
 use crate::error::{Error, Printable, Result};
 
 const VARIABLE_PREFIX: &str = "OMS_";
 /// An unknown key this close to a setting is taken for a slip. One further off may be another program's.
 const SLIP_DISTANCE_MAX: usize = 2;
+const UNSHOWN_KEY: &str = "a key that is not shown, since it may be part of a secret,";
 
 /// What became of a key and its value.
 enum Outcome {
@@ -36,7 +37,10 @@ impl Config {
         let file = properties::parse(&properties::read_file(path, "the settings file")?);
         let file = file.map_err(|flaw| flaw.in_file(path))?;
         let providers = Providers::named_in(&file);
-        let mut config = Self::default();
+        let is_librdkafkas = file
+            .iter()
+            .any(|property| dialect::is_librdkafkas(&property.key) || foreign::is_librdkafkas(&property.key));
+        let mut config = Self { partitioner_warning: is_librdkafkas.then(|| Arc::new(Once::new())), ..Self::default() };
         for property in &file {
             let place = format!("{} line {}", path.display(), property.line);
             match property.key.as_str() {
@@ -49,11 +53,9 @@ impl Config {
                 "bootstrap.servers" | "metadata.broker.list" if property.value.is_empty() => {}
                 key => {
                     let value = providers.expand(&property.value).map_err(|error| placed(&place, &error))?;
+                    let value = if is_librdkafkas { as_librdkafka_reads(&place, key, value) } else { value };
                     config.take_in(&place, key, &value)?;
                 }
-            }
-            if dialect::is_librdkafkas(&property.key) || foreign::is_librdkafkas(&property.key) {
-                config.partitioner_warning = Some(Arc::new(Once::new()));
             }
         }
         Ok(config)
@@ -71,7 +73,14 @@ impl Config {
                 return Ok(self);
             }
             Outcome::Ignored(Some(advice)) => advice.to_owned(),
-            Outcome::Unknown => format!("The nearest is {}", nearest(key)),
+            Outcome::Unknown => match nearest(key) {
+                Some(nearest) => format!("The nearest is {nearest}"),
+                None if disclosure::looks_like_a_key(key) => "Leave it out, or check its spelling".to_owned(),
+                None => {
+                    let remedy = "Check its spelling, and give the value apart from it";
+                    return Err(Error::config(format_args!("{UNSHOWN_KEY} is not a setting"), remedy));
+                }
+            },
         };
         Err(Error::config(format_args!("{key} is not a setting"), remedy))
     }
@@ -83,7 +92,11 @@ impl Config {
             Ok(Outcome::Applied | Outcome::Ignored(None)) => return Ok(()),
             Ok(Outcome::Changed(change)) => change,
             Ok(Outcome::Ignored(Some(advice))) => format!("{key} is ignored. {advice}"),
-            Ok(Outcome::Unknown) => format!("{key} is not a setting, and is ignored; the nearest is {}", nearest(key)),
+            Ok(Outcome::Unknown) => match nearest(key) {
+                Some(nearest) => format!("{key} is not a setting, and is ignored; the nearest is {nearest}"),
+                None if disclosure::looks_like_a_key(key) => format!("{key} is not a setting, and is ignored"),
+                None => format!("{UNSHOWN_KEY} is not a setting, and is ignored. Write a setting as KEY=VALUE"),
+            },
             // Java looks at these only if the protocol needs them, and a later source may still correct them.
             Err(error) if key.starts_with("ssl.") || key.starts_with("sasl.") => {
                 self.objections.insert(dialect::our_key(key).to_owned(), placed(place, &error));
@@ -121,7 +134,7 @@ impl Config {
             let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
             let key = key.to_ascii_lowercase().replace('_', ".");
             let is_registrys = key.starts_with("schema.registry.");
-            if is_registrys || dialect::is_about_security(&key) || is_near_a_key(&key) {
+            if is_registrys || dialect::is_about_security(&key) || nearest(&key).is_some() {
                 self.take_in(&name, &key, &value)?;
             }
         }
@@ -129,9 +142,13 @@ impl Config {
     }
 
     fn apply(&mut self, given_key: &str, text: &str) -> Result<Outcome> {
+        if !disclosure::has_key_characters(given_key) {
+            return Ok(Outcome::Unknown);
+        }
         let text = text.trim();
-        let changed =
-            |value: &str, reason: &str| Outcome::Changed(format!("{given_key}={text} is taken as {value}: {reason}"));
+        let changed = |value: &str, reason: &str| {
+            Outcome::Changed(format!("{given_key}={} is taken as {value}: {reason}", disclosure::beginning(text)))
+        };
         let mut outcome = Outcome::Applied;
         let settings = match dialect::interpret(given_key, text)? {
             Meaning::Settings(settings) => settings,
@@ -146,16 +163,21 @@ impl Config {
             Meaning::Nothing(advice) => return Ok(Outcome::Ignored(advice)),
         };
         for (key, value) in settings {
+            // A name that comes out of a JAAS line is whatever its quotes hold.
+            if Self::KEYS.contains(&key) && given_key != dialect::JAAS_KEY {
+                disclosure::check_for_secrets(key, &value)?;
+            }
             match self.parse_into(key, &value) {
                 Some(Ok(None)) => {}
                 Some(Ok(Some(fitted))) => outcome = changed(&format!("{key}={fitted}"), "that is the limit here"),
                 // Any text will do for a secret, so none is repeated here.
                 Some(Err(flaw)) => {
-                    let cause = format_args!("{key}={value} is invalid: {flaw}");
+                    let cause = format!("{key}={} is invalid: {flaw}", disclosure::beginning(&value));
                     return Err(Error::config(cause, "Correct it, or leave it out"));
                 }
-                None if dialect::is_about_security(key) && is_near_a_key(key) && !value.is_empty() => {
-                    let remedy = format_args!("Leave it out, or check its spelling: the nearest is {}", nearest(key));
+                None if dialect::is_about_security(key) && !value.is_empty() => {
+                    let Some(nearest) = nearest(key) else { return Ok(Outcome::Unknown) };
+                    let remedy = format_args!("Leave it out, or check its spelling: the nearest is {nearest}");
                     return Err(Error::config(format_args!("the security setting {key} cannot be honoured"), remedy));
                 }
                 None => return Ok(Outcome::Unknown),
@@ -171,11 +193,20 @@ fn placed(place: &str, error: &Error) -> Error {
     error.clone().with_kind(crate::ErrorKind::Config).with_cause(format_args!("{place}: {}", error.cause()))
 }
 
-fn is_near_a_key(key: &str) -> bool {
-    strsim::damerau_levenshtein(key, nearest(key)) <= SLIP_DISTANCE_MAX
+/// librdkafka takes a number in hexadecimal, and ignores what follows a number.
+fn as_librdkafka_reads(place: &str, key: &str, value: String) -> String {
+    let Some((number, rest)) = dialect::leading_number(key, &value) else { return value };
+    // A unit is worth a warning, since `5s` means 5 ms.
+    if !rest.is_empty() && !rest.trim_start().starts_with('#') {
+        tracing::warn!("{}: {key} is taken as {number}, and what follows the number is ignored", Printable(place));
+    }
+    number
 }
 
-fn nearest(key: &str) -> &'static str {
-    let known = Config::KEYS.iter().copied().chain(dialect::translated_keys());
-    known.min_by_key(|known| strsim::damerau_levenshtein(key, known)).unwrap_or_default()
+/// The known key that `key` may be a slip for.
+fn nearest(key: &str) -> Option<&'static str> {
+    let key = disclosure::has_key_characters(key).then(|| key.to_ascii_lowercase())?;
+    let distances = dialect::known_keys().map(|known| (strsim::damerau_levenshtein(&key, known), known));
+    let (distance, known) = distances.min_by_key(|(distance, _)| *distance)?;
+    (distance <= SLIP_DISTANCE_MAX && 2 * distance < key.len()).then_some(known)
 }

@@ -206,3 +206,34 @@ fn the_manual_gives_every_setting_with_its_default_and_every_alias() {
         assert!(manual.contains(&format!("| `{alias}` | `{key}`")), "{alias}");
     }
 }
+
+#[test]
+fn pem_text_is_continued_in_both_dialects() {
+    for key in ["ssl.keystore.key=", "ssl.key.pem=", "ssl.key.pem=\\\n  "] {
+        let config = read(format!("{key}-----BEGIN A-----\\\n  AB==\\\n  -----END A-----\nclient.id=a")).unwrap();
+        assert_eq!(config.key_pem.unwrap().reveal(), "-----BEGIN A-----AB==-----END A-----");
+        assert_eq!(config.client_id, "a");
+    }
+}
+
+#[test]
+fn a_file_of_librdkafkas_has_numbers_as_c_reads_them() {
+    let cases = [
+        ("linger.ms=10 # c", "linger.ms=10"),
+        ("linger.ms=0.5ms", "linger.ms=0.5"),
+        ("linger.ms=1e3", "linger.ms=1000"),
+        ("batch.size=0x4000", "batch.size=16384"),
+        ("topic.message.timeout.ms=5000ms", "delivery.timeout.ms=5000"),
+        ("queue.buffering.max.kbytes=0X400 # c", "buffer.memory=1048576"),
+        ("acks=1 # c", "acks=1"),
+        ("acks=all", "acks=all"),
+        ("connections.max.idle.ms=-1 # c", "connections.max.idle.ms=-1"),
+        ("client.id=10 # c", "client.id=10 # c"),
+    ];
+    for (line, expected) in cases {
+        let (key, value) = expected.split_once('=').unwrap();
+        assert_eq!(read(format!("{line}\nsocket.keepalive.enable=true")).unwrap().effective()[key], value, "{line}");
+    }
+    assert!(read("linger.ms=ms\nsocket.keepalive.enable=true").is_err());
+    assert!(read("linger.ms=10s").is_err());
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rustls::pki_types::UnixTime;
 use rustls::{ClientConfig, version};
 
 use super::{Config, NameCheck, Secret, properties};
@@ -47,10 +48,19 @@ struct State {
     in_force: Arc<ClientConfig>,
 }
 
+/// What becomes of an `ssl.keystore.location` without a key that can be used.
+#[derive(Clone, Copy, PartialEq)]
+enum Keyless {
+    /// Java connects without a certificate, and files name such stores for listeners that want none.
+    Allowed,
+    /// A store that has lost its key is being rewritten.
+    Refused,
+}
+
 impl TlsSettings {
     fn load(config: &Config) -> Result<Self> {
         let files = Files::read(config, &Files::default());
-        let in_force = build(config, &files)?;
+        let in_force = build(config, &files, Keyless::Allowed)?;
         // With the original's cell, it would own itself.
         let config = Config { tls: Arc::default(), ..config.clone() };
         Ok(Self { config, state: Mutex::new(State { files, in_force }) })
@@ -62,8 +72,9 @@ impl TlsSettings {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let files = Files::read(&self.config, &state.files);
         if files != state.files {
+            let has_key = state.in_force.client_auth_cert_resolver.has_certs();
             // New settings have no sessions to resume, which would carry the old identity and trust along.
-            match build(&self.config, &files) {
+            match build(&self.config, &files, if has_key { Keyless::Refused } else { Keyless::Allowed }) {
                 Ok(settings) => {
                     tracing::info!("the TLS stores have changed, and new connections use them");
                     state.in_force = settings;
@@ -130,11 +141,13 @@ impl File {
     /// Its content is its certificates in DER, one after another.
     fn read_folder(path: &Path, flaws_max: Option<usize>) -> Self {
         let found = rustls_native_certs::load_certs_from_paths(None, Some(path));
-        let flaws_max = flaws_max.unwrap_or(found.errors.len());
-        let content = if found.errors.len() > flaws_max {
+        let (sound, damaged): (Vec<_>, Vec<_>) = found.certs.iter().partition(|der| tls::is_certificate(der));
+        let flaws = found.errors.len() + damaged.len();
+        let flaws_max = flaws_max.unwrap_or(flaws);
+        let content = if flaws > flaws_max {
             Err(Error::config(format_args!("cannot read a file of the trust store {}", path.display()), "Check it"))
         } else {
-            Ok(found.certs.iter().flat_map(|der| der.to_vec()).collect())
+            Ok(sound.iter().flat_map(|der| der.to_vec()).collect())
         };
         Self { content, kind: FileKind::Folder { flaws_max } }
     }
@@ -158,6 +171,13 @@ impl<'a> Source<'a> {
         pem.as_ref().map(|pem| Self::Inline { key, pem }).or(file.as_deref().map(Self::File))
     }
 
+    fn name(&self, purpose: Purpose) -> String {
+        match self {
+            Self::File(path) => format!("{} {}", role(purpose), path.display()),
+            Self::Inline { key, .. } => key.to_string(),
+        }
+    }
+
     fn open(&self, files: &Files, password: &Option<Secret>, purpose: Purpose) -> Result<Store> {
         let bytes = match self {
             Self::File(path) => files.0[*path].content.as_deref().map_err(Error::clone)?,
@@ -165,25 +185,27 @@ impl<'a> Source<'a> {
         };
         stores::open(bytes, &properties::decode(bytes), password.as_ref().map(Secret::reveal), purpose).map_err(
             |flaw| {
-                let name = match self {
-                    Self::File(path) => format!("{} {}", role(purpose), path.display()),
-                    Self::Inline { key, .. } => key.to_string(),
-                };
                 let remedy = match purpose {
                     Purpose::Trust => "Check it, and ssl.truststore.password",
                     Purpose::Identity { .. } => "Check it, ssl.keystore.password and ssl.key.password",
                 };
-                Error::config(format_args!("cannot read {name}: {flaw}"), remedy)
+                Error::config(format_args!("cannot read {}: {flaw}", self.name(purpose)), remedy)
             },
         )
     }
 }
 
-fn build(config: &Config, files: &Files) -> Result<Arc<ClientConfig>> {
+fn build(config: &Config, files: &Files, keyless: Keyless) -> Result<Arc<ClientConfig>> {
     let mut provider = tls::provider();
     if let Some(names) = &config.cipher_suites {
-        // rustls's names for the suites of TLS 1.3 differ from the standard ones.
-        provider.cipher_suites.retain(|suite| names.contains(&format!("{:?}", suite.suite()).replace("TLS13", "TLS")));
+        let keywords = tls::restrict_suites(&mut provider.cipher_suites, names);
+        if !keywords.is_empty() {
+            tracing::warn!(
+                "the keywords in ssl.cipher.suites ({}) are not evaluated: one that adds suites adds all, which are \
+                 ECDHE with AES-GCM or ChaCha20, and others do nothing. To allow fewer, name them",
+                Printable(&keywords.join(" "))
+            );
+        }
     }
     let versions = [("TLSv1.2", &version::TLS12), ("TLSv1.3", &version::TLS13)];
     let enabled = versions.into_iter().filter(|(name, _)| config.tls_versions.iter().any(|enabled| enabled == name));
@@ -195,13 +217,18 @@ fn build(config: &Config, files: &Files) -> Result<Arc<ClientConfig>> {
     let authorities = if source.is_some() { Authorities::Private } else { Authorities::Public };
     let verifier = Verifier::new(&trusted, authorities, config.name_check == NameCheck::Https).ok_or_else(|| {
         let remedy = "Name the certificate of the brokers' authority in ssl.truststore.location";
-        Error::config("the trust store holds no certificate", remedy)
+        let name = source.as_ref().map_or("this host's trust store".into(), |source| source.name(Purpose::Trust));
+        Error::config(format_args!("{name} holds no certificate"), remedy)
     })?;
-    let identities = identities(config, files, &trusted)?;
+    let identities = identities(config, files, &trusted, keyless)?;
+    // Java's brokers do not say why they refuse a certificate.
+    if let Some(flaw) = identities.flaw_in_dates(UnixTime::now().as_secs() as i64) {
+        tracing::warn!("this client {flaw}. Renew it, or correct this host's clock");
+    }
     let settings = ClientConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&Vec::from_iter(enabled.map(|(_, version)| version)))
         .map_err(|_| {
-            let remedy = "Allow TLSv1.2 or TLSv1.3, and an AES-GCM or ChaCha20 suite by its standard (Java) name";
+            let remedy = "Allow TLSv1.2 or TLSv1.3, and an AES-GCM or ChaCha20 suite by Java's or OpenSSL's name";
             Error::config("ssl.enabled.protocols and ssl.cipher.suites leave nothing that can be honoured", remedy)
         })?
         .dangerous()
@@ -211,7 +238,7 @@ fn build(config: &Config, files: &Files) -> Result<Arc<ClientConfig>> {
 }
 
 /// Our own certificates and keys, for mutual TLS.
-fn identities(config: &Config, files: &Files, trusted: &[Vec<u8>]) -> Result<Identities> {
+fn identities(config: &Config, files: &Files, trusted: &[Vec<u8>], keyless: Keyless) -> Result<Identities> {
     if config.identity_sources().next().is_none() {
         return Ok(Identities::default());
     }
@@ -225,6 +252,18 @@ fn identities(config: &Config, files: &Files, trusted: &[Vec<u8>]) -> Result<Ide
         if !store.certificates.is_empty() {
             own.certificates = store.certificates;
         }
+    }
+    if let Some(path) = &config.keystore
+        && keyless == Keyless::Allowed
+        && config.identity_sources().count() == 1
+        && !own.keys.iter().any(|key| Identities::can_use(key))
+    {
+        tracing::warn!(
+            "the key store {} has no private key that can be used, so this client shows no certificate. For mutual \
+             TLS, put an RSA, ECDSA or EdDSA key in it",
+            Printable(&path.display().to_string())
+        );
+        return Ok(Identities::default());
     }
     Identities::new(&own.keys, &own.certificates, trusted).map_err(|flaw| {
         let remedy = "Name a key with its certificate: ssl.keystore.location, or ssl.key.location with \

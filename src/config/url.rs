@@ -1,4 +1,4 @@
-//! URLs as settings give them. One may hold a name and a password, which are never shown.
+//! URLs as settings give them. One may hold a name, a password and a query, which are never shown.
 
 use std::path::PathBuf;
 
@@ -26,6 +26,11 @@ impl Url {
         percent_decode(path.strip_prefix("//").unwrap_or(path)).into()
     }
 
+    /// A query may hold a key.
+    pub fn without_query(&self) -> &str {
+        self.public.split(['?', '#']).next().unwrap_or_default()
+    }
+
     pub fn is_https(&self) -> bool {
         self.public.starts_with("https://")
     }
@@ -45,9 +50,11 @@ impl Value for Url {
     }
 
     fn show(&self) -> String {
-        let (scheme, place) = self.public.split_at(scheme_len(&self.public).unwrap_or(0));
+        let shown = self.without_query();
+        let (scheme, place) = shown.split_at(scheme_len(shown).unwrap_or(0));
+        let query = if shown == self.public { "" } else { "?[hidden]" };
         let hidden = self.user_info.as_ref().map(|secret| secret.show() + "@").unwrap_or_default();
-        format!("{scheme}{hidden}{place}")
+        format!("{scheme}{hidden}{place}{query}")
     }
 }
 

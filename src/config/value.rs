@@ -6,12 +6,25 @@ use std::time::Duration;
 
 use oms_protocol::compression::Codec;
 
-use super::Address;
+use super::{Address, disclosure};
 
 /// Kafka's strings have a 16-bit length.
 const STRING_BYTES_MAX: usize = i16::MAX as usize;
 
+/// What matters of a value before it is parsed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Whole,
+    /// A number that may have a fraction.
+    Decimal,
+    /// It is never shown.
+    Secret,
+    Other,
+}
+
 pub(super) trait Value: Sized {
+    const KIND: Kind = Kind::Other;
+
     /// The error says what was expected.
     fn parse(text: &str) -> Result<Self, String>;
 
@@ -85,10 +98,21 @@ displayed_values! {
         "false" | "f" | "0" => Ok(false),
         _ => Err("expected true or false".into()),
     };
-    usize: |text| text.parse().map_err(|_| "expected a whole number".into());
     String: |text| if text.len() <= STRING_BYTES_MAX { Ok(text.into()) } else { Err("it is too long".into()) };
     Codec: |text| text.parse().map_err(String::from);
-    Address: str::parse;
+    Address: |text| text.parse().map_err(|_| format!("'{}' is not HOST:PORT", disclosure::beginning(text)));
+}
+
+impl Value for usize {
+    const KIND: Kind = Kind::Whole;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| "expected a whole number".into())
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
 }
 
 /// Milliseconds. `None` means no limit, which Java spells -1 and librdkafka 0.
@@ -96,6 +120,8 @@ displayed_values! {
 pub(crate) struct TimeLimit(pub Option<Duration>);
 
 impl Value for TimeLimit {
+    const KIND: Kind = Kind::Whole;
+
     fn parse(text: &str) -> Result<Self, String> {
         let millis: i64 = text.parse().map_err(|_| "expected a whole number of milliseconds, or -1")?;
         Ok(Self((millis > 0).then(|| Duration::from_millis(millis as u64))))
@@ -123,6 +149,8 @@ impl From<String> for Secret {
 }
 
 impl Value for Secret {
+    const KIND: Kind = Kind::Secret;
+
     fn parse(text: &str) -> Result<Self, String> {
         Ok(Self(text.into()))
     }
@@ -144,6 +172,8 @@ impl Value for PathBuf {
 
 /// An empty value unsets, which lets a flag undo a file's line.
 impl<T: Value> Value for Option<T> {
+    const KIND: Kind = T::KIND;
+
     fn parse(text: &str) -> Result<Self, String> {
         (!text.is_empty()).then(|| T::parse(text)).transpose()
     }
@@ -155,6 +185,8 @@ impl<T: Value> Value for Option<T> {
 
 /// Milliseconds, with a fraction as librdkafka allows.
 impl Value for Duration {
+    const KIND: Kind = Kind::Decimal;
+
     fn parse(text: &str) -> Result<Self, String> {
         let millis = text.parse().ok().filter(|millis: &f64| millis.is_finite() && *millis >= 0.0);
         millis.map(|millis| Self::from_micros((millis * 1e3).round() as u64)).ok_or("expected milliseconds".into())

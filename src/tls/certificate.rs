@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::{GeneralName, GeneralSubtree, ParsedExtension, X509Extension};
+use x509_parser::x509::X509Version;
 
 use super::asn1::{self, Element};
 use super::names::{self, Constraints, DistinguishedName, Name};
@@ -41,6 +42,8 @@ pub(super) struct Certificate {
     /// How its issuer signed it. `None` if that is not supported.
     pub algorithm: Option<Algorithm>,
     pub extensions: Extensions,
+    /// Whether it is older than version 3.
+    predates_extensions: bool,
     signed_part: Vec<u8>,
     signature: Vec<u8>,
 }
@@ -51,7 +54,8 @@ pub(super) struct Extensions {
     pub is_authority: Option<bool>,
     /// How many authorities may be between it and a server.
     pub intermediates_max: Option<u32>,
-    pub forbids_signing_certificates: bool,
+    /// `None` if it lists no key usages.
+    pub may_sign_certificates: Option<bool>,
     pub forbids_handshakes: bool,
     /// Whether it lists purposes, and TLS servers are not among them.
     pub excludes_servers: bool,
@@ -59,6 +63,10 @@ pub(super) struct Extensions {
     pub constraints: Constraints,
     /// The identifier of a critical extension that means nothing to us.
     pub not_understood: Option<String>,
+}
+
+pub(crate) fn is_certificate(der: &[u8]) -> bool {
+    Certificate::parse(der).is_some()
 }
 
 impl Certificate {
@@ -79,6 +87,7 @@ impl Certificate {
             // Of the two places that name it, this one is under the signature.
             algorithm: Algorithm::of(&parsed.tbs_certificate.signature),
             extensions: Extensions::of(&parsed)?,
+            predates_extensions: [X509Version::V1, X509Version::V2].contains(&parsed.version()),
             signed_part: parsed.tbs_certificate.as_ref().to_vec(),
             signature: parsed.signature_value.data.to_vec(),
         })
@@ -86,6 +95,16 @@ impl Certificate {
 
     pub fn is_self_issued(&self) -> bool {
         self.subject == self.issuer
+    }
+
+    /// Whether it may vouch for others when it is in the trust store. A server's own certificate is often there, and
+    /// one from keytool says nothing either way. So silence counts only from one that is too old to say.
+    pub fn may_be_anchor(&self) -> bool {
+        match (self.extensions.is_authority, self.extensions.may_sign_certificates) {
+            (Some(false), _) | (_, Some(false)) => false,
+            (Some(true), _) | (_, Some(true)) => true,
+            (None, None) => self.predates_extensions,
+        }
     }
 
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
@@ -125,7 +144,7 @@ impl Extensions {
                 self.intermediates_max = basic.path_len_constraint;
             }
             ParsedExtension::KeyUsage(usage) => {
-                self.forbids_signing_certificates = !usage.key_cert_sign();
+                self.may_sign_certificates = Some(usage.key_cert_sign());
                 self.forbids_handshakes =
                     !(usage.digital_signature() || usage.key_encipherment() || usage.key_agreement());
             }

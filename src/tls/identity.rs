@@ -13,6 +13,7 @@ use super::certificate::Certificate;
 use super::names::DistinguishedName;
 use super::private_key::PrivateKey;
 use super::signature::{self, PublicKey, Scheme};
+use super::verifier::check_dates;
 
 /// Java's brokers take no more.
 const CHAIN_LENGTH_MAX: usize = 10;
@@ -58,6 +59,18 @@ impl Identities {
             }
         }
         if identities.is_empty() { Err(flaw) } else { Ok(Self(identities)) }
+    }
+
+    /// Whether `key` is of a kind that can sign a handshake.
+    pub fn can_use(key: &[u8]) -> bool {
+        PrivateKey::parse(key).is_some()
+    }
+
+    /// Completes "this client", if all its own certificates are out of date at `now`, in seconds since 1970.
+    pub fn flaw_in_dates(&self, now: i64) -> Option<String> {
+        let own = self.0.iter().filter_map(|identity| Certificate::parse(identity.certified.cert.first()?));
+        let refusals: Option<Vec<_>> = own.map(|certificate| check_dates(&certificate, now).err()).collect();
+        Some(refusals?.into_iter().next()?.flaw)
     }
 }
 

@@ -13,11 +13,14 @@ mod private_key;
 mod provider;
 mod signature;
 pub(crate) mod stores;
+mod suites;
 #[cfg(test)]
 mod tests;
 mod verifier;
 
+pub(crate) use certificate::is_certificate;
 pub(crate) use explain::{NAME_A_CERTIFICATE, explain};
 pub(crate) use identity::{Identities, take_unmet_certificate_request};
 pub(crate) use provider::provider;
+pub(crate) use suites::restrict_suites;
 pub(crate) use verifier::{Authorities, Verifier};

@@ -138,25 +138,27 @@ pub(super) fn shown(text: &str) -> String {
     Printable(&String::from_iter(text.chars().take(SHOWN_CHARACTERS_MAX))).to_string()
 }
 
-/// Where a name may have a `*`. It stands for a label or a part of one, and never for a dot.
+/// How many labels must follow a `*`, which only the first may have. It stands for that label or a part of it.
 #[derive(Clone, Copy)]
 pub(super) enum Wildcards {
-    /// As OpenSSL has it: in the first of at least three labels.
-    FirstLabel,
+    /// As OpenSSL has it.
+    BeforeTwoLabels,
     /// As Java has it for private authorities.
-    AllButLastLabel,
+    BeforeOneLabel,
 }
 
 fn matches_pattern(pattern: &str, host: &str, wildcards: Wildcards) -> bool {
     let labels = host.split('.').count();
-    let wild_labels = match wildcards {
-        Wildcards::FirstLabel => usize::from(labels >= 3),
-        Wildcards::AllButLastLabel => labels - 1,
+    let may_be_wild = match wildcards {
+        Wildcards::BeforeTwoLabels => labels > 2,
+        Wildcards::BeforeOneLabel => labels > 1,
     };
     let mut pairs = pattern.split('.').zip(host.split('.')).enumerate();
     pattern.split('.').count() == labels
         && pairs.all(|(index, (pattern, label))| match pattern.split_once('*') {
-            Some((start, end)) => index < wild_labels && label.strip_prefix(start).is_some_and(|it| it.ends_with(end)),
+            Some((start, end)) => {
+                index == 0 && may_be_wild && label.strip_prefix(start).is_some_and(|it| it.ends_with(end))
+            }
             None => pattern == label,
         })
 }
@@ -191,7 +193,8 @@ mod tests {
             ("Kafka.example.com", "kafka.example.com.", true, true),
             ("*.example.com", "kafka.example.com", true, true),
             ("kafka-*.example.com", "kafka-1.example.com", true, true),
-            ("*.*.example.com", "a.b.example.com", false, true),
+            ("*.*.example.com", "a.b.example.com", false, false),
+            ("kafka.*.com", "kafka.example.com", false, false),
             ("*.local", "kafka.local", false, true),
             ("*.example.com", "a.b.example.com", false, false),
             ("*.example.com", "example.com", false, false),
@@ -202,8 +205,8 @@ mod tests {
         ];
         for (pattern, host, in_public, in_private) in cases {
             let covers = |wildcards| Name::dns(pattern).covers(&Name::dns(host), wildcards);
-            assert_eq!(covers(Wildcards::FirstLabel), in_public, "{pattern}");
-            assert_eq!(covers(Wildcards::AllButLastLabel), in_private, "{pattern}");
+            assert_eq!(covers(Wildcards::BeforeTwoLabels), in_public, "{pattern}");
+            assert_eq!(covers(Wildcards::BeforeOneLabel), in_private, "{pattern}");
         }
     }
 

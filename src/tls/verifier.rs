@@ -79,8 +79,8 @@ impl Verifier {
 
     fn check_name(&self, server: &Certificate, host: &Name) -> Result<(), Refusal> {
         let wildcards = match self.authorities {
-            Authorities::Public => Wildcards::FirstLabel,
-            Authorities::Private => Wildcards::AllButLastLabel,
+            Authorities::Public => Wildcards::BeforeTwoLabels,
+            Authorities::Private => Wildcards::BeforeOneLabel,
         };
         let hosts = server.hosts();
         if hosts.iter().any(|name| name.covers(host, wildcards)) {
@@ -187,10 +187,8 @@ impl<'a> Search<'a> {
             }
             issuer = certificate;
         }
-        // Roots of version 1 cannot say that they are authorities, so only one that denies it is refused. A self-signed
-        // server may still renew its own certificate.
-        let denies = anchor.extensions.is_authority == Some(false) || anchor.extensions.forbids_signing_certificates;
-        if denies && (chain.len() > 1 || anchor.key != chain[0].key) {
+        // A self-signed server may still renew its own certificate.
+        if !anchor.may_be_anchor() && (chain.len() > 1 || anchor.key != chain[0].key) {
             return Err(not_an_authority(anchor));
         }
         self.check_constraints(anchor, chain)?;
@@ -241,7 +239,7 @@ fn parse(server: &[u8]) -> Result<Certificate, Refusal> {
     Certificate::parse(server).ok_or_else(|| Refusal::new("has a damaged certificate", "Have it issued anew"))
 }
 
-fn check_dates(certificate: &Certificate, now: i64) -> Result<(), Refusal> {
+pub(super) fn check_dates(certificate: &Certificate, now: i64) -> Result<(), Refusal> {
     let date = |seconds: &i64| {
         let since_1970 = Duration::from_secs((*seconds).clamp(0, SHOWN_SECONDS_MAX) as u64);
         humantime::format_rfc3339_seconds(UNIX_EPOCH + since_1970)
@@ -266,7 +264,7 @@ fn check_purpose(certificate: &Certificate, below: &[&Certificate]) -> Result<()
         return Err(flawed(certificate, "that is not meant for TLS servers", remedy));
     }
     let Some((_server, intermediates)) = below.split_first() else { return Ok(()) };
-    if extensions.is_authority != Some(true) || extensions.forbids_signing_certificates {
+    if extensions.is_authority != Some(true) || extensions.may_sign_certificates == Some(false) {
         return Err(not_an_authority(certificate));
     }
     let depth = intermediates.iter().filter(|intermediate| !intermediate.is_self_issued()).count();

@@ -16,13 +16,16 @@ const TRY_IT: &str = "Run it in a shell to see why: its output is not shown here
 /// What `line` prints. `name` is what errors call it.
 pub(super) fn run(name: &str, line: &str, timeout: Duration) -> Result<String> {
     let failure = |kind, flaw: String| Error::new(kind, format_args!("{name} {flaw}"), TRY_IT);
-    let mut shell = Command::new("/bin/sh");
-    // In a group of its own, so that whatever it starts can be ended with it.
-    shell.args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-    let mut child = shell.spawn().map_err(|error| failure(ErrorKind::Host, format!("cannot be started: {error}")))?;
+    let not_started = |error| failure(ErrorKind::Host, format!("cannot be started: {error}"));
+    let group = ProcessGroup::new().map_err(not_started)?;
+    let mut command = shell(line);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(group.id().as_raw_nonzero().get());
+    let mut child = command.spawn().map_err(not_started)?;
     let mut output = Vec::new();
     let status = collect(&mut child, &mut output, timeout).map_err(|error| {
-        let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+        let _ = kill_process_group(group.id(), Signal::KILL);
+        // It may have left the group.
+        let _ = child.kill();
         let _ = child.wait();
         failure(ErrorKind::Unreachable, format!("was ended: {error}"))
     })?;
@@ -30,6 +33,38 @@ pub(super) fn run(name: &str, line: &str, timeout: Duration) -> Result<String> {
         Some(0) => Ok(String::from_utf8_lossy(&output).into_owned()),
         Some(126 | 127) => Err(failure(ErrorKind::Config, "names a program that is missing or cannot be run".into())),
         _ => Err(failure(ErrorKind::Unreachable, format!("failed with {status}"))),
+    }
+}
+
+fn shell(line: &str) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", line]).stderr(Stdio::null());
+    shell
+}
+
+/// Holds a command and whatever it starts, and ends them if this process ends first, even by SIGKILL.
+///
+/// Its leader reads a pipe that only this process can write to, and that the kernel closes when this process ends.
+struct ProcessGroup {
+    leader: Child,
+}
+
+impl ProcessGroup {
+    fn new() -> io::Result<Self> {
+        let mut leader = shell("read -r line; kill -s KILL 0");
+        Ok(Self { leader: leader.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).spawn()? })
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_child(&self.leader)
+    }
+}
+
+/// Ends the leader alone: a command that has finished may have left a daemon for its next run.
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        let _ = self.leader.kill();
+        let _ = self.leader.wait();
     }
 }
 

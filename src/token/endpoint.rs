@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::value::OAuthToken;
 use super::wire::{FORM, escape, failed_status, form, outage, quote, read_text};
 use crate::config::{Grant, TokenEndpoint};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::http;
 
 const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
@@ -52,8 +52,18 @@ pub(super) fn fetch(endpoint: &TokenEndpoint, timeout: Duration) -> Result<OAuth
     }
     let words = Vec::from_iter(["error", "error_description"].iter().filter_map(|field| answer[field].as_str()));
     let words = quote(&words.join(": "), &[secret, &user_info, assertion.as_deref().unwrap_or_default()]);
-    let cause = format_args!("the token endpoint answered {}{words}", response.status);
-    Err(failed_status(response.status, cause, "Check the endpoint's URL, the client's id and secret, and the scope"))
+    let cause = format!("the token endpoint answered {}{words}", response.status);
+    let remedy = match response.status {
+        300..400 => "Name the URL that it redirects to: a request with a secret follows no redirect",
+        404 | 405 => "Check the endpoint's URL",
+        _ => "Check the endpoint's URL, the client's id and secret, and the scope",
+    };
+    let failure = failed_status(response.status, &cause, remedy);
+    // Whoever waits through an outage names the endpoint.
+    if failure.kind() == ErrorKind::Unreachable {
+        return Err(failure);
+    }
+    Err(failure.with_cause(format_args!("{cause} at {}", endpoint.url.without_query())))
 }
 
 /// The token in a token endpoint's answer.

@@ -13,16 +13,16 @@ use crate::error::Result;
 const TOKEN_BYTES_MAX: usize = 256 << 10;
 /// A longer lifetime is taken for this, which keeps sums of times in range.
 const LIFETIME_MAX: Duration = Duration::from_secs(365 * 86_400);
-const COMMAND: &str = "sasl.oauthbearer.token.command";
+/// Its failures follow the name of its setting in most messages.
+const COMMAND: &str = "the token command";
 
 /// What messages call the provider.
 pub(super) fn describe(provider: &Provider) -> String {
     match provider {
         Provider::Callback(_) => "the token callback".into(),
-        Provider::Command(_) => COMMAND.into(),
+        Provider::Command(_) => "sasl.oauthbearer.token.command".into(),
         Provider::File(path) => format!("the file {}", path.display()),
-        // A query may hold a key.
-        Provider::Endpoint(endpoint) => endpoint.url.public.split('?').next().unwrap_or_default().into(),
+        Provider::Endpoint(endpoint) => endpoint.url.without_query().into(),
         Provider::Unsecured { .. } => "the settings".into(),
         Provider::Aws(_) => "AWS".into(),
     }
@@ -38,7 +38,10 @@ pub(super) fn fetch(settings: &TokenSettings) -> Result<OAuthToken> {
         Provider::Unsecured { claims, lifetime } => OAuthToken::new(jwt::unsecured(claims, *lifetime)),
         Provider::Aws(aws) => aws::fetch(aws, settings.timeout)?,
     };
-    let place = describe(&settings.provider);
+    let place = match &settings.provider {
+        Provider::Command(_) => COMMAND.into(),
+        other => describe(other),
+    };
     if token.value.is_empty() {
         // A file is empty for a moment while it is rewritten.
         return Err(outage(format_args!("{place} gave an empty token")).with_remedy("Check what writes it"));

@@ -4,9 +4,10 @@
 //! outwaited, since the same settings have worked.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::fetch::{describe, fetch};
+use super::jwt;
 use super::value::OAuthToken;
 use super::wire::quote;
 use crate::config::TokenSettings;
@@ -39,9 +40,11 @@ impl Token {
         self.usable_until.is_none_or(|until| Instant::now() < until)
     }
 
-    /// A broker's words in brackets, without this token.
+    /// A broker's words of rejection in brackets, without this token. Brokers do not say that a token has expired, and
+    /// one is sent if its provider states a lifetime for it.
     pub fn quote(&self, words: &str) -> String {
-        quote(words, &[&self.value])
+        let has_expired = jwt::expiry(&self.value).is_some_and(|expiry| expiry <= SystemTime::now());
+        quote(words, &[&self.value]) + if has_expired { "; by this host's clock the token has expired" } else { "" }
     }
 }
 
@@ -59,6 +62,8 @@ pub(crate) struct TokenSource {
     /// Never held during a fetch.
     state: Mutex<State>,
     changed: Condvar,
+    /// What serves in its place once it has given up. A source that no one holds stops, and forgets its token.
+    successor: Mutex<Option<Arc<TokenSource>>>,
 }
 
 struct State {
@@ -96,6 +101,7 @@ impl TokenSource {
             settings: settings.clone(),
             state: Mutex::new(state),
             changed: Condvar::new(),
+            successor: Mutex::default(),
         });
         let for_thread = source.clone();
         std::thread::Builder::new().name("oms-tokens".into()).spawn(move || for_thread.renew()).map_err(|error| {
@@ -114,7 +120,9 @@ impl TokenSource {
     /// which keeps asking: after one, it gets a new attempt.
     pub fn wait_for_token(&self) -> Result<Arc<Token>, String> {
         if lock(&self.state).is_given_up {
-            return Self::shared(&self.settings).map_err(|error| error.cause().to_owned())?.await_outcome();
+            let successor = Self::shared(&self.settings).map_err(|error| error.cause().to_owned())?;
+            *lock(&self.successor) = Some(successor.clone());
+            return successor.await_outcome();
         }
         self.await_outcome()
     }
@@ -219,5 +227,26 @@ impl TokenSource {
         state.failure = Some(failure);
         state.is_given_up = true;
         self.changed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Provider;
+
+    #[test]
+    fn the_source_that_follows_a_refusal_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("token");
+        let long = Duration::from_secs(60);
+        let settings =
+            TokenSettings { provider: Provider::File(path.clone()), timeout: long, backoff: long, backoff_max: long };
+        let refused = TokenSource::shared(&settings).unwrap();
+        assert!(refused.wait_for_token().is_err());
+        std::fs::write(path, "abc").unwrap();
+        let token = refused.wait_for_token().unwrap();
+        std::thread::sleep(IDLE_CHECK_INTERVAL + Duration::from_secs(1));
+        assert!(Arc::ptr_eq(&token, &refused.wait_for_token().unwrap()));
     }
 }

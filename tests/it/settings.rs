@@ -48,3 +48,45 @@ fn bash_completes_an_option() {
     let run = Running::start(std::process::Command::new("bash"), "").input(format!("{script}\n{complete}\n"));
     assert_eq!(run.exits(0).stdout, "--command-config\n");
 }
+
+#[test]
+fn a_misplaced_secret_is_never_shown() {
+    let pem = "-----BEGIN PRIVATE KEY-----\\\nhunter2\\\n-----END PRIVATE KEY-----";
+    let cases = [
+        ("ssl.key.pem=-----BEGIN PRIVATE KEY-----\nMIhunter2AB==\n-----END PRIVATE KEY-----", 0, "line 2: a key that"),
+        ("sasl.password=\nhunter2 and more", 0, "line 2: a key that is not shown"),
+        ("sasl.passwordhunter2==", 0, "line 1: a key that is not shown"),
+        ("security.protocol=SASL_SSL sasl.password=hunter2", 2, "runs on into sasl.password"),
+        ("client.id=a, ssl.key.pem=hunter2", 2, "runs on into ssl.key.pem"),
+        ("security.protocol=SASL_SSL other=hunter2", 2, "security.protocol=SASL_SSL[hidden] is invalid"),
+        ("bootstrap.servers=a:1 other=hunter2", 2, "is not HOST:PORT"),
+        ("bootstrap.servers=me:hunter2@a:1", 2, "is not HOST:PORT"),
+        ("partition.assignment.strategy=a.B sasl.password=hunter2", 0, "is taken as"),
+        (&format!("security.protocol=SSL\nssl.key.location={pem}"), 2, "put the text in ssl.key.pem"),
+        (&format!("ssl.keystore.location={pem}"), 0, "the ssl.* settings are not used"),
+        (&format!("schema.registry.ssl.keystore.location={pem}"), 0, ""),
+        ("schema.registry.url=http://a?hunter2\nsasl.oauthbearer.token.endpoint.url=http://a/b?key=hunter2", 0, ""),
+    ];
+    let check = |run: Finished, code, complaint: &str| {
+        assert_eq!(run.says(complaint).code, Some(code), "{}", run.stderr);
+        assert!(!run.stdout.contains("hunter2") && !run.stderr.contains("hunter2"), "{}{}", run.stdout, run.stderr);
+        assert!(!run.stderr.contains("the nearest"), "{}", run.stderr);
+    };
+    for (file, code, complaint) in cases {
+        check(printed(file, &[], ""), code, complaint);
+    }
+    for property in ["sasl.password hunter2==", "schema.registry.ssl.key.password hunter2=="] {
+        let mut command = engine_command();
+        command.args(["config", "-X", property]);
+        check(Running::start(command, "").finish(), 0, "-X: a key that is not shown");
+    }
+}
+
+#[test]
+fn a_pipe_that_no_one_writes_to_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let mut run = engine(&format!("config -X security.protocol=SSL -X ssl.ca.location={}", pipe.display()));
+    run.runs_until_it_says(&format!("waiting for the trust store {}", pipe.display()));
+}

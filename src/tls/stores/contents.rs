@@ -3,6 +3,7 @@
 pub(super) const DAMAGED: &str = "it is damaged";
 pub(super) const WRONG_PASSWORD: &str = "its password is wrong or missing, or it is damaged";
 pub(super) const WRONG_KEY_PASSWORD: &str = "the password of its key is wrong or missing";
+pub(super) const IS_PKCS7: &str = "it is PKCS#7, which 'openssl pkcs7 -print_certs' converts to PEM";
 
 /// What a store is opened for.
 #[derive(Clone, Copy)]

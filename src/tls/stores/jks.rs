@@ -30,7 +30,10 @@ pub(super) fn open(bytes: &[u8], password: Option<&str>, purpose: Purpose) -> Re
             keys.push(encryption::decrypt_key(&encrypted, key_password.or(password).unwrap_or_default()));
         }
     }
-    Store::new(entries.iter().flat_map(|entry| &entry.chain).map(|der| der.to_vec()).collect(), keys)
+    // As in Java, to trust a key's entry is to trust its own certificate, and not the authorities that come with it.
+    let per_entry_max = if matches!(purpose, Purpose::Trust) { 1 } else { usize::MAX };
+    let certificates = entries.iter().flat_map(|entry| entry.chain.iter().take(per_entry_max));
+    Store::new(certificates.map(|der| der.to_vec()).collect(), keys)
 }
 
 struct Entry<'a> {

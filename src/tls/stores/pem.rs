@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::contents::{Purpose, Store};
+use super::contents::{IS_PKCS7, Purpose, Store};
 use super::encryption;
 use crate::tls::asn1::{self, Any, Element, Tag};
 
@@ -33,6 +33,9 @@ pub(super) fn open(text: &str, purpose: Purpose) -> Result<Store, &'static str> 
             }
             _ => {}
         }
+    }
+    if certificates.is_empty() && keys.is_empty() && text.contains("-----BEGIN PKCS7") {
+        return Err(IS_PKCS7);
     }
     Store::new(certificates, keys)
 }

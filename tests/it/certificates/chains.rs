@@ -169,3 +169,27 @@ fn a_servers_own_certificate_may_be_what_is_trusted() {
     let expired_root = shop.issue(Order { is_expired: true, ..Order::root(&root_key) });
     trial.connects_like(Judge::Java, &Case::new("an expired root", &server, &expired_root));
 }
+
+#[test]
+#[ignore = "needs kcat, OpenSSL, Python and Java"]
+fn a_trusted_certificate_of_version_3_signs_others_only_if_it_says_so() {
+    let trial = Trial::new();
+    let shop = &trial.shop;
+    let [root_key, middle_key, key] = keys(&trial);
+    let under = |extensions| {
+        let root = shop.issue(Order { extensions, ..Order::root(&root_key) });
+        Case::new(extensions, &shop.issue(Order::server(&key, &root)), &root)
+    };
+    // This is all that keytool puts in a new key's certificate.
+    let silent = "subjectKeyIdentifier=hash";
+    trial.is_refused(&under(silent), NO_AUTHORITY);
+    trial.engine_connects(&under("keyUsage=keyCertSign"));
+
+    let order = Order { subject: "/CN=localhost", extensions: silent, ..Order::root(&key) };
+    trial.engine_connects(&Case::new("renewed with the same key", &shop.issue(order), &shop.issue(order)));
+
+    let root = shop.issue(Order { extensions: "basicConstraints=CA:TRUE,pathlen:0", ..Order::root(&root_key) });
+    let middle = shop.issue(Order::intermediate(&middle_key, "/CN=middle", &root));
+    let server = shop.issue(Order::server(&key, &middle));
+    trial.connects_like(Judge::Java, &sending(&trial, "beyond the root's path length", &[&server, &middle], &root));
+}

@@ -66,7 +66,12 @@ fn try_out(trial: &Trial, kind: Kind) {
     }
     // Whether librdkafka takes these depends on how its OpenSSL was built.
     if kind.signing == "-sha1" || kind.server == "ED448" || [kind.authority, kind.server].contains(&"RSA-1024") {
-        trial.connects_like(Judge::Java, &good);
+        // Java tells the listener which signatures it takes on certificates. It has no name for PSS with SHA-1, nor
+        // under TLS 1.3 for SHA-224, so the listener would refuse it.
+        let is_pss_with_sha1 = kind.authority == "RSA-PSS" && kind.signing == "-sha1";
+        if !is_pss_with_sha1 && kind.signing != "-sha224" {
+            trial.connects_like(Judge::Java, &good);
+        }
         trial.engine_connects(&mutual);
     } else {
         trial.connects_like(Judge::Librdkafka, &mutual);

@@ -198,6 +198,10 @@ fn certificates_are_found_wherever_they_are_put() {
     trial.engine_fails(&cluster.trusting("folder", ""), 2, "folder: it is empty");
     fs::write(shop.path("folder/root.pem"), shop.read(&root.certificate)).unwrap();
     fs::write(shop.path("folder/other.pem"), shop.read(&other.certificate)).unwrap();
+    for (name, content) in [("no-der.pem", "AAAA"), ("no-certificate.pem", "MAMCAQU=")] {
+        let block = format!("-----BEGIN CERTIFICATE-----\n{content}\n-----END CERTIFICATE-----\n");
+        fs::write(shop.path("folder").join(name), block).unwrap();
+    }
     trial.engine_connects(&cluster.trusting("folder", ""));
     let port = trial.listen(&cluster.case);
     let piped = trial.start_engine(&format!("topics {}", cluster.trusting("/dev/stdin", "").options(&port)));
@@ -276,4 +280,75 @@ fn a_half_written_store_is_warned_of_once_and_the_old_one_stays() {
         reader.runs_until_it_prints(lines);
     }
     assert_eq!(reader.stop().says("a PEM block has no END line").stderr.matches("the old ones stay").count(), 1);
+}
+
+#[test]
+#[ignore = "needs OpenSSL and Python"]
+fn a_key_store_may_lack_a_usable_key_but_not_lose_it() {
+    let cluster = Cluster::new();
+    let trial = &cluster.trial;
+    let shop = &trial.shop;
+    let whole = |client: Issued| [shop.read(&client.key), shop.read(&client.certificate)].concat();
+    let keyless = &cluster.root.certificate;
+    for store in [keyless, &shop.write(whole(cluster.client("DSA", &cluster.root)))] {
+        let settings = format!("ssl.keystore.location={store}");
+        trial.engine_connects(&cluster.trusting(keyless, &settings)).says("has no private key that can be used");
+    }
+    trial.engine_fails(&cluster.mutual("", format!("ssl.certificate.location={keyless}")), 2, "has no private key");
+
+    let port = trial.listen(&cluster.mutual("", String::new()));
+    let mut config = Config::new(&format!("localhost:{port}")).unwrap().set("security.protocol", "SSL").unwrap();
+    for (key, name) in [("ssl.ca.location", keyless.as_str()), ("ssl.keystore.location", "own")] {
+        config = config.set(key, shop.path(name).to_str().unwrap()).unwrap();
+    }
+    for content in [whole(cluster.client("P-256", &cluster.root)), shop.read(keyless)] {
+        fs::write(shop.path("own"), content).unwrap();
+        Admin::connect(&config).unwrap().list_topics().unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs OpenSSL and Python"]
+fn what_is_wrong_with_a_store_is_named() {
+    let cluster = Cluster::new();
+    let trial = &cluster.trial;
+    let shop = &trial.shop;
+    let root = &cluster.root;
+    for form in ["PEM", "DER"] {
+        let store = shop.openssl(&format!("crl2pkcs7 -nocrl -certfile {} -outform {form}", root.certificate));
+        trial.engine_fails(&cluster.trusting(&store, ""), 2, &format!("{store}: it is PKCS#7"));
+    }
+    trial.engine_fails(&cluster.trusting(&root.key, ""), 2, &format!("{} holds no certificate", root.key));
+    let own = |certificate: &str, key: &str| format!("ssl.certificate.location={certificate} ssl.key.location={key}");
+    for tool in ["pkey", "pkcs8 -topk8 -nocrypt", "pkcs8 -topk8 -passout pass:key-secret"] {
+        let key = shop.openssl(&format!("{tool} -in {} -outform DER", root.key));
+        trial.engine_fails(&cluster.mutual("", own(&root.certificate, &key)), 2, &format!("{key}: it is a key in DER"));
+    }
+    let old = shop.issue(Order { is_expired: true, ..Order::server(&shop.key("P-256", "client"), root) });
+    let run = trial.engine_connects(&cluster.trusting(&root.certificate, &own(&old.certificate, &old.key)));
+    run.says("this client has a certificate that is out of date ('CN=broker' expired at");
+}
+
+#[test]
+#[ignore = "needs OpenSSL, Python and Java"]
+fn a_keys_entry_in_jks_is_trusted_without_its_authority() {
+    let cluster = Cluster::new();
+    let client = cluster.client("P-256", &cluster.root);
+    let store = cluster.pkcs12(&client, &format!("-certfile {} -passout pass:store-secret", cluster.root.certificate));
+    let target = "-destkeystore own.jks -deststoretype JKS -deststorepass store-secret";
+    cluster.trial.shop.keytool(&format!("-importkeystore -srckeystore {store} -srcstorepass store-secret {target}"));
+    cluster.trial.engine_fails(&cluster.trusting("own.jks", ""), 1, WRONG_AUTHORITY);
+}
+
+#[test]
+#[ignore = "needs kcat, OpenSSL and Python"]
+fn cipher_suites_may_be_named_as_for_librdkafka() {
+    let cluster = Cluster::new();
+    let with =
+        |version, suites| Case { version, settings: format!("ssl.cipher.suites={suites}"), ..cluster.case.clone() };
+    let connects = |case| cluster.trial.connects_like(Judge::Librdkafka, &case);
+    connects(with("TLSv1_2", "ECDHE-ECDSA-AES256-GCM-SHA384:ECDHE-RSA-AES256-GCM-SHA384"));
+    connects(with("TLSv1_2", "HIGH:!aNULL")).says("(HIGH !aNULL) are not evaluated");
+    connects(with("TLSv1_3", "ECDHE-RSA-AES256-GCM-SHA384"));
+    cluster.trial.engine_fails(&with("TLSv1_2", "ECDHE-RSA-AES256-GCM-SHA384"), 1, "could not agree on TLS");
 }

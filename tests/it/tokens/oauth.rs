@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use oms_engine::{Admin, Config, ErrorKind, OAuthToken, Producer, Record};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -236,4 +237,39 @@ fn a_token_is_renewed_ahead_of_time_and_a_rejection_of_the_new_one_is_final() {
     // A renewal that fails is followed by a new connection, whose rejection is final.
     let error = crate::support::admin::patiently("the token is rejected", || admin.list_topics().err());
     assert_eq!(error.kind(), ErrorKind::Authentication, "{error}");
+}
+
+#[test]
+fn a_command_and_its_children_end_with_the_engine() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let scene = Scene::new();
+        let line = "sleep 600 & echo $! > new; mv new child; wait";
+        let mut run = scene.run("topics list", &format!("sasl.oauthbearer.token.command={line}"));
+        let file = scene.folder.path().join("child");
+        run.runs_until("the command has started a child", |_| file.exists());
+        let status = format!("/proc/{}/status", fs::read_to_string(file).unwrap().trim());
+        let is_running = || fs::read_to_string(&status).is_ok_and(|status| !status.contains("(zombie)"));
+        assert!(is_running());
+        run.signal(signal);
+        run.finish();
+        wait_until("the child has ended", || !is_running());
+    }
+}
+
+#[test]
+fn an_endpoint_that_refuses_is_named_without_its_query() {
+    let scene = Scene::new();
+    for status in [307, 400, 404] {
+        let provider = WebServer::start(move |_| (status, String::new()));
+        let run = scene.log_in(&format!("{}?key=hunter2\n{CLIENT}", endpoint(&provider)), 1);
+        run.says(&format!("answered {status} at {}/token", provider.url));
+    }
+}
+
+#[test]
+fn a_rejected_token_that_has_expired_is_called_so() {
+    let scene = Scene::new();
+    let token = format!("revoked.{}.", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp":1}"#));
+    let provider = WebServer::start(move |_| (200, json!({"access_token": token, "expires_in": 3600}).to_string()));
+    scene.log_in(&format!("{}\n{CLIENT}", endpoint(&provider)), 1).says("the token has expired");
 }
