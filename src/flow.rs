@@ -38,12 +38,12 @@ impl FlowJobs {
         // Two of the three jobs produce, and two fetch.
         let share = config.split(2 * loads.len());
         let ledger = Arc::new(SharedLedger::new(loads.len()));
-        let routes = PriorityRoutes::new(&plan.input);
+        let routes = PriorityRoutes::new(&plan.input().topic);
         let record_bytes = RECORD_OVERHEAD_BYTES + shape.mean_content_bytes();
         let slack = (backlog_bytes / record_bytes).clamp(2, BACKLOG_RECORDS_PER_SHARD_MAX) as u64;
         Self {
             verifiers: jobs::verifiers(share.clone(), routes.clone(), shape.run, ledger.clone()),
-            routers: jobs::routers(share.clone(), plan.clone(), ids, move || Box::new(routes.clone())),
+            routers: jobs::routers(share.clone(), plan.clone(), ids, move |_| Box::new(routes.clone()).into()),
             generators: jobs::generators(share, loads, shape, Some(LeadLimit { ledger: ledger.clone(), slack })),
             ledger,
         }
@@ -93,7 +93,8 @@ impl FlowJobs {
         config: &Config,
         plan: &RouterPlan,
     ) -> Result<()> {
-        for (job_set, topics) in [(&self.routers, std::slice::from_ref(&plan.input)), (&self.verifiers, &plan.outputs)]
+        for (job_set, topics) in
+            [(&self.routers, std::slice::from_ref(&plan.input().topic)), (&self.verifiers, &plan.outputs)]
         {
             // The last markers may not be written yet, so the last stable offset would stop short.
             let ends = cluster.ends(topics, Isolation::Uncommitted)?;

@@ -50,6 +50,7 @@ mod agenda;
 mod api;
 #[cfg(feature = "cli")]
 mod audit;
+#[cfg_attr(all(feature = "testing", not(test)), allow(dead_code, unused_imports, reason = "as for `sim`"))]
 mod broker;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -75,12 +76,15 @@ mod registry;
 mod report;
 mod rules;
 mod shard;
-#[cfg(test)]
+#[cfg(feature = "testing")]
+#[cfg_attr(not(test), allow(dead_code, reason = "our own simulations use more of it than users' do"))]
 mod sim;
 #[cfg(feature = "cli")]
 mod skew;
 mod startup;
 mod stats;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod time;
 mod tls;
 mod token;
@@ -88,13 +92,13 @@ mod workload;
 
 pub use admin::Admin;
 pub use api::{
-    Batch, Completion, Consumer, ConsumerBuilder, Delivery, NewMessage, Producer, ProducerBuilder, Progress, Receipt,
-    Record, RunningTopology, Topology,
+    Batch, Call, Completion, Consumer, ConsumerBuilder, Delivery, Producer, ProducerBuilder, Progress, Receipt,
+    RunningTopology, Topology,
 };
 pub use config::Config;
 pub use driver::{EmbeddedBroker, EmbeddedBrokerBuilder};
 pub use error::{Error, ErrorKind, Result};
-pub use format::{Field, Format, Message, Schemas};
-pub use pipeline::{Failure, Processor, Verdict};
+pub use format::{Field, Format, Message, NewMessage, Record, Schemas};
+pub use pipeline::{Context, Event, Failure, Processor, Step, Verdict};
 pub use registry::{Serializer, SerializerBuilder};
 pub use token::OAuthToken;

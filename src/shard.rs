@@ -23,6 +23,8 @@ pub(crate) struct Orders {
     pub measured_from: Time,
     /// Where reading stops.
     pub ends: Option<Arc<Ends>>,
+    /// Set anew whenever a router is to make its steps again. It has the outputs that those name.
+    pub revision: Option<Arc<[String]>>,
     /// Take on no more work, and finish the work in progress by this time.
     pub stop_by: Option<Time>,
     /// The longest sleep of a job that has booked no earlier turn. `None` means 250 ms.

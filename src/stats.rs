@@ -48,6 +48,10 @@ keys! {
         /// Records whose commit was never confirmed. Each is either committed or read again.
         Unconfirmed,
         ProcessorRetries,
+        /// Times that steps ran again for a record, since the state that they had read was not the final one.
+        Reruns,
+        /// Records of a changelog that were read to restore state.
+        Restored,
         BreakerTrips,
         ShardRestarts,
         TransactionsCommitted,
@@ -84,6 +88,10 @@ keys! {
         HeldBack,
         /// 1 while a circuit breaker is open or half-open.
         BreakerOpen,
+        /// Records that have been read, and whose output has not been appended.
+        WindowRecords,
+        /// Offsets of the changelog that are left to restore.
+        RestoreLag,
     }
 }
 
@@ -171,6 +179,10 @@ pub(crate) struct Stats<C: Counter = u64> {
     spans: [Option<Histogram<C>>; Span::ALL.len()],
     /// Committed records by output topic.
     pub routes: BTreeMap<String, u64>,
+    /// Kept only if there are several inputs. For each, the ages of its records when they were committed or printed.
+    pub ages: BTreeMap<String, Histogram<C>>,
+    /// Likewise: the offsets not yet read.
+    pub lags: BTreeMap<String, u64>,
     /// Where a load went, after its warm-up.
     pub places: BTreeMap<Place, Traffic>,
     /// By partition: its leader, and the traffic that is not yet in `places`. It spares each batch a search.
@@ -186,6 +198,8 @@ impl<C: Counter> Default for Stats<C> {
             gauges: [0; Gauge::ALL.len()],
             spans: Default::default(),
             routes: BTreeMap::new(),
+            ages: BTreeMap::new(),
+            lags: BTreeMap::new(),
             places: BTreeMap::new(),
             latest_places: Vec::new(),
         }
@@ -247,6 +261,26 @@ impl<C: Counter> Stats<C> {
         traffic
     }
 
+    fn ages_of(&mut self, input: &str) -> &mut Histogram<C> {
+        if !self.ages.contains_key(input) {
+            // Two digits, since there may be hundreds.
+            self.ages.insert(input.to_owned(), Histogram::new_with_max(MICROS_MAX, 2).expect("the bounds are valid"));
+        }
+        self.ages.get_mut(input).expect("it is there now")
+    }
+
+    /// Notes that `records` records of `input` are done with, `age_ms` after their timestamp.
+    pub fn record_age(&mut self, input: &str, age_ms: i64, records: C) {
+        self.ages_of(input).saturating_record_n((age_ms.max(0) as u64).saturating_mul(1_000), records);
+    }
+
+    pub fn set_lag(&mut self, input: &str, lag: u64) {
+        match self.lags.get_mut(input) {
+            Some(known) => *known = lag,
+            None => drop(self.lags.insert(input.to_owned(), lag)),
+        }
+    }
+
     pub fn add_route(&mut self, topic: &str, records: u64) {
         match self.routes.get_mut(topic) {
             Some(total) => *total += records,
@@ -256,16 +290,14 @@ impl<C: Counter> Stats<C> {
 }
 
 impl Stats {
-    /// Moves the spans, routes and places of `other` into these. `other` keeps its memory.
+    /// Moves the spans, ages, routes and places of `other` into these. `other` keeps its memory.
     pub fn absorb<C: Counter>(&mut self, other: &mut Stats<C>) {
         for &span in Span::ALL {
-            let Some(source) = other.span(span) else { continue };
-            let total = self.histogram(span);
-            for bucket in source.iter_recorded() {
-                total.saturating_record_n(bucket.value_iterated_to(), bucket.count_at_value().as_u64());
+            if other.span(span).is_some() {
+                move_into(self.histogram(span), other.histogram(span));
             }
-            other.histogram(span).reset();
         }
+        other.ages.iter_mut().for_each(|(input, ages)| move_into(self.ages_of(input), ages));
         for (topic, records) in &mut other.routes {
             self.add_route(topic, std::mem::take(records));
         }
@@ -283,4 +315,11 @@ impl Stats {
         self.places.iter().for_each(|(place, traffic)| *sums.entry(key(place)).or_default() += *traffic);
         sums
     }
+}
+
+fn move_into<C: Counter>(total: &mut Histogram<u64>, source: &mut Histogram<C>) {
+    for bucket in source.iter_recorded() {
+        total.saturating_record_n(bucket.value_iterated_to(), bucket.count_at_value().as_u64());
+    }
+    source.reset();
 }

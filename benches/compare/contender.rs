@@ -3,7 +3,7 @@
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Program {
     Engine,
-    /// The engine's `Producer` or `Consumer`, in a child of this program.
+    /// The engine's `Producer`, `Consumer` or `Topology`, in a child of this program.
     Library,
     /// One of benches/peers.
     Peer(&'static str),
@@ -64,11 +64,13 @@ pub const MANY_SHARDS: Contender = Contender::engine("oms-engine, 16 shards", "-
 pub const TWO_CORES: Contender = Contender { cores: 2, ..Contender::engine("oms-engine, 2 shards on 2 cores", "") };
 pub const LIBRARY_PRODUCER: Contender = Contender::other("oms-engine, `Producer::send`", Program::Library);
 pub const LIBRARY_CONSUMER: Contender = Contender::other("oms-engine, `Consumer::poll`", Program::Library);
+pub const TOPOLOGY: Contender = Contender::other("oms-engine, `Topology`", Program::Library);
 pub const SOCKET: Contender = Contender::other("a bare socket write", Program::Socket);
 
 pub const LIBRDKAFKA: Contender = Contender::other("librdkafka", Program::Peer("librdkafka"));
 pub const JAVA: Contender = Contender::other("Java client", Program::Peer("java"));
 pub const STREAMS: Contender = Contender::other("Kafka Streams", Program::Peer("java"));
+pub const PARALLEL_CONSUMER: Contender = Contender::other("parallel consumer", Program::Peer("parallel"));
 pub const FRANZ_GO: Contender = Contender::other("franz-go", Program::Peer("franz-go"));
 pub const BARNABAS: Contender = Contender::other("barnabas", Program::Peer("barnabas"));
 /// Its LZ4 is so slow that no user would leave it on.

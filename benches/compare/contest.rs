@@ -3,17 +3,19 @@
 use std::path::Path;
 
 use crate::common::Payload;
-use crate::contender::{Contender, Program};
+use crate::contender::{Contender, PARALLEL_CONSUMER, Program};
 use crate::peer::Peer;
-use crate::rig::{ENGINE, Rig, Topic};
+use crate::rig::{ENGINE, Keys, Rig, Topic};
 use crate::sample::{Row, Sample};
-use crate::work::{Input, Job, Work};
+use crate::work::{Input, Job, PROCESSED_KEYS, Work};
 use crate::{Result, engine, library, socket};
 
 /// On one core, the compiler takes this long to settle.
 const JVM_WARM_UP_ROUNDS: usize = 10;
 /// For the works whose rounds take two seconds or more.
 const JVM_LONG_WARM_UP_ROUNDS: usize = 6;
+/// For those that take ten or more.
+const JVM_SLOW_WARM_UP_ROUNDS: usize = 3;
 
 struct Entrant<'a> {
     contender: &'a Contender,
@@ -54,13 +56,15 @@ pub fn run(rig: &Rig, work: &Work, rounds: u16, baseline: Option<&Path>) -> Resu
 fn fill_input<'a>(rig: &'a Rig, work: &Work) -> Result<Option<Topic<'a>>> {
     let (input, broker) = match (work.job, work.broker()) {
         (Job::Consume(input), Some(broker)) => (input, broker),
-        (Job::Route, Some(broker)) => (Input::Default, broker),
+        (Job::Route | Job::Process(_), Some(broker)) => (Input::Default, broker),
         _ => return Ok(None),
     };
     let topic = rig.cluster(broker)?.fresh_topic(work.partitions())?;
-    if work.payload == Payload::Avro {
+    if let Job::Process(_) = work.job {
+        topic.fill(&work.payload.values(), Keys::Random(PROCESSED_KEYS), work.records)?;
+    } else if work.payload == Payload::Avro {
         // A payload file has a value on each line, and these have line breaks.
-        topic.fill(&work.payload.values(), work.records)?;
+        topic.fill(&work.payload.values(), Keys::None, work.records)?;
     } else {
         let filling = Work { job: Job::Produce(broker), contenders: Vec::new(), ..*work };
         engine::round(rig, ENGINE.as_ref(), &filling, &topic, work.records, &input.producer_options())?;
@@ -95,8 +99,10 @@ impl Contest<'_> {
     /// Rounds that do not count. The first contender's warms the broker. The engine's other rows need none, since
     /// each of their rounds is a new process.
     fn warm_up_rounds(&self, contender: &Contender) -> usize {
-        let has_long_rounds = self.work.is_steady() || self.work.partitions() > 16;
+        let has_long_rounds =
+            self.work.is_steady() || self.work.partitions() > 16 || matches!(self.work.job, Job::Process(_));
         match contender.program {
+            Program::Peer("parallel") => JVM_SLOW_WARM_UP_ROUNDS,
             Program::Peer("java") if has_long_rounds => JVM_LONG_WARM_UP_ROUNDS,
             Program::Peer("java") => JVM_WARM_UP_ROUNDS,
             Program::Peer(_) => 1,
@@ -128,10 +134,11 @@ impl Contest<'_> {
         let sample = match (work.broker(), input) {
             (None, _) => engine::without_sockets(rig, contender.cores, records)?,
             _ if contender.program == Program::Socket => socket::round(rig, work.payload, records)?,
-            (_, Some(input)) if work.job == Job::Route => {
-                let _outputs = input.outputs()?;
+            (_, Some(input)) if matches!(work.job, Job::Route | Job::Process(_)) => {
+                let _outputs = input.outputs(work.partitions())?;
                 let sample = take_turn(input)?;
-                engine::audit(rig, input, records)?;
+                // It keeps the order of each key, and not that of a partition.
+                engine::audit(rig, input, records, *contender != PARALLEL_CONSUMER)?;
                 sample
             }
             (_, Some(input)) => take_turn(input)?,

@@ -51,6 +51,7 @@ pub fn round(rig: &Rig, binary: &Path, work: &Work, topic: &Topic<'_>, records: 
             (format!("consume --topic {name} --quiet --num-records {records} {fetches}"), "consumed")
         }
         Job::Consume(_) => (format!("consume --topic {name} --quiet --until-end"), "consumed"),
+        Job::Process(_) => return Err("only a topology has such steps".into()),
         Job::Route => (format!("route --from {name} --group {:08x} --until-end", fastrand::u32(..)), "routed"),
     };
     let listener = rig.listener(work.broker().unwrap_or(Broker::Discard))?;
@@ -84,12 +85,20 @@ fn read_report(path: &Path, count: &str) -> Result<Sample> {
 }
 
 /// Fails unless each of the `records` of `input` is in its outputs exactly once.
-pub fn audit(rig: &Rig, input: &Topic<'_>, records: u64) -> Result<()> {
+pub fn audit(rig: &Rig, input: &Topic<'_>, records: u64, keeps_order: bool) -> Result<()> {
     let path = rig.path("audit.json");
     let mut command = command(ENGINE.as_ref(), &input.cluster.plaintext(), &format!("audit --from {}", input.name));
-    process::run(command.arg("--report").arg(&path))?;
+    std::fs::write(&path, "null")?;
+    let ending = process::run(command.arg("--report").arg(&path));
+    if keeps_order {
+        ending?;
+    }
     let findings: Value = serde_json::from_slice(&std::fs::read(path)?)?;
-    if findings["verified"] == records { Ok(()) } else { Err(format!("the audit found {findings}").into()) }
+    if findings["verified"] == records && findings["duplicated"] == 0 {
+        Ok(())
+    } else {
+        Err(format!("the audit found {findings}").into())
+    }
 }
 
 /// One shard on each of `cores`, in this process, with `records` each.

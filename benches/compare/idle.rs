@@ -14,7 +14,7 @@ const WINDOW: Duration = Duration::from_secs(2);
 /// The fraction of a core that a router takes while its input is empty, over `windows` stretches of time.
 pub fn router(rig: &Rig, windows: u16) -> Result<Spread> {
     let input = rig.cluster(Broker::Kafka)?.fresh_topic(16)?;
-    let _outputs = input.outputs()?;
+    let _outputs = input.outputs(16)?;
     let arguments = format!("route --from {0} --group {0}", input.name);
     let mut command = engine::command(ENGINE.as_ref(), &input.cluster.plaintext(), &arguments);
     watch(&Process::start(command.stdin(Stdio::null()).stderr(Stdio::null()))?, windows)

@@ -3,6 +3,7 @@
 
 use std::hint::black_box;
 use std::process::Command;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use oms_engine::{Config, Consumer, Format, Producer, Record};
@@ -10,8 +11,9 @@ use rustix::time::ClockId;
 
 use crate::common::Payload;
 use crate::rig::Topic;
-use crate::sample::{Sample, cpu_time};
-use crate::work::{Job, Work};
+use crate::sample::{Sample, cpu_time, peak_rss_bytes};
+use crate::topologies::{self, Bed};
+use crate::work::{Job, Steps, Work};
 use crate::{Result, process};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -20,6 +22,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 enum Task {
     Produce,
     Consume,
+    Call,
+    Total,
+    /// These two print figures of their own.
+    Urgent,
+    State,
     /// Produce, print the sample, and then hold the producer until standard input ends.
     Idle,
 }
@@ -43,7 +50,12 @@ pub fn command(task: &str, topic: &Topic<'_>, records: u64) -> Result<Command> {
 }
 
 pub fn round(work: &Work, topic: &Topic<'_>, records: u64) -> Result<Sample> {
-    let task = if matches!(work.job, Job::Consume(_)) { "consume" } else { "produce" };
+    let task = match work.job {
+        Job::Consume(_) => "consume",
+        Job::Process(Steps::Call) => "call",
+        Job::Process(Steps::Total) => "total",
+        _ => "produce",
+    };
     let mut command = command(task, topic, records)?;
     command.args((work.payload == Payload::Small).then_some("--small"));
     Ok(serde_json::from_str(&process::run(&mut command)?)?)
@@ -56,6 +68,10 @@ impl Round {
         match self.task {
             Task::Produce => self.produce(&config).map(drop),
             Task::Consume => self.consume(&config),
+            Task::Call => self.process(config, Steps::Call),
+            Task::Total => self.process(config, Steps::Total),
+            Task::Urgent => topologies::urgent(config, &self.topic),
+            Task::State => topologies::state(config, &self.topic),
             Task::Idle => {
                 let _producer = self.produce(&config)?;
                 std::io::copy(&mut std::io::stdin(), &mut std::io::sink())?;
@@ -76,6 +92,17 @@ impl Round {
         producer.flush().wait()?;
         meter.print(self.records)?;
         Ok(producer)
+    }
+
+    /// As for Kafka Streams, the time on the wall counts from when it has its partitions.
+    fn process(&self, config: Config, steps: Steps) -> Result<()> {
+        let meter = Meter::start();
+        let bed = Bed::new(config, &self.topic)?;
+        let assigned_at = Arc::new(OnceLock::new());
+        let noted = assigned_at.clone();
+        let topology = bed.topology(bed.source(), steps).on_event(move |_| _ = noted.get_or_init(Instant::now));
+        let routed = bed.run_to_end(topology)?.routed;
+        Meter { wall_start: *assigned_at.get().ok_or("it got no partition")?, ..meter }.print(routed)
     }
 
     fn consume(&self, config: &Config) -> Result<()> {
@@ -116,11 +143,4 @@ impl Meter {
         println!("{}", serde_json::to_string(&sample)?);
         Ok(())
     }
-}
-
-/// From `/proc`, because `getrusage` would count what the parent held when it forked.
-fn peak_rss_bytes() -> Result<u64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(kibibytes.ok_or("/proc/self/status has no VmHWM")?.trim().parse::<u64>()? << 10)
 }

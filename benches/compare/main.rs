@@ -18,6 +18,8 @@ mod scratch;
 mod socket;
 mod table;
 mod target;
+mod topologies;
+mod trials;
 mod work;
 
 use std::collections::BTreeSet;
@@ -37,9 +39,11 @@ use work::Work;
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-/// The two works without rounds of records.
+/// The works without rounds of records.
 const IDLE_PRODUCER: &str = "idle-producer";
 const IDLE_ROUTER: &str = "idle";
+const URGENT: &str = "urgent";
+const STATE: &str = "state";
 
 /// Compare oms-engine with other Kafka clients
 #[derive(Parser)]
@@ -106,7 +110,8 @@ impl Options {
 
     fn works(&self) -> Result<Vec<Work>> {
         let mut works = Work::all();
-        let names: Vec<_> = works.iter().map(|work| work.id).chain([IDLE_PRODUCER, IDLE_ROUTER]).collect();
+        let names: Vec<_> =
+            works.iter().map(|work| work.id).chain([IDLE_PRODUCER, URGENT, STATE, IDLE_ROUTER]).collect();
         if let Some(unknown) = self.only.iter().find(|start| !names.iter().any(|name| name.starts_with(*start))) {
             return Err(format!("no work's name starts with '{unknown}'. There are {}", names.join(", ")).into());
         }
@@ -148,6 +153,14 @@ fn compare(options: &Options) -> Result<()> {
             Ok(())
         })?;
     }
+    attempt(options, &mut results, URGENT, |results| {
+        results.targets.extend(Target::urgent(URGENT, &trials::urgent(&rig, options.rounds)?));
+        Ok(())
+    })?;
+    attempt(options, &mut results, STATE, |results| {
+        results.targets.extend(Target::state(STATE, &trials::state(&rig)?));
+        Ok(())
+    })?;
     attempt(options, &mut results, IDLE_ROUTER, |results| {
         results.targets.push(Target::idle_router(IDLE_ROUTER, idle::router(&rig, options.rounds)?));
         Ok(())

@@ -11,7 +11,7 @@ use crate::contender::Contender;
 use crate::process::Process;
 use crate::rig::{Rig, Topic};
 use crate::sample::Sample;
-use crate::work::{Broker, FIXED_RATE, Input, Job, KEYS, ORDER_SCHEMA, SPARSE_BATCH_BYTES, Work};
+use crate::work::{Broker, FIXED_RATE, Input, Job, KEYS, ORDER_SCHEMA, SPARSE_BATCH_BYTES, Steps, Work};
 use crate::{ROOT, Result};
 
 pub fn build(programs: &[&str]) -> Result<()> {
@@ -36,6 +36,8 @@ impl Peer {
                 Payload::Avro => command.args(["route", "--orders", ORDER_SCHEMA]),
                 _ => command.arg("route"),
             },
+            Job::Process(Steps::Call) => command.arg("call"),
+            Job::Process(Steps::Total) => command.arg("total"),
             _ => command.args(["produce", "--payloads"]).arg(write_list(rig, "payloads", work.payload.values())?),
         };
         if work.is_keyed {

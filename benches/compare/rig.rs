@@ -132,6 +132,14 @@ impl Cluster {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Keys {
+    None,
+    /// Drawn from so many.
+    Random(u64),
+    Distinct,
+}
+
 /// Deleted when dropped, so that what one round wrote is not flushed to disk during the next.
 pub struct Topic<'a> {
     pub cluster: &'a Cluster,
@@ -144,19 +152,26 @@ impl Topic<'_> {
     }
 
     /// Adds `records` of `values`, in turn.
-    pub fn fill(&self, values: &[Vec<u8>], records: u64) -> Result<()> {
+    pub fn fill(&self, values: &[Vec<u8>], keys: Keys, records: u64) -> Result<()> {
         let producer = Producer::connect(&self.cluster.config)?;
-        values
-            .iter()
-            .cycle()
-            .take(records as usize)
-            .for_each(|value| _ = producer.send(Record::new(&self.name, value)));
+        let mut random = fastrand::Rng::with_seed(1);
+        for (number, value) in (0..records).zip(values.iter().cycle()) {
+            let record = Record::new(&self.name, value);
+            drop(match keys {
+                Keys::None => producer.send(record),
+                Keys::Random(count) => producer.send(record.key(&format!("key-{}", random.u64(..count)))),
+                // An odd factor scatters the numbers, and keeps them apart.
+                Keys::Distinct => {
+                    producer.send(record.key(&format!("{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15))))
+                }
+            });
+        }
         Ok(producer.flush().wait()?)
     }
 
     /// The topics that a router of this one writes to.
-    pub fn outputs(&self) -> Result<Vec<Self>> {
-        let output = |route| self.cluster.topic(format!("{}.{route}", self.name), 16);
+    pub fn outputs(&self, partitions: u32) -> Result<Vec<Self>> {
+        let output = |route| self.cluster.topic(format!("{}.{route}", self.name), partitions);
         ["high", "normal", "low", "errors"].into_iter().map(output).collect()
     }
 }

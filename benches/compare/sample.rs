@@ -108,3 +108,10 @@ impl Row {
         matches!(self.program, Program::Peer(_))
     }
 }
+
+/// From `/proc`, because `getrusage` would count what the parent held when it forked.
+pub fn peak_rss_bytes() -> crate::Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(kibibytes.ok_or("/proc/self/status has no VmHWM")?.trim().parse::<u64>()? << 10)
+}

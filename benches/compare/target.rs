@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use crate::contender::{
     BARNABAS_PLAIN, Contender, ENGINE, ENGINE_EVERY_BATCH, EPOLL, JAVA, LIBRARY_PRODUCER, LIBRDKAFKA, MANY_PARTITIONS,
-    MANY_SHARDS, Program, SOCKET, STREAMS, TWO_CORES,
+    MANY_SHARDS, PARALLEL_CONSUMER, Program, SOCKET, STREAMS, TOPOLOGY, TWO_CORES,
 };
 use crate::sample::{Row, Spread};
+use crate::topologies::{StateUse, Urgency, WEIGHTS};
 use crate::work::{Broker, Job, Work};
 use Bound::{AtLeast, AtMost};
 
@@ -14,6 +15,8 @@ const MIB: f64 = (1 << 20) as f64;
 /// The defaults of `buffer.memory` and `fetch.memory`.
 const SEND_POOL_MIB: f64 = 128.0;
 const FETCH_POOL_MIB: f64 = 64.0;
+/// The defaults of `state.memory` and `window.memory`.
+const STATE_MIB: f64 = 128.0 + 64.0;
 const OVERHEAD_MIB: f64 = 32.0;
 
 #[derive(Clone, Copy, Serialize)]
@@ -75,6 +78,29 @@ impl Target {
         Self::new(work, "ms of CPU a second that an idle `Producer` takes", 1_000.0 * fraction.median, AtMost(0.5))
     }
 
+    pub fn urgent(work: &'static str, rounds: &[Urgency]) -> [Self; 2] {
+        let median =
+            |figure: fn(&Urgency) -> f64| Spread::of(rounds.iter().map(figure)).expect("there is a round").median;
+        let stated = 100.0 * f64::from(WEIGHTS[1]) / f64::from(WEIGHTS[0] + WEIGHTS[1]);
+        [
+            Self::new(work, "ms until an urgent record is read, at p99", median(|round| round.p99_ms), AtMost(300.0)),
+            Self::new(
+                work,
+                "times their stated share that low records get",
+                median(|round| round.low_percent) / stated,
+                AtLeast(0.99),
+            ),
+        ]
+    }
+
+    pub fn state(work: &'static str, found: &StateUse) -> [Self; 2] {
+        let limit_mib = SEND_POOL_MIB + FETCH_POOL_MIB + STATE_MIB + OVERHEAD_MIB;
+        [
+            Self::new(work, "MiB at the peak, with ten million keys", found.peak_mib, AtMost(limit_mib)),
+            Self::new(work, "records restored at a restart", found.restored_at_restart as f64, AtMost(0.0)),
+        ]
+    }
+
     /// The targets of the one work that `rows` are of.
     pub fn of_work(work: &Work, rows: &[Row]) -> Vec<Self> {
         let figures = Figures { work, rows };
@@ -131,6 +157,8 @@ impl Figures<'_> {
             "consume-sparse" => vec![self.against_best(ENGINE, fastest(self.peers()), 1.0)],
             "route" => vec![self.against(STREAMS, 5.0)],
             "route-json" | "route-avro" => vec![self.against(STREAMS, 4.0)],
+            "call" => vec![self.topology_against(PARALLEL_CONSUMER, 3.0), self.topology_rate(50_000.0)],
+            "total" => vec![self.topology_against(STREAMS, 3.0)],
             _ => Vec::new(),
         }
     }
@@ -172,6 +200,15 @@ impl Figures<'_> {
 
     fn against(&self, other: Contender, least: f64) -> Option<Target> {
         Some(self.times(self.row(ENGINE)?, other.name, self.row(other)?, least))
+    }
+
+    fn topology_against(&self, other: Contender, least: f64) -> Option<Target> {
+        Some(self.times(self.row(TOPOLOGY)?, other.name, self.row(other)?, least))
+    }
+
+    fn topology_rate(&self, least: f64) -> Option<Target> {
+        let ours = self.row(TOPOLOGY)?;
+        Some(self.target(ours, "records a second", ours.records_per_second.median, AtLeast(least)))
     }
 
     fn against_best(&self, ours: Contender, best: Option<&Row>, least: f64) -> Option<Target> {

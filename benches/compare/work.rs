@@ -1,5 +1,7 @@
 //! What is compared: each kind of work, and who takes it on.
 
+use std::time::Duration;
+
 use crate::common::Payload::{self, Avro, Json, Small, Standard};
 use crate::contender::*;
 
@@ -7,6 +9,9 @@ pub const ORDER_SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/com
 pub const FIXED_RATE: u64 = 50_000;
 const STEADY_RECORDS: u64 = 2 * FIXED_RATE;
 pub const KEYS: u32 = 100_000;
+pub const PROCESSED_KEYS: u64 = 10_000;
+pub const PROCESSED_PARTITIONS: u32 = 4;
+pub const CALL_TIME: Duration = Duration::from_millis(10);
 pub const WIDE_NODES: u32 = 60;
 const WIDE_PARTITIONS: u32 = 960;
 const SPARSE_PARTITIONS: u32 = 1_000;
@@ -31,7 +36,17 @@ pub enum Job {
     ProduceSteadily(Broker),
     Consume(Input),
     Route,
+    Process(Steps),
     ProduceWithoutSockets,
+}
+
+/// What a topology does with each record of [`PROCESSED_KEYS`] keys, before it writes it to one output.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Steps {
+    /// It waits for [`CALL_TIME`].
+    Call,
+    /// It adds the value's first byte to its key's total, which becomes the value.
+    Total,
 }
 
 /// How the engine has filled the topic that consumers read.
@@ -140,6 +155,8 @@ impl Work {
             Self::new("route", Route, Standard, 150_000, &[all_drivers, &[STREAMS]]),
             Self::new("route-json", Route, Json, 300_000, &[&[ENGINE, STREAMS]]),
             Self::new("route-avro", Route, Avro, 300_000, &[&[ENGINE.without_baseline(), STREAMS]]),
+            Self::new("call", Process(Steps::Call), Small, 200_000, &[&[TOPOLOGY, PARALLEL_CONSUMER]]),
+            Self::new("total", Process(Steps::Total), Small, 1_000_000, &[&[TOPOLOGY, STREAMS]]),
             Self::new(
                 "steady-kafka",
                 ProduceSteadily(Kafka),
@@ -154,7 +171,7 @@ impl Work {
     pub fn broker(&self) -> Option<Broker> {
         match self.job {
             Job::Produce(broker) | Job::ProduceSteadily(broker) => Some(broker),
-            Job::Consume(_) | Job::Route => Some(Broker::Kafka),
+            Job::Consume(_) | Job::Route | Job::Process(_) => Some(Broker::Kafka),
             Job::ProduceWithoutSockets => None,
         }
     }
@@ -163,6 +180,7 @@ impl Work {
         match self.job {
             Job::Produce(Broker::Wide) | Job::ProduceSteadily(Broker::Wide) => WIDE_PARTITIONS,
             Job::Consume(Input::Sparse) => SPARSE_PARTITIONS,
+            Job::Process(_) => PROCESSED_PARTITIONS,
             _ => 16,
         }
     }
@@ -193,6 +211,8 @@ impl Work {
             }
             Job::Route if self.payload == Standard => "Route exactly once".into(),
             Job::Route => "Route exactly once on one field".into(),
+            Job::Process(Steps::Call) => format!("Process exactly once, with a call of {CALL_TIME:?}"),
+            Job::Process(Steps::Total) => "Keep a running total exactly once".into(),
             Job::ProduceWithoutSockets => "Produce without sockets".into(),
         };
         format!("{job}: {}", self.payload.name())

@@ -2,7 +2,6 @@
 
 mod consumer;
 mod engine_handle;
-mod format_check;
 mod pending;
 mod producer;
 mod topology;
@@ -10,11 +9,15 @@ mod topology;
 #[cfg(test)]
 pub(crate) use consumer::harness::TestConsumer;
 pub use consumer::{Batch, Consumer, ConsumerBuilder};
+#[cfg(feature = "testing")]
+pub(crate) use pending::block_for;
 pub use pending::{Completion, Delivery, Receipt};
 #[cfg(test)]
 pub(crate) use producer::harness::TestProducer;
-pub use producer::{NewMessage, Producer, ProducerBuilder, Record};
-pub use topology::{Progress, RunningTopology, Topology};
+pub use producer::{Producer, ProducerBuilder};
+#[cfg(feature = "testing")]
+pub(crate) use topology::{Assembly, Setup};
+pub use topology::{Call, Progress, RunningTopology, Topology};
 
 use crate::error::{Error, Result};
 

@@ -242,7 +242,7 @@ pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
 }
 
 /// `None` if `timeout` passes first.
-pub(super) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T> {
+pub(crate) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T> {
     struct Sleeper(Thread);
 
     impl Wake for Sleeper {

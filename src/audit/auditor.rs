@@ -177,15 +177,15 @@ impl<'a> Auditor<'a> {
                 State::Verified => findings.verified += 1,
                 State::Dropped => findings.dropped += 1,
                 // Retention has taken it during the audit, and may well have taken its output before we came to that.
-                State::Awaited | State::Mismatched if offset < starts[index] => continue,
-                State::Awaited | State::Mismatched => {
+                State::Awaited | State::Doubtful | State::Mismatched if offset < starts[index] => continue,
+                State::Awaited | State::Doubtful | State::Mismatched => {
                     let is_passed = offset < self.frontiers[index]
                         || !self.is_input_replaced && offset < self.claimed_frontiers[index];
                     let are_outputs_whole = self.bounds.outputs_held_back == 0;
                     findings.mismatched += u64::from(state == State::Mismatched && are_outputs_whole);
                     if !is_passed {
                         findings.not_routed_yet += 1;
-                    } else if are_outputs_whole {
+                    } else if are_outputs_whole && state != State::Doubtful {
                         findings.lost += 1;
                         findings.missing.add(partition, offset);
                     } else {

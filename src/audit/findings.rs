@@ -17,7 +17,7 @@ pub(crate) struct Findings {
     pub dropped: u64,
     pub lost: u64,
     pub not_routed_yet: u64,
-    /// Those that routing has passed, and whose output may be behind an open transaction.
+    /// Those that routing has passed, and whose output may be behind an open transaction, or that may be repeats.
     pub unchecked: u64,
     /// Input records without an output, whose offset is named by the output of another record.
     pub mismatched: u64,
@@ -46,6 +46,15 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
+    /// Adds the counts of another audit. Offsets belong to one input, and are left out.
+    pub fn add(&mut self, other: &Self) {
+        macro_rules! sum {
+            ($($count:ident),*) => { $(self.$count += other.$count;)* };
+        }
+        sum!(input, verified, dropped, lost, not_routed_yet, unchecked, mismatched, duplicated, reordered);
+        sum!(changed, unmatched, foreign, other_groups, held_back, outputs_held_back);
+    }
+
     pub fn has_faults(&self) -> bool {
         self.lost + self.mismatched + self.duplicated + self.reordered > 0
     }

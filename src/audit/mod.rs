@@ -9,6 +9,7 @@ mod auditor;
 mod bounds;
 mod findings;
 mod fingerprint;
+mod forecast;
 mod plan;
 mod repeats;
 mod scan;
@@ -28,6 +29,7 @@ use crate::format::{Decoder, Undecoded};
 use auditor::Auditor;
 use bounds::Bounds;
 use fingerprint::Fingerprint;
+use forecast::Forecast;
 use scan::{Ranges, Scanner};
 use window::{Slicing, Slot, State, Window};
 
@@ -38,7 +40,8 @@ const INDEXED_WINDOWS_MAX: u64 = 256;
 pub(crate) fn audit(config: &Config, plan: &AuditPlan, mut progress: impl FnMut(u64)) -> Result<Findings> {
     let mut cluster = Cluster::connect(config)?;
     let bounds = Bounds::find(&mut cluster, config, plan)?;
-    let slicing = Slicing::new(&bounds.input, plan.memory_bytes_max);
+    // A set of ids takes up to three times as much as the fingerprints.
+    let slicing = Slicing::new(&bounds.input, plan.memory_bytes_max / if plan.identity.is_some() { 4 } else { 1 });
     let input_partitions = bounds.input.keys().cloned().collect();
     let mut scanner = Scanner::new(config, &mut progress)?;
     let mut auditor = Auditor::new(plan, &bounds);
@@ -75,18 +78,17 @@ pub(crate) fn audit(config: &Config, plan: &AuditPlan, mut progress: impl FnMut(
 }
 
 fn read_input(scanner: &mut Scanner<'_>, config: &Config, plan: &AuditPlan, window: &mut Window) -> Result<()> {
-    let mut rules = plan.rules.as_ref().map(|(rules, format)| (rules, Decoder::new(format, config.receive_bytes_max)));
+    let mut decoder = Decoder::new(&plan.format, config.receive_bytes_max);
+    let mut forecast = Forecast::new(plan, &window.ranges);
     scanner.try_scan(&window.ranges.clone(), |_, fetched| {
         let partition = fetched.partition.index;
         let record = fetched.record;
         let Some(slot) = window.slot(partition, record.offset) else { return Ok(()) };
-        let is_dropped =
-            match rules.as_mut().map(|(rules, decoder)| (rules, decoder.decode(&plan.input, partition, record))) {
-                Some((rules, Ok(message))) => rules.drops(&message),
-                Some((_, Err(Undecoded::NotYet(awaited)))) => return Err(awaited.error()),
-                _ => false,
-            };
-        let state = if is_dropped { State::Dropped } else { State::Awaited };
+        let state = match forecast.is_needed().then(|| decoder.decode(&plan.input, partition, record)) {
+            Some(Ok(message)) => forecast.state_of(&message),
+            Some(Err(Undecoded::NotYet(awaited))) => return Err(awaited.error()),
+            _ => State::Awaited,
+        };
         *slot = Slot { state, fingerprint: Fingerprint::new(&record, record.timestamp_ms) };
         Ok(())
     })

@@ -18,8 +18,10 @@ pub(super) enum State {
     Orphaned,
     /// No output has named it so far.
     Awaited,
-    /// Like `Awaited`, and a rule drops its record.
+    /// Like `Awaited`, and a rule drops its record, or it repeats an earlier one.
     Dropped,
+    /// Like `Awaited`, and it may repeat a record that the audit does not see.
+    Doubtful,
     /// Only outputs of other records have named it so far.
     Mismatched,
     Verified,

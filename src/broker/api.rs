@@ -108,7 +108,7 @@ impl Cluster {
 
     fn serve<R: Api>(&mut self, call: Call, body: Bytes) -> Result<(), FrameError> {
         let request: R = frame::decode(body, call.version())?;
-        #[cfg(test)]
+        #[cfg(feature = "testing")]
         if self.apply_fault(&request, call).is_break() {
             return Ok(());
         }

@@ -153,12 +153,12 @@ impl FetchSessions {
         FetchResponse::default().with_session_id(request.session_id)
     }
 
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn evict_all(&mut self) {
         self.by_id.clear();
     }
 
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn count(&self) -> usize {
         self.by_id.len()
     }

@@ -276,14 +276,14 @@ impl Group {
     }
 
     /// Fails every parked request, and keeps the members.
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn refuse_parked(&mut self, code: Code, now: Duration, outbox: &mut Outbox) {
         self.members.values_mut().for_each(|member| member.refuse_parked(code, now, outbox));
     }
 
     /// Removes and returns the offsets that Kafka's sweep would (KIP-211). A group with members keeps all of them,
     /// although Kafka would drop those of topics that no member reads.
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn expire_offsets(&mut self, retention: Duration, now: Duration) -> Vec<(super::topics::PartitionId, i64)> {
         if self.state != State::Empty {
             return Vec::new();
@@ -293,7 +293,7 @@ impl Group {
     }
 
     /// What a static member was assigned, while that holds.
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn assignment(&self, instance_id: &str) -> Option<Bytes> {
         let id = self.holder_of(instance_id).filter(|_| self.state == State::Stable)?;
         Some(self.members[id].assignment.clone())

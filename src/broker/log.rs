@@ -194,7 +194,7 @@ impl Log {
     }
 }
 
-#[cfg(test)]
+#[cfg(feature = "testing")]
 impl Log {
     /// Begins a new leader epoch under `leader`.
     pub fn elect(&mut self, leader: i32) {

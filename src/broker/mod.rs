@@ -20,10 +20,10 @@ mod parked_fetch;
 mod produce;
 mod producers;
 mod quota;
-#[cfg(test)]
+#[cfg(feature = "testing")]
 mod release;
 mod retention;
-#[cfg(test)]
+#[cfg(feature = "testing")]
 mod simulation;
 #[cfg(test)]
 mod tests;
@@ -50,9 +50,9 @@ use outbox::Outbox;
 pub(crate) use outbox::{ConnectionId, Output};
 use parked_fetch::ParkedFetch;
 use quota::Quota;
-#[cfg(test)]
+#[cfg(feature = "testing")]
 pub(crate) use release::Release;
-#[cfg(test)]
+#[cfg(feature = "testing")]
 pub(crate) use simulation::{Fault, ForeignTransaction};
 pub(crate) use topics::PARTITIONS_MAX;
 use topics::Topics;
@@ -116,9 +116,9 @@ struct Conditions {
     fence_keeps_last_epoch: bool,
     produce_quota: Quota,
     fetch_quota: Quota,
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     injected: Vec<simulation::Injection>,
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     lasting: Option<simulation::Injection>,
 }
 

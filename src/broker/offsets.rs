@@ -91,7 +91,7 @@ impl Offsets {
     }
 }
 
-#[cfg(test)]
+#[cfg(feature = "testing")]
 impl Offsets {
     /// Removes and returns the offsets that `has_expired` picks by their commit time, unless a commit is pending.
     pub fn expire(&mut self, has_expired: impl Fn(std::time::Duration) -> bool) -> Vec<(PartitionId, i64)> {

@@ -57,7 +57,7 @@ impl Outbox {
         self.owed.insert(connection, None);
     }
 
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn substitute(&mut self, connection: ConnectionId, output: Output) {
         self.owed.insert(connection, Some(output));
     }

@@ -121,7 +121,7 @@ impl Producers {
     }
 
     /// Forgets the producers whose last batch is dated `cutoff_ms` or earlier, unless they have a transaction open.
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn expire(&mut self, cutoff_ms: i64) {
         self.by_id.retain(|id, producer| {
             producer.epoch.is_none() || producer.last_timestamp_ms > cutoff_ms || self.open.contains_key(id)

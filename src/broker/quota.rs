@@ -29,7 +29,7 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn set(&mut self, bytes_per_second: Option<f64>) {
         self.bytes_per_second = bytes_per_second;
         self.samples.clear();

@@ -10,6 +10,7 @@ use oms_protocol::batch::{BatchBuilder, BatchHeader, Batches, Marker, NewRecord,
 use oms_protocol::code::Code;
 use oms_protocol::frame;
 use oms_protocol::version::TransactionProtocol;
+use oms_protocol::wire::Encode;
 
 use super::Cluster;
 use super::api::Api;
@@ -113,11 +114,27 @@ impl Cluster {
     pub fn write_within(&mut self, foreign: &ForeignTransaction, topic: &str, index: i32, record: &NewRecord<'_>) {
         let participant = Participant::Partition(topic.to_owned(), index);
         self.enlist(&foreign.id, foreign.producer, [participant]).expect("it is open");
+        self.append_one(Some(foreign.producer), topic, index, record);
+    }
+
+    /// Appends a record outside any transaction.
+    pub fn write(&mut self, topic: &str, index: i32, record: &NewRecord<'_, impl Encode>) {
+        self.append_one(None, topic, index, record);
+    }
+
+    fn append_one(
+        &mut self,
+        producer: Option<ProducerIdentity>,
+        topic: &str,
+        index: i32,
+        record: &NewRecord<'_, impl Encode>,
+    ) {
         let mut builder = BatchBuilder::default();
         let mut records = Vec::new();
         builder.append_to_vec(&mut records, record);
+        let plain = builder.header();
         let header =
-            BatchHeader { producer: foreign.producer, base_sequence: 0, transactional: true, ..builder.header() };
+            producer.map_or(plain, |producer| BatchHeader { producer, base_sequence: 0, transactional: true, ..plain });
         let bytes = [&header.encode(&records)[..], &records].concat();
         let batch = Batches::new(&bytes).flatten().next().expect("it is a whole batch");
         let partition = self.topics.resolve(topic, index).expect("the partition exists");

@@ -1,12 +1,13 @@
 //! `oms-engine audit`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::Args;
 use serde::Serialize;
 
 use super::Verdict;
-use super::args::{ClusterArgs, FormatArgs, RangeArgs, RuleArgs, parse_id, parse_topic};
+use super::args::{ClusterArgs, FormatArgs, RangeArgs, RuleArgs, Sources, parse_id, parse_topic};
 use super::table::print;
 use super::terminal;
 use crate::admin::Cluster;
@@ -18,16 +19,16 @@ use crate::registry::{self, Caller};
 use crate::report::summary::aligned;
 use crate::report::units::counts;
 use crate::report::{REPORT_VERSION, ReportFiles};
-use crate::rules::Rules;
+use crate::rules::{Rules, Scope};
 
 const RUNS_SHOWN: usize = 20;
 
 /// Prove from the topics alone that each record of T is in the router's outputs once
 #[derive(Args)]
 pub(super) struct Audit {
-    /// The router's input topic
-    #[arg(long, value_name = "T", value_parser = parse_topic)]
-    from: String,
+    /// The router's input topic, or several as a,b
+    #[arg(long, value_name = "T", value_parser = Sources::parse)]
+    from: Sources,
     /// The routers' group. Without it, a record lost at the very end of a partition looks not routed yet, and
     /// every group's dead letters count
     #[arg(long, value_parser = parse_id)]
@@ -36,7 +37,7 @@ pub(super) struct Audit {
     #[arg(long, value_name = "TOPIC", value_delimiter = ',', value_parser = parse_topic)]
     to: Vec<String>,
     /// The router changes no key, value or header, so an output that differs in those is of another record
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["set", "redact"])]
     unchanged: bool,
     /// Memory for the input's fingerprints, at 8 bytes an offset. An input that needs more takes several passes
     #[arg(long, value_name = "BYTES", default_value_t = 128 << 20, value_parser = clap::value_parser!(u64).range(8..=1 << 40))]
@@ -62,66 +63,118 @@ struct Report<'a> {
     outputs: &'a [String],
     #[serde(flatten)]
     findings: &'a Findings,
+    /// If there are several, the findings above are their sums.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<Part<'a>>,
+}
+
+/// The audit of one input, and of one route if the rules make copies.
+#[derive(Serialize)]
+struct Part<'a> {
+    from: &'a str,
+    to: Option<&'a str>,
+    #[serde(flatten)]
+    findings: &'a Findings,
 }
 
 impl Audit {
     pub fn run(self) -> Result<Verdict> {
         let config = self.cluster.config()?;
-        let (files, (plan, findings)) = ReportFiles::create(&self.report)?.after("audit", || {
-            let plan = self.plan(&config)?;
-            let findings = audit(&config, &plan, terminal::reading_progress())?;
-            check_usage(&plan, &findings)?;
-            Ok((plan, findings))
+        let (files, audits) = ReportFiles::create(&self.report)?.after("audit", || {
+            let run = |plan: AuditPlan| {
+                let findings = audit(&config, &plan, terminal::reading_progress())?;
+                check_usage(&plan, &findings).map(|()| (plan, findings))
+            };
+            self.plans(&config)?.into_iter().map(run).collect::<Result<Vec<_>>>()
         })?;
-        let ok = findings.is_ok();
+        let is_single = audits.len() == 1;
+        let mut total = Findings::default();
+        audits.iter().for_each(|(_, findings)| total.add(findings));
+        let ok = total.is_ok();
         terminal::say("");
-        let printed = print(text(&plan, &findings));
+        let printed = print(Vec::from_iter(audits.iter().map(|(plan, found)| text(plan, found, is_single))).join("\n"));
+        let outputs = BTreeSet::from_iter(audits.iter().flat_map(|(plan, _)| plan.outputs.clone()));
+        let parts =
+            audits.iter().map(|(plan, findings)| Part { from: &plan.input, to: plan.only_route.as_deref(), findings });
         files.write(&Report {
             report_version: REPORT_VERSION,
             command: "audit",
             ok,
-            outputs: &plan.outputs,
-            findings: &findings,
+            outputs: &Vec::from_iter(outputs),
+            findings: if is_single { &audits[0].1 } else { &total },
+            parts: parts.filter(|_| !is_single).collect(),
         })?;
         printed.map(|()| if ok { Verdict::Good } else { Verdict::Bad })
     }
 
-    fn plan(&self, config: &Config) -> Result<AuditPlan> {
+    /// One for each input, and if the rules make copies, for each of their topics.
+    fn plans(&self, config: &Config) -> Result<Vec<AuditPlan>> {
         let selection = self.range.selection()?;
         let format =
             registry::attach(&self.format.for_reading()?, &self.format.complete(config.clone())?, Caller::Patient)?;
-        let rules = self.rules.rules(&self.from, &format)?;
+        let scope = Scope { inputs: &self.from.topics, format: &format };
+        let rules = self.rules.rules(&scope)?;
+        let identity = self.rules.identity(&scope)?;
+        let is_changed = !self.rules.changes(&scope)?.is_empty();
         if self.to.is_empty() && rules.as_ref().is_some_and(Rules::computes_topics) {
             return Err(Error::config("a rule computes its topic, so not all outputs are known", "List them by --to"));
         }
-        if self.to.contains(&self.from) {
+        if self.to.iter().any(|topic| self.from.topics.contains(topic)) {
             return Err(Error::config("--to names the input", "List only the router's outputs"));
         }
-        Ok(AuditPlan {
-            input: self.from.clone(),
-            selection,
-            outputs: self.outputs(config, rules.as_ref())?,
-            named_outputs: self.to.clone(),
-            group: self.group.clone(),
-            is_unchanged: self.unchanged,
-            memory_bytes_max: self.memory_bytes as usize,
-            rules: rules.map(|rules| (rules, format)),
-        })
+        if is_changed {
+            tracing::warn!(
+                "what --set and --redact do is not checked: a changed output is matched by its offset and timestamp"
+            );
+        }
+        if identity.is_some() {
+            tracing::warn!(
+                "that --dedupe-by has dropped every repeat is not checked, since that depends on when they came"
+            );
+        }
+        let mut plans = Vec::new();
+        for input in &self.from.topics {
+            let errors = self.rules.errors_to.clone().unwrap_or_else(|| errors_topic(input));
+            let outputs = self.outputs(config, input, &errors, rules.as_ref())?;
+            let plan = AuditPlan {
+                input: input.clone(),
+                selection: selection.clone(),
+                named_outputs: if is_changed { outputs.clone() } else { self.to.clone() },
+                outputs,
+                group: self.group.clone(),
+                is_unchanged: self.unchanged,
+                memory_bytes_max: self.memory_bytes as usize,
+                rules: rules.clone(),
+                format: format.clone(),
+                only_route: None,
+                identity: identity.clone(),
+                shares_state: self.from.topics.len() > 1,
+            };
+            let Some(rules) = rules.as_ref().filter(|rules| rules.makes_copies()) else {
+                plans.push(plan);
+                continue;
+            };
+            for route in BTreeSet::from_iter(rules.topics().into_iter().chain(self.to.clone())) {
+                let outputs = plan.outputs.iter().filter(|topic| [&route, &errors].contains(topic)).cloned().collect();
+                plans.push(AuditPlan { outputs, only_route: Some(route), ..plan.clone() });
+            }
+        }
+        Ok(plans)
     }
 
     /// Topics that the user names must exist. Of the others, those that do not are taken as empty, if some route does.
-    fn outputs(&self, config: &Config, rules: Option<&Rules>) -> Result<Vec<String>> {
+    fn outputs(&self, config: &Config, input: &str, errors: &str, rules: Option<&Rules>) -> Result<Vec<String>> {
         let routes = match rules {
             Some(rules) => rules.topics(),
-            None if self.to.is_empty() => PriorityRoutes::new(&self.from).topics().to_vec(),
+            None if self.to.is_empty() => PriorityRoutes::new(input).topics().to_vec(),
             None => Vec::new(),
         };
-        let mut outputs = [&routes[..], &self.to, &[errors_topic(&self.from)]].concat();
+        let mut outputs = [&routes[..], &self.to, &[errors.to_owned()]].concat();
         outputs.sort();
         outputs.dedup();
 
         let mut cluster = Cluster::connect(config)?;
-        cluster.partition_count(&self.from)?;
+        cluster.partition_count(input)?;
         let mut missing = cluster.missing(&outputs)?;
         for topic in missing.extract_if(.., |topic| self.to.contains(topic)) {
             // A topic that was just made gets a moment to show.
@@ -159,10 +212,16 @@ fn check_usage(plan: &AuditPlan, found: &Findings) -> Result<()> {
     Ok(())
 }
 
-fn text(plan: &AuditPlan, found: &Findings) -> String {
+fn text(plan: &AuditPlan, found: &Findings, is_single: bool) -> String {
+    let dropped = match (&plan.only_route, &plan.identity) {
+        (None, None) => "dropped by a rule",
+        (None, Some(_)) => "dropped by a rule or as repeats",
+        (Some(_), None) => "not meant for this topic",
+        (Some(_), Some(_)) => "repeats, or not meant for this topic",
+    };
     let input = counts(
         &[(found.input, "records"), (found.verified, "verified"), (found.not_routed_yet, "not routed yet")],
-        &[(found.dropped, "dropped by a rule"), (found.unchecked, "not checked")],
+        &[(found.dropped, dropped), (found.unchecked, "not checked")],
     );
     let faults = counts(
         &[(found.lost, "lost"), (found.duplicated, "duplicated"), (found.reordered, "reordered")],
@@ -174,6 +233,12 @@ fn text(plan: &AuditPlan, found: &Findings) -> String {
         ],
     );
     let mut rows = Vec::new();
+    if !is_single {
+        rows.push((
+            "audit",
+            plan.only_route.iter().fold(format!("of {}", plan.input), |text, route| text + " to " + route),
+        ));
+    }
     if !plan.selection.is_whole() {
         rows.extend(runs("range", &plan.input, &found.ranges));
     }
@@ -182,6 +247,12 @@ fn text(plan: &AuditPlan, found: &Findings) -> String {
     rows.extend(runs("repeated", &plan.input, &found.repeated.0));
     rows.push(("verdict", verdict(plan, found).into()));
     rows.extend(caveats(found).map(|caveat| ("", caveat)));
+    if found.unchecked > 0 && found.outputs_held_back == 0 {
+        rows.push((
+            "",
+            "the records that are not checked have no output, and may repeat ones outside this audit".into(),
+        ));
+    }
     aligned(&rows) + "\n"
 }
 
@@ -207,6 +278,9 @@ fn verdict(plan: &AuditPlan, found: &Findings) -> &'static str {
         "ok: there is no input record to check"
     } else {
         match (plan.selection.is_whole(), found.dropped) {
+            (_, 1..) if plan.only_route.is_some() || plan.identity.is_some() => {
+                "ok: every record that is meant for these outputs is in them once"
+            }
             (true, 0) => "ok: every input record is in the outputs once",
             (true, _) => "ok: every input record that no rule drops is in the outputs once",
             (false, 0) => "ok: every input record in the range is in the outputs once",
@@ -221,7 +295,7 @@ fn caveats(found: &Findings) -> impl Iterator<Item = String> {
         (found.held_back, "offsets of the input not checked: held back by an open transaction"),
         (found.outputs_held_back, "offsets of the outputs not checked: held back by an open transaction"),
         (found.mismatched, "records with only another record's output at that offset: was the input made again?"),
-        (found.changed, "outputs with another key, value or headers: give --unchanged unless a step changes those"),
+        (found.changed, "outputs with another key, value or headers: give --unchanged unless the router changes those"),
     ];
     caveats.into_iter().filter(|(count, _)| *count > 0).map(|caveat| counts(&[caveat], &[]))
 }

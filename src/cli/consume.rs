@@ -11,7 +11,7 @@ use clap::Args;
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::Verdict;
-use super::args::{ClusterArgs, EngineArgs, FormatArgs, parse_duration, parse_id, parse_topic};
+use super::args::{ClusterArgs, EngineArgs, FormatArgs, Sources, parse_duration, parse_id};
 use super::progress::{self, Shown};
 use super::signals;
 use crate::admin::Cluster;
@@ -28,9 +28,9 @@ use crate::workload::PrinterPlan;
 /// Print a topic's messages as JSON Lines
 #[derive(Args)]
 pub(super) struct Consume {
-    /// The topic to read
-    #[arg(long, value_parser = parse_topic)]
-    topic: String,
+    /// The topic to read. Or several, as a,b, or in their order of preference with their shares, as T.high:9,T.low:1
+    #[arg(long, value_parser = Sources::parse)]
+    topic: Sources,
     /// Share the topic with this group's other members, and commit what has been printed [default: read it all]
     #[arg(long, value_parser = parse_id)]
     group: Option<String>,
@@ -71,14 +71,18 @@ impl Consume {
         let (files, (output, ends)) = ReportFiles::create(&self.engine.report)?.after("consume", || {
             let output = (!self.quiet).then(open_output).transpose().map_err(unwritable)?;
             let mut cluster = Cluster::connect(&config)?;
-            cluster.partition_count(&self.topic)?;
-            Ok((output, self.until_end.then(|| find_ends(&mut cluster, &self.topic, config.isolation)).transpose()?))
+            cluster.partition_counts(&self.topic.topics)?;
+            Ok((
+                output,
+                self.until_end.then(|| find_ends(&mut cluster, &self.topic.topics, config.isolation)).transpose()?,
+            ))
         })?;
 
         let shards = layout.shards();
         let (page_sender, pages) = mpsc::channel();
         let plans = (0..shards).map(|slot| PrinterPlan {
-            topic: self.topic.clone(),
+            topics: self.topic.topics.clone(),
+            weights: self.topic.weights.clone(),
             membership: self.membership(slot, shards),
             format: format.clone(),
             naming: naming.clone(),
@@ -112,18 +116,20 @@ impl Consume {
 }
 
 /// Warns of what open transactions keep out of the run.
-fn find_ends(cluster: &mut Cluster, topic: &str, isolation: Isolation) -> Result<Ends> {
-    let topics = [topic.to_owned()];
-    let high_watermarks = cluster.ends(&topics, Isolation::Uncommitted)?;
+fn find_ends(cluster: &mut Cluster, topics: &[String], isolation: Isolation) -> Result<Ends> {
+    let high_watermarks = cluster.ends(topics, Isolation::Uncommitted)?;
     if isolation == Isolation::Uncommitted {
         return Ok(high_watermarks);
     }
-    let ends = cluster.ends(&topics, isolation)?;
+    let ends = cluster.ends(topics, isolation)?;
     let held_back =
         high_watermarks.iter().map(|(partition, high)| high.saturating_sub(*ends.get(partition).unwrap_or(&0)));
     let held_back = held_back.filter(|offsets| *offsets > 0).fold(0, i64::saturating_add);
     if held_back > 0 {
-        tracing::warn!("open transactions hold back {held_back} offsets of '{topic}', and this run ends before them");
+        tracing::warn!(
+            "open transactions hold back {held_back} offsets of '{}', and this run ends before them",
+            topics.join(",")
+        );
     }
     Ok(ends)
 }

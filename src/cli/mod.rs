@@ -18,6 +18,7 @@ mod groups;
 mod input;
 mod produce;
 mod progress;
+mod reload;
 mod route;
 mod settings;
 mod signals;

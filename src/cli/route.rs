@@ -1,14 +1,17 @@
 //! `oms-engine route`, and `oms-engine replay`, which is a router from the error topic back to the input.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use clap::Args;
 
 use super::Verdict;
-use super::args::{ClusterArgs, CreateArgs, EngineArgs, FormatArgs, RuleArgs, parse_duration, parse_id, parse_topic};
+use super::args::{
+    ClusterArgs, CreateArgs, EngineArgs, FormatArgs, RuleArgs, Sources, parse_duration, parse_id, parse_topic,
+};
 use super::dry_run::dry_run;
 use super::progress::{self, Shown};
+use super::reload::Reloader;
 use super::signals;
 use super::terminal;
 use crate::admin::Cluster;
@@ -18,19 +21,19 @@ use crate::client::consumer::Ends;
 use crate::config::{Config, Reset};
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::pipeline::{self, PriorityRoutes, errors_topic};
+use crate::pipeline::{self, ByRules, PriorityRoutes, errors_topic};
 use crate::registry::{self, Caller};
 use crate::report::{Report, ReportFiles};
-use crate::rules::{Rules, Scope};
+use crate::rules::Scope;
 use crate::startup::ComputedOutputs;
 
 /// Route messages exactly once, by rules or else by priority: 8-10 to T.high, 4-7 to T.normal, 1-3 to T.low.
 /// Failures go to T.errors
 #[derive(Args)]
 pub(super) struct Route {
-    /// The topic to read
-    #[arg(long, value_name = "T", value_parser = parse_topic)]
-    from: String,
+    /// The topic to read. Or several, as a,b, or in their order of preference with their shares, as T.high:9,T.low:1
+    #[arg(long, value_name = "T", value_parser = Sources::parse)]
+    from: Sources,
     /// The consumer group. Processes in one group share the work
     #[arg(long, value_parser = parse_id, required_unless_present = "dry_run")]
     group: Option<String>,
@@ -51,6 +54,12 @@ pub(super) struct Route {
     #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "20", conflicts_with = "report")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     dry_run: Option<u32>,
+    /// How long a message counts as seen
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "24h", requires = "dedupe_by", help_heading = "Rules")]
+    dedupe_for: Duration,
+    /// The compacted topic that remembers what was seen. It is created if it is missing [default: GROUP.state]
+    #[arg(long, value_name = "TOPIC", value_parser = parse_topic, requires = "dedupe_by", help_heading = "Rules")]
+    state_topic: Option<String>,
     #[command(flatten)]
     format: FormatArgs,
     #[command(flatten)]
@@ -67,29 +76,63 @@ impl Route {
     pub fn run(self) -> Result<Verdict> {
         let config = self.format.complete(router_config(&self.cluster)?)?.for_routing();
         let format = self.format.for_reading()?;
-        let rules = self.rules.rules(&self.from, &format)?;
-        let by_priority = PriorityRoutes::new(&self.from);
+        let scope = Scope { inputs: &self.from.topics, format: &format };
+        let rules = self.rules.rules(&scope)?;
+        let changes = self.rules.changes(&scope)?;
+        let identity = self.rules.identity(&scope)?;
         if rules.is_none() && format.value.format != Format::Oms {
             return Err(Error::config("values in this format have no priority to be routed by", "Give a --route"));
         }
-        let outputs = rules.as_ref().map_or_else(|| by_priority.topics().to_vec(), Rules::topics);
-        let source = Topology::source(&self.from, self.group.as_deref().unwrap_or_default());
-        let mut topology = outputs.iter().fold(source, |so_far, topic| so_far.output(topic));
+        if rules.is_none() && self.from.topics.len() > 1 {
+            return Err(Error::config(
+                "several inputs have no routes by default",
+                "Give a --route, such as default:TOPIC",
+            ));
+        }
+        // Without rules or changes, the priority is read directly.
+        let by_priority = PriorityRoutes::new(&self.from.topics[0]);
+        let is_by_priority = rules.is_none() && changes.is_empty() && identity.is_none();
+        let step = ByRules {
+            rules: rules.map_or_else(|| by_priority.as_rules(&scope), Ok)?,
+            changes,
+            dedupe: identity.map(|identity| (identity, self.dedupe_for)),
+        };
+        let outputs = step.rules.topics();
+        let group = self.group.as_deref().unwrap_or_default();
+        let sources = Topology::sources(self.from.topics.iter().map(String::as_str), group);
+        let mut topology = outputs.iter().fold(sources, |so_far, topic| so_far.output(topic));
+        topology.plan.weights = self.from.weights.clone();
         topology.plan.format = format;
+        if let Some(topic) = &self.rules.errors_to {
+            topology = topology.errors_to(topic);
+        }
+        if step.dedupe.is_some() {
+            if self.dedupe_for.is_zero() {
+                return Err(Error::config("--dedupe-for is zero, so nothing would be dropped", "Give a longer time"));
+            }
+            topology = topology.state(&self.state_topic.clone().unwrap_or_else(|| format!("{group}.state")));
+        }
+        topology.check_topics()?;
+        if self.rules.errors_to.as_ref().is_some_and(|errors| outputs.contains(errors)) && !step.changes.is_empty() {
+            tracing::warn!("--errors-to names an output, and dead letters go there without --set and --redact");
+        }
 
         if let Some(records) = self.dry_run {
+            if step.dedupe.is_some() {
+                tracing::warn!("a dry run keeps no state, so it shows no record as a duplicate");
+            }
             topology.plan.format = registry::attach(&topology.plan.format, &config, Caller::Patient)?;
-            let scope = Scope { input: &self.from, format: &topology.plan.format };
-            let rules = rules.map_or_else(|| by_priority.as_rules(&scope), Ok)?;
-            return dry_run(&config, &topology.plan, rules, records as usize).map(|()| Verdict::Good);
+            return dry_run(&config, &topology.plan, step, records as usize).map(|()| Verdict::Good);
         }
-        if let Some(rules) = rules.as_ref().filter(|rules| rules.computes_topics() || outputs.is_empty()) {
-            topology.intent.computed = ComputedOutputs::ByRules(rules.clone());
+        if step.rules.computes_topics() || outputs.is_empty() {
+            topology.intent.computed = ComputedOutputs::ByRules(step.rules.clone());
         }
         topology.intent.starts_over = self.start_over;
-        topology = match rules {
-            Some(rules) => topology.processor(move || rules.clone()),
-            None => topology.processor(move || by_priority.clone()),
+        let in_force = Arc::new(Mutex::new(step));
+        topology = if is_by_priority {
+            topology.processor(move || by_priority.clone())
+        } else {
+            topology.rules(in_force.clone())
         };
         if let Some(name) = &self.instance {
             topology = topology.instance(name);
@@ -103,6 +146,13 @@ impl Route {
             shards_max: usize::MAX,
             duration: self.duration,
             prepare: &|_| Ok(()),
+            reloader: self.rules.file.is_some().then(|| Reloader {
+                args: self.rules.clone(),
+                create: self.create.clone(),
+                config: config.clone(),
+                topology: topology.clone(),
+                in_force,
+            }),
         };
         routing.run_to_end(&config, topology, Some(&self.create))
     }
@@ -114,6 +164,9 @@ pub(super) struct Replay {
     /// The router's input topic
     #[arg(long, value_name = "T", value_parser = parse_topic)]
     from: String,
+    /// The router's error topic. Letters of other inputs in it are passed over [default: T.errors]
+    #[arg(long, value_name = "TOPIC", value_parser = parse_topic)]
+    errors_to: Option<String>,
     /// The group that remembers what has been replayed [default: T.replay]
     #[arg(long, value_parser = parse_id)]
     group: Option<String>,
@@ -135,7 +188,12 @@ impl Replay {
         let replay = {
             let input = self.from.clone();
             let repeats = Arc::clone(&repeats);
-            move || pipeline::Replay { input: input.clone(), repeats: repeats.get().cloned().unwrap_or_default() }
+            let is_shared = self.errors_to.is_some();
+            move || pipeline::Replay {
+                input: input.clone(),
+                is_shared,
+                repeats: repeats.get().cloned().unwrap_or_default(),
+            }
         };
         let find_repeats = |ends: &Ends| {
             let survey = survey_letters(&config, &self.from, ends, terminal::reading_progress())?;
@@ -150,7 +208,8 @@ impl Replay {
             Ok(())
         };
         let group = self.group.unwrap_or_else(|| format!("{}.replay", self.from));
-        let mut topology = Topology::source(&errors_topic(&self.from), &group)
+        let errors = self.errors_to.unwrap_or_else(|| errors_topic(&self.from));
+        let mut topology = Topology::source(&errors, &group)
             .format(Format::Raw)
             .processor(replay)
             .output(&self.from)
@@ -159,8 +218,14 @@ impl Replay {
             .until_end();
         topology.intent.is_replay = true;
         topology.intent.starts_over = self.start_over;
-        let routing =
-            Routing { command: "replay", engine: &self.engine, shards_max: 1, duration: None, prepare: &find_repeats };
+        let routing = Routing {
+            command: "replay",
+            engine: &self.engine,
+            shards_max: 1,
+            duration: None,
+            prepare: &find_repeats,
+            reloader: None,
+        };
         routing.run_to_end(&config, topology, None)
     }
 }
@@ -178,11 +243,14 @@ struct Routing<'a> {
     duration: Option<Duration>,
     /// Called before a bounded run starts, with where it will end.
     prepare: &'a dyn Fn(&Ends) -> Result<()>,
+    reloader: Option<Reloader>,
 }
 
 impl Routing<'_> {
     fn run_to_end(self, config: &Config, topology: Topology, create: Option<&CreateArgs>) -> Result<Verdict> {
         topology.check(config)?;
+        let reloading =
+            self.reloader.map(|reloader| signals::hangups().map(|hangups| (reloader, hangups))).transpose()?;
         let layout = self.engine.layout(config, self.shards_max)?;
         let (files, survey) = ReportFiles::create(&self.engine.report)?.after(self.command, || {
             let mut cluster = Cluster::connect(config)?;
@@ -195,8 +263,10 @@ impl Routing<'_> {
             survey.ends.iter().try_for_each(self.prepare)?;
             Ok(survey)
         })?;
-        let (job_set, _slots) = topology.into_job_set(config, survey);
-        let mut run = progress::start(layout, config, vec![job_set.clone()], signals::catch()?, Shown::Always)?;
+        let (job_set, _claims) = topology.into_job_set(config, survey)?;
+        let interrupt = if reloading.is_some() { signals::catch_all_but_hangup()? } else { signals::catch()? };
+        let mut run = progress::start(layout, config, vec![job_set.clone()], interrupt, Shown::Always)?;
+        reloading.map_or(Ok(()), |(reloader, hangups)| reloader.start(hangups, job_set.clone()))?;
         run.run_to_end(|run| self.duration.is_some_and(|duration| run.elapsed() >= duration));
         Report { routed: Some((&job_set.totals()).into()), ..Report::new(self.command, &run, config) }
             .conclude(files, run.failure())

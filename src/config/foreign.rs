@@ -101,8 +101,8 @@ pub(super) const MISSED: &[Request] = &[
 
 /// To go on without these would give less protection than was asked for, or could not work.
 pub(super) const REFUSED: &[Request] = &[
-    request("ssl.truststore.type", &["JKS", "PKCS12", "PEM"], CONVERT),
-    request("ssl.keystore.type", &["JKS", "PKCS12", "PEM"], CONVERT),
+    request("ssl.truststore.type", &["JKS", "JCEKS", "PKCS12", "PEM"], CONVERT),
+    request("ssl.keystore.type", &["JKS", "JCEKS", "PKCS12", "PEM"], CONVERT),
     request("ssl.crl.location", &[], "Revocation lists are not checked. Leave it out to connect without"),
     request("ssl.engine.location", &[], "Leave it out, and name the key in ssl.key.location"),
     request("ssl.engine.factory.class", &["DefaultSslEngineFactory"], "Leave it out, and name the stores"),

@@ -157,6 +157,10 @@ settings! {
     "delivery.timeout.ms" => delivery_timeout: Duration = ms(120_000), fit ms(1)..=WIRE_MAX;
     "transaction.timeout.ms" => transaction_timeout: Duration = ms(20_000), fit ms(1)..=WIRE_MAX;
     "commit.interval.ms" => commit_interval: Duration = ms(100), fit ms(1)..=WIRE_MAX;
+    "window.records" => window_records_max: usize = 20_000, in 1..=10_000_000;
+    "window.memory" => window_bytes_max: usize = 64 * MIB, in POOL_BYTES_MIN..=1 << 40;
+    "state.dir" => state_folder: Option<PathBuf> = None;
+    "state.memory" => state_bytes_max: usize = 128 * MIB, in POOL_BYTES_MIN..=1 << 40;
 
     "isolation.level" => isolation: Isolation = Isolation::Committed;
     "auto.offset.reset" => reset: Reset = Reset::Earliest;
@@ -253,6 +257,8 @@ impl Config {
         Self {
             send_pool_bytes: share(self.send_pool_bytes),
             fetch_pool_bytes: share(self.fetch_pool_bytes),
+            window_bytes_max: share(self.window_bytes_max),
+            state_bytes_max: share(self.state_bytes_max),
             ..self.clone()
         }
     }

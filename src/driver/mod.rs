@@ -24,7 +24,7 @@ pub(crate) use epoll::Blocking;
 pub(crate) use pump::Pump;
 pub use server::{EmbeddedBroker, EmbeddedBrokerBuilder};
 pub(crate) use shard_waker::ShardWaker;
-#[cfg(test)]
+#[cfg(feature = "testing")]
 pub(crate) use sockets::Event;
 pub(crate) use sockets::Sockets;
 

@@ -1,5 +1,6 @@
 //! One kind of job across all shards: its orders, its totals, and how it ended.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::task::Waker;
@@ -64,6 +65,8 @@ pub(super) struct JobSnapshot {
     gauges: [AtomicU64; Gauge::ALL.len()],
     /// Locked by the member once a second while it has waits, and never otherwise.
     waits: Mutex<ReviewedWaits>,
+    /// By input. They are handed in with the spans.
+    pub lags: Mutex<BTreeMap<String, u64>>,
     is_ready: AtomicBool,
     was_ready: AtomicBool,
     has_joined: AtomicBool,
@@ -86,6 +89,7 @@ impl JobSnapshot {
             counts,
             gauges: std::array::from_fn(|_| 0.into()),
             waits: Mutex::default(),
+            lags: Mutex::default(),
             is_ready: false.into(),
             was_ready: false.into(),
             has_joined: false.into(),
@@ -327,6 +331,9 @@ impl JobSet {
         let mut totals = lock(&self.pooled).clone();
         Count::ALL.iter().for_each(|&count| totals[count] = self.count(count));
         Gauge::ALL.iter().for_each(|&gauge| totals[gauge] = self.gauge(gauge));
+        for snapshot in lock(&self.snapshots).iter() {
+            lock(&snapshot.lags).iter().for_each(|(input, lag)| *totals.lags.entry(input.clone()).or_default() += lag);
+        }
         totals
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
+use std::task::Waker;
 
 use super::pages::{Page, PageChannel};
 use super::watch::Watch;
@@ -10,7 +11,7 @@ use crate::client::consumer::Membership;
 use crate::config::Config;
 use crate::driver;
 use crate::error::{Error, ErrorKind};
-use crate::pipeline::{PriorityRoutes, Processor, Router, RouterIds, RouterPlan, RouterShard};
+use crate::pipeline::{PriorityRoutes, Router, RouterIds, RouterPlan, RouterShard, Steps};
 use crate::stats::Meter;
 use crate::workload::{Feed, Generator, Load, LoadPlan, Printer, PrinterPlan, Shape, Verifier};
 
@@ -48,13 +49,14 @@ pub(crate) fn feeder(config: Config, plan: LoadPlan, feed: Feed) -> Arc<JobSet> 
     })
 }
 
-/// `ids` are by shard. `processor` is called on the shard's thread, again for every successor.
+/// `ids` are by shard. `steps` is called with the shard's waker on its thread, again for every successor.
 pub(crate) fn routers(
     config: Config,
     plan: RouterPlan,
     ids: Vec<RouterIds>,
-    processor: impl Fn() -> Box<dyn Processor> + Send + Sync + 'static,
+    steps: impl Fn(&Waker) -> Steps + Send + Sync + 'static,
 ) -> Arc<JobSet> {
+    let steps = Arc::new(steps);
     let watches = Vec::from_iter(ids.iter().map(|_| Watch::default()));
     JobSet::new(Meter::ROUTING, config.for_routing(), move |client, shard| {
         let own = RouterShard {
@@ -62,7 +64,8 @@ pub(crate) fn routers(
             probation: watches[shard.slot].take_over(),
             stopwatch: driver::coarse_elapsed,
         };
-        Ok(Box::new(Router::new(client, &plan, own, processor())?))
+        let (steps, waker) = (steps.clone(), shard.waker.clone());
+        Ok(Box::new(Router::new(client, &plan, own, steps(&waker))?.revised_by(&plan, move || steps(&waker))))
     })
 }
 

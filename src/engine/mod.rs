@@ -3,6 +3,7 @@
 //! A [`Run`] has [`JobSet`]s. A job set is one kind of job, with one member on every shard. Only orders, snapshots
 //! of counters and chunks of records ever cross between threads, and no job holds a lock or a channel for that itself.
 
+mod call_pool;
 mod cores;
 mod interrupt;
 mod interval_log;
@@ -13,6 +14,7 @@ mod ledger;
 mod metrics;
 mod pages;
 mod run;
+mod state_folder;
 mod status;
 mod supervisor;
 #[cfg(test)]
@@ -20,9 +22,11 @@ mod tests;
 mod threads;
 mod throughput;
 mod timeline;
+mod wakers;
 mod watch;
 mod worker;
 
+pub(crate) use call_pool::{CallPool, PoolCall};
 pub(crate) use cores::{CoreList, allowed_cores};
 pub(crate) use interrupt::Interrupt;
 pub(crate) use interval_log::IntervalLog;
@@ -34,7 +38,9 @@ pub(crate) use pages::Page;
 #[cfg(test)]
 pub(crate) use pages::PageChannel;
 pub(crate) use run::{Drive, Observer, Run};
+pub(crate) use state_folder::StateFolder;
 pub(crate) use timeline::Point;
+pub(crate) use wakers::SlotWakers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -124,11 +124,15 @@ impl Worker {
         }
         if is_last {
             lock(&self.job_set.pooled).absorb(stats);
+            lock(&self.snapshot.lags).clone_from(&stats.lags);
         } else if now >= self.hand_in_due
             // A reader of the totals never makes a shard wait.
             && let Ok(mut pooled) = self.job_set.pooled.try_lock()
         {
             pooled.absorb(stats);
+            if let Ok(mut lags) = self.snapshot.lags.try_lock() {
+                lags.clone_from(&stats.lags);
+            }
             self.hand_in_due = now + HAND_IN_INTERVAL;
         }
         if let Some(failure) = self.task.failure().filter(|_| self.job_set.failure().is_none()) {

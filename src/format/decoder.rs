@@ -8,7 +8,7 @@ use oms_protocol::message::{Body, Header, MessageError};
 
 use super::avro::NotAvro;
 use super::document::Document;
-use super::edits::Edits;
+use super::edits::{Edits, SavedEdits};
 use super::json::{self, NotJson};
 use super::look::Look;
 use super::message::{Framed, Message, Payload};
@@ -91,6 +91,16 @@ impl Decoder {
         self.edits.clear();
     }
 
+    /// Keeps the changes in the last message.
+    pub fn save_edits(&self, saved: &mut SavedEdits) {
+        saved.save(&self.edits);
+    }
+
+    /// Has the next [`resume`](Self::resume) begin with these changes.
+    pub fn restore_edits(&mut self, saved: &SavedEdits) {
+        saved.restore(&mut self.edits);
+    }
+
     /// Like [`decode`](Self::decode), and keeps what was changed in the same record before.
     #[inline(always)]
     pub fn resume<'a>(
@@ -112,7 +122,7 @@ impl Decoder {
                     let version = value.schemas.version(header.version);
                     let version = version.ok_or_else(|| refuse(MessageError::UnknownVersion(header.version)))?;
                     let datum = header.datum(rest, &mut self.inflater).map_err(refuse)?;
-                    let document = Document::avro(datum, version.plan());
+                    let document = Document::avro(datum, version);
                     let document = document.map_err(|flaw| Undecoded::Invalid(Invalid::Datum(header.version, flaw)))?;
                     Payload::Registered(header, document, datum)
                 }
@@ -187,7 +197,7 @@ impl PartDecoder {
         };
         let document = match schema {
             Schema::Json => Document::json(payload, &mut self.index).map_err(Flaw::from),
-            Schema::Avro(compiled) => Document::avro(payload, compiled.plan()).map_err(Flaw::from),
+            Schema::Avro(compiled) => Document::avro(payload, compiled).map_err(Flaw::from),
             Schema::Protobuf(schema) => {
                 Document::protobuf(payload, schema, message, Some(&mut self.merged)).map_err(Flaw::from)
             }

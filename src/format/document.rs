@@ -1,6 +1,7 @@
 //! A key or a body that has been checked, in whichever language.
 
-use super::avro::{Avro, NotAvro, Plan};
+use super::action::Action;
+use super::avro::{Avro, Compiled, NotAvro};
 use super::json::{self, Json, NotJson};
 use super::protobuf::{self, MessageId, NotProtobuf, Protobuf};
 use super::value::{Scalar, Value};
@@ -9,7 +10,7 @@ use super::value::{Scalar, Value};
 pub(crate) enum Document<'a> {
     /// With its text.
     Json(Json<'a>, &'a [u8]),
-    Avro(Avro<'a>, &'a Plan),
+    Avro(Avro<'a>, &'a Compiled),
     Protobuf(Protobuf<'a>, &'a protobuf::Schema, MessageId),
 }
 
@@ -32,8 +33,8 @@ impl<'a> Document<'a> {
         Ok(Self::Json(index.check(bytes)?, bytes))
     }
 
-    pub fn avro(bytes: &'a [u8], plan: &'a Plan) -> Result<Self, NotAvro> {
-        Ok(Self::Avro(plan.check(bytes)?, plan))
+    pub fn avro(bytes: &'a [u8], schema: &'a Compiled) -> Result<Self, NotAvro> {
+        Ok(Self::Avro(schema.plan().check(bytes)?, schema))
     }
 
     pub fn protobuf(
@@ -49,7 +50,7 @@ impl<'a> Document<'a> {
     pub fn replaced(self, bytes: &'a [u8]) -> Option<Self> {
         match self {
             Self::Json(..) => json::check(bytes).ok().map(|value| Self::Json(value, bytes)),
-            Self::Avro(_, plan) => Self::avro(bytes, plan).ok(),
+            Self::Avro(_, schema) => Self::avro(bytes, schema).ok(),
             Self::Protobuf(_, schema, message) => Self::protobuf(bytes, schema, message, None).ok(),
         }
     }
@@ -61,6 +62,23 @@ impl<'a> Document<'a> {
     #[inline]
     pub fn find(self, path: &str) -> Option<Scalar<'a>> {
         with_value!(self, value => value.find(path).map(Value::scalar))
+    }
+
+    /// Whether `test` holds for one of the values at `path`, in which `*` stands for every item or entry.
+    pub fn any(self, path: &str, test: &mut dyn FnMut(Option<Scalar<'a>>) -> bool) -> bool {
+        with_value!(self, value => value.any(path, test))
+    }
+
+    /// Appends `bytes`, of which this is the document, with `action` done at `path`.
+    pub(super) fn edit(self, bytes: &[u8], path: &str, action: &Action, out: &mut Vec<u8>) -> Result<(), String> {
+        match self {
+            Self::Json(..) => json::edit(bytes, path, action, out),
+            Self::Avro(_, schema) => schema.edit(bytes, path, action, out),
+            Self::Protobuf(value, schema, message) => {
+                let merged = if let Value::Container(whole) = value { whole.bytes() } else { bytes };
+                schema.edit(message, merged, path, action, out)
+            }
+        }
     }
 
     /// One entry of one field. Dots in either name are part of it.

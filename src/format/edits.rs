@@ -70,3 +70,61 @@ impl Edits {
         self
     }
 }
+
+/// A message's changes, kept while the decoder serves other messages.
+#[derive(Default)]
+pub(crate) struct SavedEdits(Option<Box<Edits>>);
+
+impl SavedEdits {
+    pub(super) fn save(&mut self, edits: &Edits) {
+        if edits.is_dirty {
+            self.0.get_or_insert_default().copy_from(edits);
+        }
+    }
+
+    pub(super) fn restore(&self, edits: &mut Edits) {
+        match &self.0 {
+            Some(saved) if saved.is_dirty => edits.copy_from(saved),
+            _ => edits.clear(),
+        }
+    }
+
+    /// Keeps the memory.
+    pub fn clear(&mut self) {
+        self.0.iter_mut().for_each(|edits| edits.clear());
+    }
+
+    /// About how much memory is in use.
+    pub fn len(&self) -> usize {
+        self.0.as_ref().and_then(|edits| edits.content.get()).map_or(0, Vec::len)
+    }
+
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |edits| edits.content.current.capacity() + edits.content.spare.capacity())
+    }
+}
+
+impl Edits {
+    fn copy_from(&mut self, other: &Self) {
+        self.clear();
+        self.is_dirty = true;
+        self.header = other.header;
+        self.timestamp_ms = other.timestamp_ms;
+        if let Some(key) = other.key.get() {
+            self.key.set(|_, buffer| buffer.clone_from(key));
+        }
+        if let Some(content) = other.content.get() {
+            self.content.set(|_, buffer| buffer.clone_from(content));
+        }
+        if let Some(metadata) = other.metadata.get() {
+            self.metadata.set(|_, buffer| _ = buffer.set(metadata.metadata().iter()));
+        }
+        if let Some(headers) = other.headers.get() {
+            self.headers.set(|_, buffer| {
+                buffer.clear();
+                headers.headers().iter().for_each(|(name, value)| buffer.push(name, value));
+            });
+        }
+    }
+}

@@ -297,7 +297,7 @@ impl Message<'_> {
         let replacement = self.edits.content.get();
         match self.payload {
             Payload::BuiltIn(.., datum) => {
-                Document::avro(datum, self.schemas.version(1).filter(|version| version.is_resolved())?.plan()).ok()
+                Document::avro(datum, self.schemas.version(1).filter(|version| version.is_resolved())?).ok()
             }
             Payload::Registered(_, document, _) => Framed { document, prefix: &[] }.current(replacement),
             Payload::Framed(framed) => framed.current(replacement),
@@ -325,11 +325,11 @@ impl Message<'_> {
     }
 
     #[inline]
-    fn edited<'a>(&'a self, original: &'a [u8]) -> &'a [u8] {
+    pub(super) fn edited<'a>(&'a self, original: &'a [u8]) -> &'a [u8] {
         self.edits.content.get().map_or(original, Vec::as_slice)
     }
 
-    fn replace_content(&mut self, bytes: &[u8]) {
+    pub(super) fn replace_content(&mut self, bytes: &[u8]) {
         self.edits.change().content.set(|_, buffer| bytes.clone_into(buffer));
     }
 
@@ -346,7 +346,7 @@ impl Message<'_> {
         self.edits.datum = rewritten;
     }
 
-    fn refuse(&mut self, what: &str, why: &str) {
+    pub(super) fn refuse(&mut self, what: &str, why: &str) {
         self.edits.change().refusal.get_or_insert_with(|| format!("its {what} cannot be set: {why}"));
     }
 

@@ -1,5 +1,6 @@
 //! What records' keys and values are: decoding them, reading and changing their fields, and writing them from and as JSON.
 
+mod action;
 pub(crate) mod avro;
 mod body_writer;
 mod compressor;
@@ -13,8 +14,10 @@ pub(crate) mod jsonl;
 mod look;
 mod message;
 mod number;
+mod paths;
 pub(crate) mod print;
 mod protobuf;
+mod record;
 mod record_format;
 pub(crate) mod registry;
 pub(crate) mod schema;
@@ -24,17 +27,21 @@ mod spellings;
 mod tests;
 mod value;
 
+pub(crate) use action::{Action, Constant};
 pub(crate) use body_writer::BodyWriter;
 pub(crate) use compressor::BodyCompressor;
 pub(crate) use decoder::{Decoder, Undecoded};
+pub(crate) use edits::SavedEdits;
 pub(crate) use given::Dialect;
 pub(crate) use look::Look;
 pub use message::Message;
 pub(crate) use number::Number;
 pub(crate) use protobuf::needed_imports;
+pub(crate) use record::{Encoder, Sink};
+pub use record::{NewMessage, Record};
 pub use record_format::Format;
 pub(crate) use record_format::{PartFormat, RecordFormat};
 pub(crate) use schema::{Definition, Language, Reference};
 pub use schemas::Schemas;
 pub use value::Field;
-pub(crate) use value::Scalar;
+pub(crate) use value::{EVERY, Scalar, ShortText};

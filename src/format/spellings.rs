@@ -13,6 +13,7 @@ const KEPT_BYTES_MAX: usize = 64 << 10;
 pub(super) struct Spellings {
     is_in_use: Cell<bool>,
     first: OnceCell<Box<Chunk>>,
+    scratch: Cell<String>,
 }
 
 struct Chunk {
@@ -33,6 +34,18 @@ impl Spellings {
     #[inline]
     pub fn spell<'a>(&'a self, scalar: Scalar<'a>) -> Scalar<'a> {
         if let Scalar::Encoded(encoded) = scalar { Scalar::Text(self.text(encoded)) } else { scalar }
+    }
+
+    /// Like [`spell`](Self::spell), for one of very many values: its memory serves the next.
+    pub fn glance<T>(&self, scalar: Option<Scalar<'_>>, look: impl FnOnce(Option<Scalar<'_>>) -> T) -> T {
+        let Some(Scalar::Encoded(encoded)) = scalar else { return look(scalar) };
+        let mut text = self.scratch.take();
+        write!(text, "{encoded}").expect("a string takes any text");
+        let seen = look(Some(Scalar::Text(&text)));
+        text.clear();
+        text.shrink_to(KEPT_BYTES_MAX);
+        self.scratch.set(text);
+        seen
     }
 
     fn text(&self, encoded: Encoded<'_>) -> &str {

@@ -4,6 +4,9 @@ use std::fmt::{self, Display, Write};
 
 use super::decimal;
 
+/// Stands in a path for every item or entry.
+pub(crate) const EVERY: &str = "*";
+
 /// One field of a body, as [`Message::field`](super::Message::field) finds it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -96,6 +99,23 @@ impl<'a, C: Container<'a>> Value<'a, C> {
             self = self.child(first)?;
             path = rest;
         }
+    }
+
+    /// Shows `test` the values at `path` until it holds for one. A `*` is every child, and what one lacks is `None`.
+    pub fn any(self, path: &str, test: &mut dyn FnMut(Option<Scalar<'a>>) -> bool) -> bool {
+        let (first, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
+        if first != EVERY {
+            return match rest.filter(|rest| rest.split('.').any(|name| name == EVERY)) {
+                Some(rest) => self.child(first).is_some_and(|child| child.any(rest, test)),
+                None => test(self.find(path).map(Self::scalar)),
+            };
+        }
+        let Self::Container(container) = self else { return false };
+        let mut holds = false;
+        container.each(&mut |_, child| {
+            holds = holds || if let Some(rest) = rest { child.any(rest, test) } else { test(Some(child.scalar())) };
+        });
+        holds
     }
 
     #[inline]

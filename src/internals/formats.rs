@@ -39,7 +39,7 @@ pub fn read_strictly(schemas: &Schemas, datum: &[u8]) -> Result<String, String> 
     };
     let plan = Plan::new(&compiled.writer, schemas.reader_schema().expect("there is a reader's schema"));
     let mut json = Vec::new();
-    Printer::new(&mut json).document(Document::avro(datum, &plan).map_err(|flaw| flaw.to_string())?);
+    Printer::new(&mut json).document(Document::Avro(plan.check(datum).map_err(|flaw| flaw.to_string())?, compiled));
     Ok(String::from_utf8_lossy(&json).into())
 }
 

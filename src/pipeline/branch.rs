@@ -73,6 +73,8 @@ impl Repeats {
 pub(crate) struct Replay {
     pub input: String,
     pub repeats: Arc<Repeats>,
+    /// Whether the error topic may hold other inputs' letters.
+    pub is_shared: bool,
 }
 
 impl Processor for Replay {
@@ -82,7 +84,9 @@ impl Processor for Replay {
         }
         message.retain_headers(|name| !provenance::describes_failure(name));
         let is_repeat = self.repeats.contains(message.partition(), message.offset());
-        Ok(if is_repeat { Verdict::Drop } else { Verdict::Send(&self.input) })
+        let is_foreign = self.is_shared
+            && provenance::Source::read(message.record.headers).is_none_or(|source| source.topic != self.input);
+        Ok(if is_repeat || is_foreign { Verdict::Drop } else { Verdict::Send(&self.input) })
     }
 
     fn may_block(&self) -> bool {

@@ -8,36 +8,45 @@ use oms_protocol::compression::Codec;
 use oms_protocol::wire::Encode;
 use serde::Serialize;
 
+use super::outlet::{Output, Tally};
 use super::provenance::failure_message;
-use super::stage::{Output, Stage, Tally};
-use super::{Failure, Processor, RouterPlan, Verdict};
+use super::stage::Stage;
+use super::{ByRules, Failure, Processor, RouterPlan, Verdict};
 use crate::client::Client;
 use crate::client::consumer::{Fetched, Flow};
 use crate::client::metadata::TopicRef;
 use crate::client::producer::{Placement, Refusal};
 use crate::error::Result;
 use crate::format::Message;
-use crate::rules::Rules;
 
 /// What would become of one record. `route --dry-run` prints it.
 #[derive(Serialize)]
 pub(crate) struct Fate {
+    /// The input, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
     partition: i32,
     offset: i64,
     rule: Option<String>,
     /// Null if it is dropped.
     pub to: Option<String>,
+    /// The rule's other topics.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
 
+/// The rule that has decided, and its topics but the last.
+type Reasons = (Option<String>, Vec<String>);
+
 pub(crate) struct DryRun {
     stage: Stage,
-    deciding_rule: Rc<Cell<Option<String>>>,
+    deciding_rule: Rc<Cell<Reasons>>,
 }
 
 impl DryRun {
-    pub fn new(client: &mut Client, plan: &RouterPlan, rules: Rules) -> Result<Self> {
+    pub fn new(client: &mut Client, plan: &RouterPlan, rules: ByRules) -> Result<Self> {
         let deciding_rule = Rc::default();
         let processor = NamingRules { rules, deciding_rule: Rc::clone(&deciding_rule) };
         Ok(Self { stage: Stage::new(client, plan, None, Box::new(processor))?, deciding_rule })
@@ -49,10 +58,13 @@ impl DryRun {
         if self.stage.pass(client, &mut notes, &mut Tally::default(), fetched)? == Flow::Later {
             return self.stage.schema_waits.take_newest().map_or(Ok(None), |awaited| Err(awaited.error()));
         }
+        let (rule, also) = self.deciding_rule.take();
         Ok(Some(Fate {
+            from: None,
+            also: if notes.error.is_none() { also } else { Vec::new() },
             partition: fetched.partition.index,
             offset: fetched.record.offset,
-            rule: self.deciding_rule.take(),
+            rule,
             to: notes.topic,
             error: notes.error,
         }))
@@ -61,14 +73,16 @@ impl DryRun {
 
 /// Rules that tell which of them decides.
 struct NamingRules {
-    rules: Rules,
-    deciding_rule: Rc<Cell<Option<String>>>,
+    rules: ByRules,
+    deciding_rule: Rc<Cell<Reasons>>,
 }
 
 impl Processor for NamingRules {
     fn process<'a>(&'a mut self, message: &mut Message<'_>) -> Result<Verdict<'a>, Failure> {
-        self.deciding_rule.set(self.rules.deciding(message).map(str::to_owned));
-        self.rules.process(message)
+        let rule = self.rules.rules.deciding(message).map(str::to_owned);
+        let decided = self.rules.decide(message);
+        self.deciding_rule.set((rule, decided.as_ref().map_or(Vec::new(), |(_, others)| others.to_vec())));
+        decided.map(|(verdict, _)| verdict)
     }
 }
 

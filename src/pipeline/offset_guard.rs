@@ -10,7 +10,7 @@ use kafka_protocol::messages::{GroupId, OffsetFetchRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use oms_protocol::code::Code;
 
-use super::RouterPlan;
+use super::plan::Input;
 use crate::client::consumer::{MemberIdentity, Offsets};
 use crate::client::metadata::TopicRef;
 use crate::client::network::RequestOptions;
@@ -105,14 +105,15 @@ pub(super) struct OffsetGuard {
 
 impl OffsetGuard {
     /// There is none if the plan lets the router start over.
-    pub fn new(client: &mut Client, plan: &RouterPlan) -> Result<Option<Self>> {
-        let Some(placed) = plan.placed.clone() else { return Ok(None) };
-        let input = client.metadata.expect(&plan.input)?;
-        Ok(Some(Self { group: plan.group.clone(), input, placed, incarnation: 0, state: State::Starting }))
+    pub fn new(client: &mut Client, group: &str, input: &Input) -> Result<Option<Self>> {
+        let Some(placed) = input.placed.clone() else { return Ok(None) };
+        let input = client.metadata.expect(&input.topic)?;
+        Ok(Some(Self { group: group.to_owned(), input, placed, incarnation: 0, state: State::Starting }))
     }
 
     pub fn note_committed(&mut self, offsets: &Offsets) {
-        self.placed.extend(offsets.iter().map(|(partition, _)| partition.index));
+        let own = offsets.iter().filter(|(partition, _)| partition.topic == self.input);
+        self.placed.extend(own.map(|(partition, _)| partition.index));
     }
 
     /// Whether `member` may route and commit.

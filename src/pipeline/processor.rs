@@ -1,5 +1,6 @@
 //! Where business logic goes.
 
+use std::any::Any;
 use std::fmt;
 
 use super::provenance::Cause;
@@ -35,6 +36,46 @@ pub trait Processor {
     fn may_block(&self) -> bool {
         true
     }
+
+    /// Is told of changes in this shard's partitions, and of how its transactions end.
+    fn on_event(&mut self, event: Event<'_>) {
+        let _ = event;
+    }
+}
+
+/// What has happened on a shard. A step that keeps something in its own memory can follow the input by these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// Messages of this partition will come.
+    #[non_exhaustive]
+    Assigned {
+        /// An input.
+        topic: &'a str,
+        /// Its partition.
+        partition: i32,
+    },
+    /// No more will. Those that were not committed go to the next owner.
+    #[non_exhaustive]
+    Revoked {
+        /// An input.
+        topic: &'a str,
+        /// Its partition.
+        partition: i32,
+    },
+    /// All that was made of the messages before `offset` is committed. Later ones may have been seen already.
+    #[non_exhaustive]
+    Committed {
+        /// An input.
+        topic: &'a str,
+        /// Its partition.
+        partition: i32,
+        /// The first that is not committed.
+        offset: i64,
+    },
+    /// A transaction has not been confirmed, so every partition is read again from the group's offset. That is the last
+    /// `Committed`, unless the transaction did commit and only the answer was lost.
+    Aborted,
 }
 
 /// What becomes of a message.
@@ -49,17 +90,9 @@ pub enum Verdict<'a> {
     Next,
 }
 
-impl<'a> Verdict<'a> {
-    /// The topic for a message from `input`, or none if it is dropped. The error says why it has no way.
-    #[inline]
-    pub(crate) fn destination(self, input: &str) -> Result<Option<&'a str>, &'static str> {
-        match self {
-            Self::Send(topic) if topic == input => Err("its route is the input topic"),
-            Self::Send(topic) => Ok(Some(topic)),
-            Self::Drop => Ok(None),
-            Self::Next => Err("no route matches it"),
-        }
-    }
+impl Verdict<'_> {
+    /// What the error topic is told of a message that passes the last step.
+    pub(super) const NO_ROUTE: &'static str = "no route matches it";
 }
 
 /// Why a message could not be processed.
@@ -92,6 +125,12 @@ impl Failure {
         Self { kind: FailureKind::Final(cause), reason: reason.to_string().into() }
     }
 
+    #[cold]
+    pub(crate) fn of_panic(panic: &(dyn Any + Send)) -> Self {
+        let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+        Self::new(Cause::Panic, text.unwrap_or("the processor panicked"))
+    }
+
     /// Whether the message is to be retried.
     pub fn is_transient(&self) -> bool {
         self.kind == FailureKind::Transient
@@ -115,18 +154,18 @@ impl fmt::Display for Failure {
 impl std::error::Error for Failure {}
 
 /// A closure as a processor. It is lent a string, in which it can build the name of a topic.
-pub(crate) struct Step<F> {
+pub(crate) struct Closure<F> {
     decide: F,
     topic: String,
 }
 
-impl<F: for<'a> FnMut(&mut Message<'_>, &'a mut String) -> Result<Verdict<'a>, Failure>> Step<F> {
+impl<F: for<'a> FnMut(&mut Message<'_>, &'a mut String) -> Result<Verdict<'a>, Failure>> Closure<F> {
     pub fn new(topic: &str, decide: F) -> Self {
         Self { decide, topic: topic.to_owned() }
     }
 }
 
-impl<F: for<'a> FnMut(&mut Message<'_>, &'a mut String) -> Result<Verdict<'a>, Failure>> Processor for Step<F> {
+impl<F: for<'a> FnMut(&mut Message<'_>, &'a mut String) -> Result<Verdict<'a>, Failure>> Processor for Closure<F> {
     fn process<'a>(&'a mut self, message: &mut Message<'_>) -> Result<Verdict<'a>, Failure> {
         (self.decide)(message, &mut self.topic)
     }
@@ -150,5 +189,9 @@ impl Processor for Chain {
 
     fn may_block(&self) -> bool {
         self.0.iter().any(|step| step.may_block())
+    }
+
+    fn on_event(&mut self, event: Event<'_>) {
+        self.0.iter_mut().for_each(|step| step.on_event(event));
     }
 }

@@ -7,12 +7,16 @@
 //! - The transactional id is claimed only while the group confirms our static membership. So a router that
 //!   has been replaced finds that out. It fences its successor only if it is held up just before the claim.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::line::{Line, Opening, Steps};
 use super::offset_guard::{LOST_OFFSETS_REMEDY, OffsetGuard};
-use super::stage::{Stage, Tally};
-use super::{Processor, RouterPlan, RouterShard};
-use crate::client::consumer::{Consumer, Flow, Membership, MembershipEvent, Offsets};
+use super::outlet::Tally;
+use super::{Event, RouterPlan, RouterShard};
+use crate::client::consumer::{Consumer, Membership, MembershipEvent, Offsets};
+use crate::client::metadata::PartitionRef;
 use crate::client::transaction::{Claim, Ending, TransactionalProducer};
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::client::{BACKLOG_BYTES_MAX, Backoff, Client};
@@ -27,27 +31,33 @@ const PROBATION: Duration = Duration::from_secs(10);
 const IDLE_AFTER: Duration = Duration::from_secs(5);
 
 /// The records of one transaction.
-#[derive(Default)]
 struct Work {
     tally: Tally,
-    /// How many were read in each turn.
-    turns: Vec<(Time, u32)>,
     offsets: Offsets,
 }
 
 impl Work {
     fn clear(&mut self) {
         self.tally.clear();
-        self.turns.clear();
         self.offsets.clear();
     }
+}
+
+/// What a router needs to change its steps while it runs.
+struct Reviser {
+    plan: RouterPlan,
+    make: Box<dyn Fn() -> Steps>,
+    followed: Option<Arc<[String]>>,
 }
 
 pub(crate) struct Router {
     consumer: Consumer,
     producer: TransactionalProducer,
-    stage: Stage,
-    offset_guard: Option<OffsetGuard>,
+    line: Line,
+    reviser: Option<Reviser>,
+    offset_guards: Vec<OffsetGuard>,
+    /// The partitions that the steps have been told are theirs.
+    assigned: BTreeSet<PartitionRef>,
     /// How waits name this router.
     place: String,
     stopwatch: fn() -> Duration,
@@ -70,32 +80,35 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub fn new(
-        client: &mut Client,
-        plan: &RouterPlan,
-        shard: RouterShard,
-        processor: Box<dyn Processor>,
-    ) -> Result<Self> {
+    pub fn new(client: &mut Client, plan: &RouterPlan, shard: RouterShard, steps: impl Into<Steps>) -> Result<Self> {
         let membership = Membership::Group { group: plan.group.clone(), instance: Some(shard.ids.member.clone()) };
         let config = client.context.config.for_routing();
         let producer = TransactionalProducer::new(&config, &shard.ids.transactional, Claim::Manual)?
             .with_records_up_to(2 * config.receive_bytes_max);
-        let mut consumer = Consumer::new(client, &[&plan.input], &membership)?;
-        if plan.placed.is_some() {
-            consumer.refuse_to_reread(LOST_OFFSETS_REMEDY);
+        let topics = Vec::from_iter(plan.inputs.iter().map(|input| input.topic.as_str()));
+        let mut consumer = Consumer::new(client, &topics, &membership)?;
+        consumer.set_weights(client, &plan.weights)?;
+        let mut offset_guards = Vec::new();
+        for input in &plan.inputs {
+            offset_guards.extend(OffsetGuard::new(client, &plan.group, input)?);
+            if let Some(offsets) = &input.latest {
+                consumer.set_latest(client.metadata.track(&input.topic)?, offsets);
+            }
         }
-        if let Some(offsets) = &plan.latest {
-            consumer.set_latest(client.metadata.track(&plan.input)?, offsets);
+        if !offset_guards.is_empty() {
+            consumer.refuse_to_reread(LOST_OFFSETS_REMEDY);
         }
         Ok(Self {
             consumer,
             producer,
-            stage: Stage::new(client, plan, shard.probation, processor)?,
-            offset_guard: OffsetGuard::new(client, plan)?,
+            line: Line::new(client, plan, shard.probation, steps.into())?,
+            reviser: None,
+            offset_guards,
+            assigned: BTreeSet::new(),
             place: format!("group '{}'", plan.group),
             stopwatch: shard.stopwatch,
-            filling: Work::default(),
-            committing: Work::default(),
+            filling: Work { tally: Tally::new(plan), offsets: Offsets::default() },
+            committing: Work { tally: Tally::new(plan), offsets: Offsets::default() },
             has_joined: false,
             must_abort: false,
             is_commit_urgent: false,
@@ -105,6 +118,27 @@ impl Router {
             has_learned: false,
             backoff: Backoff::default(),
         })
+    }
+
+    /// Lets it follow [`Orders::revision`], with the steps that `make` then gives.
+    pub fn revised_by(self, plan: &RouterPlan, make: impl Fn() -> Steps + 'static) -> Self {
+        Self { reviser: Some(Reviser { plan: plan.clone(), make: Box::new(make), followed: None }), ..self }
+    }
+
+    /// Changes the steps if that is ordered, and no transaction would then hold the work of both. Returns whether the
+    /// steps are the ordered ones.
+    fn revise(&mut self, client: &mut Client, orders: &Orders) -> Result<bool> {
+        let Some((reviser, outputs)) = self.reviser.as_mut().zip(orders.revision.as_ref()) else { return Ok(true) };
+        if reviser.followed.as_ref().is_some_and(|followed| Arc::ptr_eq(followed, outputs)) {
+            return Ok(true);
+        }
+        if self.filling.tally.records > 0 || self.line.unfinished() > 0 {
+            self.is_commit_urgent = true;
+            return Ok(false);
+        }
+        reviser.followed = Some(outputs.clone());
+        reviser.plan.outputs = outputs.to_vec();
+        self.line.replace_steps(client, &reviser.plan, (reviser.make)(), &self.assigned).map(|()| true)
     }
 
     fn has_work(&self) -> bool {
@@ -127,11 +161,13 @@ impl Router {
                 reason
             }
         };
-        let first_turn = self.committing.turns.first().or(self.filling.turns.first());
+        let first_turn = self.committing.tally.reads.first().or(self.filling.tally.reads.first());
         let begun_at = first_turn.map_or(client.now(), |(read_at, _)| *read_at);
         self.committing.clear();
         self.filling.clear();
         self.consumer.rewind();
+        self.line.window().into_iter().for_each(|window| window.note_aborted(client));
+        self.line.notify(Event::Aborted);
         self.aborted_at = Some(client.now());
 
         let obstacle = Obstacle::new(reason.cause(), reason.remedy());
@@ -150,14 +186,16 @@ impl Router {
     }
 
     fn learn_from_deliveries(&mut self, client: &Client) {
-        self.producer.drain_deliveries(|delivery| self.has_learned |= self.stage.refusals.learn(client, delivery));
+        self.producer.drain_deliveries(|delivery| {
+            self.has_learned |= self.line.outlet().refusals.learn(client, delivery);
+            if let Some(states) = self.line.window().and_then(|window| window.states.as_mut()) {
+                states.note_delivery(delivery);
+            }
+        });
     }
 
     /// Ends the waits for work that this router no longer has.
     fn end_idle_waits(&mut self, client: &mut Client) {
-        if !self.consumer.is_settled() {
-            self.stage.wait.end();
-        }
         if !self.has_work()
             && self.producer.is_open()
             && self.aborted_at.is_some_and(|time| client.context.clock.reached(time + IDLE_AFTER))
@@ -170,7 +208,7 @@ impl Router {
     fn credit(&mut self, client: &mut Client) {
         let now = client.now();
         let stats = &mut client.context.stats;
-        let Work { tally, turns, offsets } = &self.committing;
+        let Work { tally, offsets } = &self.committing;
         stats[Count::Routed] += tally.records - tally.dead_lettered - tally.dropped;
         stats[Count::DeadLettered] += tally.dead_lettered;
         stats[Count::Dropped] += tally.dropped;
@@ -178,36 +216,43 @@ impl Router {
         for (topic, records) in tally.by_topic.iter().filter_map(|(topic, records)| Some(((*topic)?, *records))) {
             stats.add_route(client.metadata.name(topic), records);
         }
-        for (read_at, records) in turns {
+        for (read_at, records) in &tally.reads {
             stats.record(Span::Commit, now - *read_at, *records);
         }
-        self.consumer.note_committed(offsets);
-        if let Some(guard) = &mut self.offset_guard {
-            guard.note_committed(offsets);
+        for (topic, timestamp_ms, records) in tally.timestamps.iter().flatten() {
+            stats.record_age(client.metadata.name(*topic), now.millis().saturating_sub(*timestamp_ms), *records);
         }
-        self.stage.refusals.forget(offsets, now);
+        self.consumer.note_committed(offsets);
+        self.offset_guards.iter_mut().for_each(|guard| guard.note_committed(offsets));
+        self.line.outlet().refusals.forget(offsets, now);
+        if let Some(states) = self.line.window().and_then(|window| window.states.as_mut()) {
+            states.note_committed();
+        }
+        for &(PartitionRef { topic, index }, offset) in offsets {
+            self.line.notify(Event::Committed { topic: client.metadata.name(topic), partition: index, offset });
+        }
         self.committing.clear();
         self.backoff.succeed();
         self.wait.end();
     }
 
-    fn process(&mut self, client: &mut Client) -> Result<()> {
-        let Some(producer) = self.producer.appender() else { return Ok(()) };
-        let stopwatch = self.stopwatch;
-        let before = self.filling.tally.records;
-        let slice_end = self.stage.time_slice().map(|slice| stopwatch() + slice);
-        let result = self.consumer.deliver(client, |client, fetched| {
-            Ok(match self.stage.pass(client, producer, &mut self.filling.tally, fetched)? {
-                Flow::Taken if slice_end.is_some_and(|end| stopwatch() >= end) => Flow::TakenLast,
-                flow => flow,
-            })
-        });
-        self.is_commit_urgent |= std::mem::take(&mut self.stage.refusals.has_met_one);
-        if let records @ 1.. = self.filling.tally.records - before {
-            self.filling.turns.push((client.now(), records as u32));
-            if client.now() - *self.first_record_at.get_or_insert(client.now()) > PROBATION {
-                self.stage.probation = None;
-            }
+    /// `admits` allows new records. Those under way go on in any case.
+    fn process(&mut self, client: &mut Client, admits: bool) -> Result<()> {
+        let is_open = !self.must_abort && !self.is_backlogged();
+        let tally = &mut self.filling.tally;
+        let producer = self.producer.appender().filter(|_| is_open);
+        let opening = producer.map(|producer| Opening { producer, tally, admits });
+        let result = self.line.turn(client, &mut self.consumer, opening, self.stopwatch);
+        self.is_commit_urgent |= std::mem::take(&mut self.line.outlet().refusals.has_met_one);
+        if self.filling.tally.records > 0
+            && client.now() - *self.first_record_at.get_or_insert(client.now()) > PROBATION
+        {
+            self.line.end_probation();
+        }
+        if let Some(reason) = self.line.window().and_then(|window| window.take_tear()) {
+            self.has_learned = true;
+            self.producer.abort(client, reason);
+            client.context.clock.again();
         }
         result
     }
@@ -216,8 +261,18 @@ impl Router {
     fn follow_membership(&mut self, client: &mut Client) {
         self.has_joined |= self.consumer.is_settled();
         while let Some(event) = self.consumer.next_event() {
-            self.must_abort |= matches!(event, MembershipEvent::Lost(_));
+            match event {
+                MembershipEvent::Assigned(partitions) => partitions.into_iter().for_each(|it| self.assign(client, it)),
+                MembershipEvent::Revoking(partitions) => {
+                    self.line.window().into_iter().for_each(|it| it.drain(client, |at| partitions.contains(at)));
+                }
+                MembershipEvent::Lost(partitions) => {
+                    self.must_abort = true;
+                    partitions.into_iter().for_each(|partition| self.unassign(client, partition));
+                }
+            }
         }
+        self.follow_hand_over(client);
         // A commit whose verdict is on its way cannot be aborted. What was read behind it is, afterwards.
         self.must_abort &= self.has_work();
         if self.must_abort {
@@ -226,33 +281,81 @@ impl Router {
         }
     }
 
+    fn assign(&mut self, client: &mut Client, partition: PartitionRef) {
+        self.unassign(client, partition);
+        self.assigned.insert(partition);
+        self.line.window().into_iter().for_each(|window| window.assign(client, partition));
+        self.line.notify(Event::Assigned { topic: client.metadata.name(partition.topic), partition: partition.index });
+    }
+
+    fn unassign(&mut self, client: &Client, partition: PartitionRef) {
+        if self.assigned.remove(&partition) {
+            self.line.window().into_iter().for_each(|window| window.unassign(client, partition));
+            self.line
+                .notify(Event::Revoked { topic: client.metadata.name(partition.topic), partition: partition.index });
+        }
+    }
+
+    /// Call after whatever may have made the consumer give partitions up.
+    fn follow_hand_over(&mut self, client: &Client) {
+        if self.assigned.len() > self.consumer.partition_count() {
+            let gone = Vec::from_iter(self.assigned.iter().copied().filter(|it| !self.consumer.is_assigned(*it)));
+            gone.into_iter().for_each(|partition| self.unassign(client, partition));
+        }
+    }
+
+    /// Leaves the group, and lets the state reach its store. Returns whether all that is done.
+    fn leave(&mut self, client: &mut Client) -> bool {
+        let has_left = self.consumer.leave(client);
+        self.follow_hand_over(client);
+        let states = self.line.window().and_then(|window| window.states.as_mut());
+        states.is_none_or(|states| states.are_closed()) && has_left
+    }
+
     /// `is_cleared` allows a transaction of offsets alone, such as those of markers.
-    fn commit_if_due(&mut self, client: &mut Client, is_cleared: bool) {
-        let has_moved = is_cleared && self.consumer.is_settled() && self.consumer.has_uncommitted();
-        let is_wanted = !self.must_abort && (self.has_work() || has_moved) && self.consumer.identity().is_some();
-        let Some(transaction) = self.producer.open_transaction().filter(|_| is_wanted) else { return };
+    fn commit_if_due(&mut self, client: &mut Client, is_cleared: bool) -> Result<()> {
+        // While records are under way, the positions have moved though there may be nothing to commit.
+        let may_have_moved = self.line.unfinished() == 0 || self.consumer.is_revoking();
+        let has_moved = is_cleared && may_have_moved && self.consumer.is_settled() && self.consumer.has_uncommitted();
+        let has_work = self.has_work();
+        let is_mid_record = self.line.window().is_some_and(|window| window.is_mid_record());
+        let is_wanted =
+            !self.must_abort && !is_mid_record && (has_work || has_moved) && self.consumer.identity().is_some();
+        let Some(transaction) = self.producer.open_transaction().filter(|_| is_wanted) else { return Ok(()) };
         if !self.is_commit_urgent && !self.consumer.is_commit_due(client) {
-            return;
+            return Ok(());
         }
         self.is_commit_urgent = false;
-        self.consumer.finish_all();
+        let mut checkpoint = self.consumer.checkpoint();
+        self.line.window().into_iter().for_each(|window| window.hold_back(&mut checkpoint));
+        self.consumer.finish(&checkpoint);
         self.filling.offsets = self.consumer.begin_commit(client);
         if self.filling.offsets.is_empty() {
-            // The input was made again, and has no positions yet to commit this output with.
-            let reason = Error::new(ErrorKind::Interrupted, "the input topic was replaced", "Check who deleted it");
-            return transaction.abort(client, reason);
+            if has_work {
+                // The input was made again, and has no positions yet to commit this output with.
+                let reason = Error::new(ErrorKind::Interrupted, "the input topic was replaced", "Check who deleted it");
+                transaction.abort(client, reason);
+            }
+            return Ok(());
         }
         transaction.commit(client, self.filling.offsets.clone());
         std::mem::swap(&mut self.filling, &mut self.committing);
+        self.line
+            .window()
+            .and_then(|window| window.states.as_mut())
+            .map_or(Ok(()), |states| states.begin_commit(client))
     }
 
     fn report(&self, client: &mut Client) {
+        self.consumer.report_lag(client);
         let stats = &mut client.context.stats;
-        stats[Gauge::BreakerOpen] = (!self.stage.breaker.is_closed()).into();
+        stats[Gauge::BreakerOpen] = self.line.is_breaker_open().into();
+        stats[Gauge::WindowRecords] = self.line.unfinished() as u64;
         stats[Gauge::SendPoolBytes] = self.producer.pool().lent_bytes() as u64;
-        stats[Gauge::Lag] =
-            self.consumer.lag().saturating_add(self.filling.tally.records + self.committing.tally.records);
-        stats[Gauge::HeldBack] = self.consumer.held_back();
+        stats[Gauge::Lag] = self
+            .consumer
+            .lag()
+            .saturating_add(stats[Gauge::WindowRecords] + self.filling.tally.records + self.committing.tally.records);
     }
 }
 
@@ -284,9 +387,12 @@ impl Job for Router {
             || self.consumer.is_at_end() && self.consumer.is_group_at_end(client)?;
         // A transaction that is left open would hold readers back until it times out. Ending it takes membership.
         let can_abort = self.producer.is_left_open() && self.consumer.is_settled();
-        if is_done && !self.has_work() && !can_abort {
+        if is_stopping && let Some(window) = self.line.window() {
+            window.drain(client, |_| true);
+        }
+        if is_done && !self.has_work() && self.line.unfinished() == 0 && !can_abort {
             self.report(client);
-            if !self.consumer.leave(client) {
+            if !self.leave(client) {
                 return Ok(Status::Running);
             }
             // A failure stops the other shards, so it has to wait until the whole group is at the end.
@@ -297,21 +403,22 @@ impl Job for Router {
         {
             id.claim(client);
         }
-        let is_cleared = match &mut self.offset_guard {
-            Some(guard) => guard.clears(client, self.consumer.identity())?,
-            None => true,
-        };
-        let is_cleared = is_cleared && !is_stopping && !self.must_abort && self.backoff.elapsed(&mut client.context);
-        let was_backlogged = self.is_backlogged();
-        if is_cleared && !was_backlogged {
-            self.process(client)?;
+        let mut is_cleared = !is_stopping && !self.must_abort;
+        for guard in &mut self.offset_guards {
+            is_cleared &= guard.clears(client, self.consumer.identity())?;
         }
-        self.stage.schema_waits.steer(client, &mut self.consumer);
+        let is_cleared = is_cleared && self.backoff.elapsed(&mut client.context);
+        let was_backlogged = self.is_backlogged();
+        let is_current = self.revise(client, orders)?;
+        self.process(client, is_cleared && is_current)?;
         self.is_commit_urgent |= is_stopping;
-        self.commit_if_due(client, is_cleared);
+        self.commit_if_due(client, is_cleared)?;
+        if !is_current && self.revise(client, orders)? {
+            client.context.clock.again();
+        }
         if !is_stopping {
-            self.consumer.set_fetching(self.stage.breaker.admits(&mut client.context.clock));
             self.consumer.send(client);
+            self.follow_hand_over(client);
         }
         self.producer.send(client)?;
         if was_backlogged && !self.is_backlogged() {
@@ -329,7 +436,7 @@ impl Job for Router {
 
     fn state(&self) -> JobState {
         JobState {
-            is_ready: self.consumer.is_settled() && self.producer.accepts_records(),
+            is_ready: self.consumer.is_settled() && self.producer.accepts_records() && self.line.is_ready(),
             has_joined: self.has_joined,
             committing: self.committing.tally.records,
             ..JobState::default()

@@ -52,6 +52,9 @@ pub(crate) struct Report {
     pub broker_us: Option<Percentiles>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_to_end_us: Option<Percentiles>,
+    /// Empty unless there are several.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, Input>,
     #[serde(skip)]
     pub figures: Vec<Figure>,
 }
@@ -95,6 +98,29 @@ pub(crate) struct Routed {
     pub transactions_committed: u64,
     pub transactions_aborted: u64,
     pub skipped_offsets: u64,
+}
+
+/// One of several topics that were read.
+#[derive(Serialize)]
+pub(crate) struct Input {
+    pub records: u64,
+    /// Offsets that were not read.
+    pub lag: u64,
+    /// From a record's timestamp until it was committed or printed.
+    pub latency_us: Option<Percentiles>,
+}
+
+impl Input {
+    fn all(stats: &Stats) -> BTreeMap<String, Self> {
+        let input = |(topic, lag): (&String, &u64)| {
+            let ages = stats.ages.get(topic).filter(|ages| !ages.is_empty());
+            (
+                topic.clone(),
+                Self { records: ages.map_or(0, Histogram::len), lag: *lag, latency_us: ages.map(Into::into) },
+            )
+        };
+        stats.lags.iter().map(input).collect()
+    }
 }
 
 #[derive(Serialize)]
@@ -199,6 +225,7 @@ impl Report {
             config: config.effective(),
             produced: None,
             routed: None,
+            inputs: Input::all(&run.main().totals()),
             consumed: None,
             verified: None,
             rate_control: job_set.pace(),

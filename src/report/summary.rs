@@ -56,6 +56,12 @@ fn handled(report: &Report) -> Vec<Row> {
             ),
         );
     }
+    for (topic, input) in &report.inputs {
+        let figures = counts(&[(input.records, "records")], &[(input.lag, "offsets left")]);
+        let latency =
+            input.latency_us.map(|it| format!(", p50 {}, p99 {} after their timestamps", span(it.p50), span(it.p99)));
+        row("input", format!("{topic}: {figures}{}", latency.unwrap_or_default()));
+    }
     rows
 }
 

@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::rule::{Check, Part, Test, bytes};
+use super::rule::{Check, Part, Range, Test, bytes};
 use crate::format::{Message, Number};
 
 /// One alternative of one rule, by their places.
@@ -90,7 +90,8 @@ fn needed_value(test: &Test) -> Option<Value<'_>> {
     let (accepts, value) = match &test.check {
         Check::Text(accepts, text) => (accepts, Value::Text(text)),
         Check::Number(accepts, literal) => (accepts, Value::Number(literal.number().fingerprint())),
-        Check::Exists | Check::StartsWith(_) => return None,
+        Check::Exists | Check::StartsWith(_) | Check::In(_) => return None,
     };
-    (!test.is_negated && !accepts(Ordering::Less) && !accepts(Ordering::Greater)).then_some(value)
+    (!test.is_negated && test.range == Range::Only && !accepts(Ordering::Less) && !accepts(Ordering::Greater))
+        .then_some(value)
 }

@@ -1,5 +1,6 @@
 //! Routing without code. docs/routing.md has the language.
 
+mod changes;
 mod index;
 mod parse;
 mod rule;
@@ -7,5 +8,6 @@ mod set;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use changes::{Changes, Identity};
 pub(crate) use parse::Scope;
 pub(crate) use set::{Decision, Rules};

@@ -1,6 +1,7 @@
 //! One rule: its tests, and its destination.
 
 use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use crate::format::{Field, Message, Number, Scalar};
@@ -10,12 +11,12 @@ pub(super) struct Rule {
     pub text: String,
     /// It matches if all the tests of any one alternative hold. The default is one alternative without tests.
     pub alternatives: Vec<Vec<Test>>,
-    pub destination: Destination,
+    /// With none, the message is dropped.
+    pub destinations: Vec<Destination>,
 }
 
 #[derive(Debug, Clone)]
 pub(super) enum Destination {
-    Drop,
     Topic(String),
     /// Each subject with the text before it, and then the text after the last.
     Computed(Vec<(String, Subject)>, String),
@@ -26,6 +27,16 @@ pub(super) struct Test {
     pub subject: Subject,
     pub check: Check,
     pub is_negated: bool,
+    pub range: Range,
+}
+
+/// Which values of its subject a test is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Range {
+    Only,
+    /// The subject's path has a `*`. The test holds if one of its values passes the check, or if one fails it.
+    AnyPassing,
+    AnyFailing,
 }
 
 /// A part of a message, and how the rule spelled it.
@@ -55,6 +66,15 @@ pub(super) enum Check {
     StartsWith(String),
     Number(fn(Ordering) -> bool, Literal),
     Text(fn(Ordering) -> bool, String),
+    In(Box<List>),
+}
+
+/// The values of a test with `in`.
+#[derive(Debug, Clone, Default)]
+pub(super) struct List {
+    pub texts: BTreeSet<Vec<u8>>,
+    /// By [`Number::fingerprint`].
+    pub numbers: BTreeMap<u64, Vec<Literal>>,
 }
 
 /// A number in a rule, with every digit.
@@ -72,7 +92,23 @@ impl Rule {
 
 impl Test {
     pub fn holds(&self, message: &Message<'_>) -> bool {
+        if self.range != Range::Only {
+            return self.holds_for_any(message) != self.is_negated;
+        }
         self.subject.part.read(message).is_some_and(|field| self.check.accepts(field)) != self.is_negated
+    }
+
+    #[inline(never)]
+    fn holds_for_any(&self, message: &Message<'_>) -> bool {
+        let mut test = |field: Option<Scalar<'_>>| {
+            let passes = field.is_some_and(|field| field != Scalar::Null && self.check.accepts(field));
+            passes == (self.range == Range::AnyPassing)
+        };
+        match &self.subject.part {
+            Part::Body(path) => message.any_in_body(path, &mut test),
+            Part::KeyField(path) => message.any_in_key(path, &mut test),
+            _ => unreachable!("only paths are parsed after 'any'"),
+        }
     }
 }
 
@@ -85,6 +121,14 @@ impl Check {
             Self::Text(accepts, text) => bytes(field, &mut digits).is_some_and(|all| accepts(all.cmp(text.as_bytes()))),
             Self::Number(accepts, literal) => {
                 Number::of(field, &mut None).is_some_and(|own| accepts(own.compare(literal.number())))
+            }
+            Self::In(list) => {
+                let is_listed = |own: Number<'_>| {
+                    let alike = list.numbers.get(&own.fingerprint());
+                    alike.into_iter().flatten().any(|literal| own.compare(literal.number()).is_eq())
+                };
+                bytes(field, &mut digits).is_some_and(|text| list.texts.contains(text))
+                    || !list.numbers.is_empty() && Number::of(field, &mut None).is_some_and(is_listed)
             }
         }
     }
@@ -108,6 +152,23 @@ impl Part {
                 field => Some(field),
             },
         }
+    }
+}
+
+impl Destination {
+    /// Adds the topic's name to `name`.
+    pub fn spell(&self, message: &Message<'_>, name: &mut String) -> Result<(), String> {
+        match self {
+            Self::Topic(topic) => name.push_str(topic),
+            Self::Computed(pieces, tail) => {
+                for (text, subject) in pieces {
+                    name.push_str(text);
+                    subject.spell(message, name)?;
+                }
+                name.push_str(tail);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::index::{Candidate, Index};
-use super::rule::{Destination, Rule};
+use super::rule::{Destination, Range, Rule};
 use crate::format::Message;
 
 /// With up to this many tests, a turn's records take milliseconds even if each meets them all.
@@ -16,15 +16,15 @@ pub(crate) struct Rules {
     pub(super) index: Index,
     /// Over all the rules.
     test_count: usize,
-    /// Where a computed topic's name is put together.
-    topic: String,
+    /// Where the names of a message's topics are put together.
+    names: Vec<String>,
 }
 
 /// What the rules make of a message.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Decision<'a> {
-    Send(&'a str),
-    Drop,
+    /// To each of these, which differ. To none, if it is dropped.
+    Send(&'a [String]),
     NoMatch,
 }
 
@@ -37,8 +37,8 @@ impl Rules {
     pub fn topics(&self) -> Vec<String> {
         let mut topics = Vec::new();
         let mut seen = BTreeSet::new();
-        for rule in &self.rules {
-            if let Destination::Topic(topic) = &rule.destination
+        for destination in self.destinations() {
+            if let Destination::Topic(topic) = destination
                 && seen.insert(topic)
             {
                 topics.push(topic.clone());
@@ -48,11 +48,16 @@ impl Rules {
     }
 
     pub fn computes_topics(&self) -> bool {
-        self.rules.iter().any(|rule| matches!(rule.destination, Destination::Computed(..)))
+        self.destinations().any(|destination| matches!(destination, Destination::Computed(..)))
     }
 
-    pub fn drops(&self, message: &Message<'_>) -> bool {
-        self.first_match(message).is_some_and(|rule| matches!(self.rules[rule].destination, Destination::Drop))
+    /// Whether a rule has several destinations.
+    pub fn makes_copies(&self) -> bool {
+        self.rules.iter().any(|rule| rule.destinations.len() > 1)
+    }
+
+    fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        self.rules.iter().flat_map(|rule| &rule.destinations)
     }
 
     /// The rule that decides about `message`, as it was written.
@@ -64,19 +69,18 @@ impl Rules {
     #[inline]
     pub fn decide(&mut self, message: &Message<'_>) -> Result<Decision<'_>, String> {
         let Some(rule) = self.first_match(message) else { return Ok(Decision::NoMatch) };
-        Ok(match &self.rules[rule].destination {
-            Destination::Drop => Decision::Drop,
-            Destination::Topic(topic) => Decision::Send(topic),
-            Destination::Computed(pieces, tail) => {
-                self.topic.clear();
-                for (text, subject) in pieces {
-                    self.topic.push_str(text);
-                    subject.spell(message, &mut self.topic)?;
-                }
-                self.topic.push_str(tail);
-                Decision::Send(&self.topic)
-            }
-        })
+        let destinations = &self.rules[rule].destinations;
+        if let [Destination::Topic(topic)] = &destinations[..] {
+            return Ok(Decision::Send(std::slice::from_ref(topic)));
+        }
+        let mut count = 0;
+        for destination in destinations {
+            let (earlier, [name, ..]) = self.names.split_at_mut(count) else { unreachable!("there is one for each") };
+            name.clear();
+            destination.spell(message, name)?;
+            count += usize::from(!earlier.contains(name));
+        }
+        Ok(Decision::Send(&self.names[..count]))
     }
 
     /// Whether a turn's records could take long to decide.
@@ -87,8 +91,11 @@ impl Rules {
     pub(super) fn push(&mut self, rule: Rule) {
         for (alternative, tests) in rule.alternatives.iter().enumerate() {
             self.index.add(Candidate { rule: self.rules.len(), alternative }, tests);
-            self.test_count += tests.len();
+            // A test of every item takes as long as the message is large.
+            self.test_count +=
+                tests.iter().map(|test| if test.range == Range::Only { 1 } else { QUICK_TESTS_MAX + 1 }).sum::<usize>();
         }
+        self.names.resize(self.names.len().max(rule.destinations.len()), String::new());
         self.rules.push(rule);
     }
 

@@ -222,7 +222,8 @@ fn a_printer_whose_lines_nobody_takes_says_so_until_they_are_taken() {
     fill(&mut world);
     let (outlet, pages) = std::sync::mpsc::channel();
     let plan = PrinterPlan {
-        topic: INPUT.into(),
+        topics: vec![INPUT.into()],
+        weights: Vec::new(),
         membership: Membership::Share { part: 0, parts: 1 },
         format: Format::Oms.into(),
         naming: Naming::Named,

@@ -50,18 +50,18 @@ const ERRORS: &[(ApiKey, Code, Fault)] = &[
 
 impl World {
     /// Up to `seconds`.
-    pub(super) fn random_span(&mut self, seconds: f64) -> Duration {
+    pub fn random_span(&mut self, seconds: f64) -> Duration {
         Duration::from_secs_f64(seconds * self.random.f64())
     }
 
-    pub(super) fn inject_error(&mut self) {
+    pub fn inject_error(&mut self) {
         let (api, code, fault) = self.random.choice(ERRORS).expect("there are some");
         tracing::info!("injecting {code} into {api:?}, {fault:?}");
         self.cluster.inject(*api, *code, *fault);
     }
 
     /// Evicts fetch sessions, empties replies as a quota does, or changes how far followers lag.
-    pub(super) fn disturb_fetches(&mut self) {
+    pub fn disturb_fetches(&mut self) {
         match self.random.u8(..3) {
             0 => self.cluster.evict_fetch_sessions(self.random.choice([0, 2, 1_000, 1_000]).expect("there are some")),
             1 => self.cluster.empty_fetches(self.random.usize(1..10)),
@@ -70,7 +70,7 @@ impl World {
     }
 
     /// Lifts what would otherwise last. Delays, freezes and pauses run out by themselves.
-    pub(super) fn end_faults(&mut self) {
+    pub fn end_faults(&mut self) {
         self.cluster.throttle(0);
         self.cluster.set_produce_quota(None);
         self.cluster.set_fetch_quota(None);
@@ -79,7 +79,7 @@ impl World {
     }
 
     /// Resets some connections. Of each, what is under way may arrive or be lost.
-    pub(super) fn reset_connections(&mut self, share: f64) {
+    pub fn reset_connections(&mut self, share: f64) {
         for wire in self.wires.borrow_mut().wires.values_mut() {
             if self.random.f64() < share {
                 wire.is_reset = true;
@@ -89,14 +89,14 @@ impl World {
     }
 
     /// Holds back the replies on some connections, often past the client's timeout.
-    pub(super) fn delay_replies(&mut self, share: f64, span: Duration) {
+    pub fn delay_replies(&mut self, share: f64, span: Duration) {
         for wire in self.wires.borrow_mut().wires.values_mut().filter(|_| self.random.f64() < share) {
             wire.replies.stalled_until = self.now + span;
         }
     }
 
     /// Holds back the requests on some connections, so that they may arrive after their own retries.
-    pub(super) fn delay_requests(&mut self, share: f64, span: Duration) {
+    pub fn delay_requests(&mut self, share: f64, span: Duration) {
         for wire in self.wires.borrow_mut().wires.values_mut().filter(|_| self.random.f64() < share) {
             wire.requests.stalled_until = self.now + span;
         }

@@ -40,7 +40,8 @@ impl Printing {
     fn new(client: &mut Client, membership: Membership, sightings: Sightings) -> Result<Self> {
         let (outlet, pages) = mpsc::channel();
         let plan = PrinterPlan {
-            topic: INPUT.into(),
+            topics: vec![INPUT.into()],
+            weights: Vec::new(),
             membership,
             format: Format::Raw.into(),
             naming: Naming::Named,

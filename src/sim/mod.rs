@@ -2,23 +2,39 @@
 //!
 //! Nothing here reads a clock or starts a thread, so a seed replays a run exactly.
 
+#[cfg(test)]
 mod allocations;
+#[cfg(test)]
 pub(crate) mod allocator;
+#[cfg(test)]
 mod batching;
+#[cfg(test)]
 mod bounded;
+#[cfg(test)]
 mod checker;
+#[cfg(test)]
 mod consuming;
+#[cfg(test)]
 mod directed;
 mod faults;
+#[cfg(test)]
 mod fetching;
+#[cfg(test)]
 mod jobs;
 mod late;
+pub(crate) mod log;
+#[cfg(test)]
 mod members;
+#[cfg(test)]
 mod old_brokers;
+#[cfg(test)]
 mod rates;
+#[cfg(test)]
 mod seeded;
+#[cfg(test)]
 mod waiting;
 mod wire;
+#[cfg(test)]
 mod writer;
 
 use std::cell::RefCell;
@@ -200,5 +216,13 @@ impl World {
         }
         let broker_alarm = self.cluster.next_deadline().map_or(Time::NEVER, |deadline| Time::default() + deadline);
         next.min(broker_alarm).min(self.wires.borrow().next_event()).max(now + Duration::from_micros(1))
+    }
+}
+
+/// Only our own tests have an allocator that counts.
+#[cfg(not(test))]
+mod allocator {
+    pub fn count<T>(work: impl FnOnce() -> T) -> (T, u64) {
+        (work(), 0)
     }
 }

@@ -10,9 +10,10 @@ use oms_protocol::message::{Body, Header, Message, Metadata};
 use oms_protocol::wire::Encode;
 
 use super::jobs::INPUT;
-use crate::api::{Completion, Delivery, Receipt, Record, TestProducer};
+use crate::api::{Completion, Delivery, Receipt, TestProducer};
 use crate::client::Client;
 use crate::error::{Error, Result};
+use crate::format::Record;
 use crate::shard::{Job, Orders, Status};
 use crate::time::Time;
 

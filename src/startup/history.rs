@@ -32,7 +32,7 @@ pub(super) fn check(
         return Ok(None);
     }
     let all = BTreeSet::from_iter(0..input_partitions as i32);
-    let unplaced = cluster.without_offset(&plan.group, &plan.input, &all, Stability::Any)?;
+    let unplaced = cluster.without_offset(&plan.group, &plan.input().topic, &all, Stability::Any)?;
     if !unplaced.is_empty() {
         let search = Search::new(cluster, config, plan, &unplaced, may_be_compacted);
         judge(cluster, config, plan, intent, search.map_err(|error| unchecked(plan, &error))?)?;
@@ -58,7 +58,7 @@ fn judge(
         Finding::Unsure(_) => search.partitions(),
     };
     let Some(partition) = first_still_unplaced(cluster, plan, suspects)? else { return Ok(()) };
-    let lack = format!("group '{}' has no offset for {}-{partition}", plan.group, plan.input);
+    let lack = format!("group '{}' has no offset for {}-{partition}", plan.group, plan.input().topic);
 
     match finding {
         Finding::Copies(copies) => {
@@ -97,10 +97,10 @@ fn unchecked(plan: &RouterPlan, error: &Error) -> Error {
 /// Another process of the group may have committed its first transaction since the offsets were read.
 fn first_still_unplaced(cluster: &mut Cluster, plan: &RouterPlan, mut suspects: BTreeSet<i32>) -> Result<Option<i32>> {
     while !suspects.is_empty() {
-        suspects = cluster.without_offset(&plan.group, &plan.input, &suspects, Stability::Any)?;
+        suspects = cluster.without_offset(&plan.group, &plan.input().topic, &suspects, Stability::Any)?;
         let Some(first) = suspects.pop_first() else { break };
         // Its output may show before its offsets do. Those of a busy group are never all stable at once.
-        if !cluster.without_offset(&plan.group, &plan.input, &[first].into(), Stability::Stable)?.is_empty() {
+        if !cluster.without_offset(&plan.group, &plan.input().topic, &[first].into(), Stability::Stable)?.is_empty() {
             return Ok(Some(first));
         }
     }

@@ -115,7 +115,7 @@ fn inherited(input: &Settings, replicas: u16) -> Vec<(String, String)> {
 
 /// Such an output would send every one of its records to the error topic.
 pub(super) fn refuse_outputs_that_take_nothing(plan: &RouterPlan, settings: &ByTopic) -> Result<()> {
-    let smallest_batch_bytes = (HEADER_LEN + SOURCE.len() + plan.input.len() + EMPTY_RECORD_BYTES) as i64;
+    let smallest_batch_bytes = (HEADER_LEN + SOURCE.len() + plan.input().topic.len() + EMPTY_RECORD_BYTES) as i64;
     let too_tight =
         |topic: &&String| settings.get(*topic).is_some_and(|it| Limits::of(it).message_bytes < smallest_batch_bytes);
     let topics = Vec::from_iter(plan.outputs.iter().filter(too_tight).map(String::as_str));
@@ -123,12 +123,12 @@ pub(super) fn refuse_outputs_that_take_nothing(plan: &RouterPlan, settings: &ByT
         return Ok(());
     }
     let cause = format_args!("{}: {MESSAGE_BYTES} is too low for even an empty record", listed(&topics));
-    Err(Error::new(ErrorKind::Refused, cause, format_args!("Raise it above that of '{}'", plan.input)))
+    Err(Error::new(ErrorKind::Refused, cause, format_args!("Raise it above that of '{}'", plan.input().topic)))
 }
 
 pub(super) fn warn_of_outputs(plan: &RouterPlan, intent: &Intent, settings: &ByTopic) {
-    let Some(input) = settings.get(&plan.input).map(Limits::of) else { return };
-    let name = &plan.input;
+    let Some(input) = settings.get(&plan.input().topic).map(Limits::of) else { return };
+    let name = &plan.input().topic;
     let outputs = settings.iter().filter(|(topic, _)| *topic != name);
     let outputs = Vec::from_iter(outputs.map(|(topic, settings)| (topic.as_str(), Limits::of(settings))));
     let warn = |is_at_fault: &dyn Fn(&Limits) -> bool, fault: &str, remedy: &str| {

@@ -3,6 +3,7 @@
 //! It stops a router only for a topic that is missing, or for records that would be routed again. Whatever else it
 //! finds, or is not allowed to find out, is a warning: one line for each kind, however many topics share it.
 
+mod changelog;
 mod durability;
 mod history;
 mod identity;
@@ -14,6 +15,7 @@ pub(crate) use identity::Slots;
 pub(crate) use limits::create_outputs;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::admin::Cluster;
 use crate::broker::CLUSTER_ID as EMBEDDED_CLUSTER_ID;
@@ -50,8 +52,10 @@ pub(crate) struct Clearance {
     pub ids: Vec<RouterIds>,
     /// To be kept until the shards have ended.
     pub slots: Slots,
-    /// For [`RouterPlan::placed`].
-    pub placed: Option<BTreeSet<i32>>,
+    /// For each input, what [`Input::placed`](crate::pipeline::Input::placed) is to be.
+    pub placed: Vec<Option<BTreeSet<i32>>>,
+    /// For how long the changelog keeps a deletion, if there is state.
+    pub tombstone_retention: Option<Duration>,
 }
 
 pub(crate) fn check(
@@ -62,35 +66,43 @@ pub(crate) fn check(
     shards: usize,
 ) -> Result<Clearance> {
     let written = plan.written_topics();
-    let topics = [std::slice::from_ref(&plan.input), &written].concat();
-    let input_partitions = cluster.partition_counts(&topics)?[0];
+    let topics = [plan.input_topics(), written.clone()].concat();
+    let partition_counts = cluster.partition_counts(&topics)?;
     let shape = cluster.describe(&written)?;
     let cluster_id = cluster.id()?;
     let settings = settings::read(cluster, &topics)?;
 
-    limits::refuse_outputs_that_take_nothing(plan, &settings)?;
-    limits::warn_of_outputs(plan, intent, &settings);
+    for plan in plan.by_input() {
+        limits::refuse_outputs_that_take_nothing(&plan, &settings)?;
+        limits::warn_of_outputs(&plan, intent, &settings);
+    }
     let internal = durability::InternalTopics::describe(cluster)?;
     // Whoever runs the embedded broker knows that it is in memory.
     if cluster_id.as_deref() != Some(EMBEDDED_CLUSTER_ID) {
         durability::warn(&shape, &settings, &internal);
     }
-    if !cluster.has_topic_id(&plan.input) {
+    if !cluster.has_topic_id(&plan.input().topic) {
         tracing::warn!(
             "these brokers have no topic ids, which came with Kafka 2.8. If '{}' is deleted and created again while \
              the router runs, that may go unnoticed, and records be skipped. Stop the router first",
-            plan.input
+            plan.input().topic
         );
     }
-    let placed = if internal.rules_out_offsets(&shape) {
-        Some(BTreeSet::new())
-    } else {
-        let may_be_compacted = settings.get(&plan.input).is_none_or(limits::is_compacted);
-        history::check(cluster, config, plan, intent, input_partitions, may_be_compacted)?
-    };
+    let mut placed = Vec::new();
+    for (plan, partitions) in plan.by_input().zip(&partition_counts) {
+        placed.push(if internal.rules_out_offsets(&shape) {
+            Some(BTreeSet::new())
+        } else {
+            let may_be_compacted = settings.get(&plan.input().topic).is_none_or(limits::is_compacted);
+            history::check(cluster, config, &plan, intent, *partitions, may_be_compacted)?
+        });
+    }
+    let has_run = placed.iter().flatten().any(|partitions| !partitions.is_empty());
+    let tombstone_retention =
+        changelog::provide(cluster, config, plan, &partition_counts[..plan.inputs.len()], has_run)?;
 
     let slots = Slots::claim(cluster_id.as_deref(), plan, shards);
-    Ok(Clearance { ids: slots.ids(cluster)?, slots, placed })
+    Ok(Clearance { ids: slots.ids(cluster)?, slots, placed, tombstone_retention })
 }
 
 /// One line for all the `topics` that have `fault`, if any has.

@@ -19,9 +19,9 @@ use crate::config::{Config, Isolation};
 use crate::error::{ErrorKind, Result};
 use crate::format::{Decoder, Undecoded};
 use crate::pipeline::provenance::{DeadLetter, Source, original_timestamp};
-use crate::pipeline::{Processor, RouterPlan, Verdict, check_output};
+use crate::pipeline::{RouterPlan, check_output};
 use crate::registry::{self, Caller};
-use crate::rules::Rules;
+use crate::rules::{Decision, Rules};
 
 /// For each of the input's first records and the outputs' last.
 const READ_BYTES_MAX: usize = 32 << 20;
@@ -114,7 +114,7 @@ impl<'a> Search<'a> {
         partitions: &BTreeSet<i32>,
         may_be_compacted: bool,
     ) -> Result<Self> {
-        let partitions = partitions.iter().map(|index| (plan.input.clone(), *index)).collect();
+        let partitions = partitions.iter().map(|index| (plan.input().topic.clone(), *index)).collect();
         // A partition without a leader is waited for. Left out, it would be routed again unchecked.
         let starts = cluster.all_offsets(&partitions, Isolation::Committed, EARLIEST)?;
         let ends = cluster.all_offsets(&partitions, Isolation::Committed, LATEST)?;
@@ -239,8 +239,10 @@ impl<'a> Search<'a> {
         let mut last = BTreeMap::new();
         self.read(tails, bytes_left, |topic, fetched| {
             let record = &fetched.record;
-            let Some(source) = Source::read(record.headers).filter(|source| source.topic == plan.input) else { return };
-            let is_dead_letter = plan.errors.as_deref() == Some(topic);
+            let Some(source) = Source::read(record.headers).filter(|source| source.topic == plan.input().topic) else {
+                return;
+            };
+            let is_dead_letter = plan.input().errors.as_deref() == Some(topic);
             let group = DeadLetter::read(record.headers).and_then(|letter| letter.group);
             if group.is_some_and(|group| group != plan.group) {
                 return;
@@ -280,7 +282,8 @@ impl<'a> Search<'a> {
                 asked.extend(copies.pop().map(|copy| (*partition, (copy, None))));
             }
             let source = |copy: &RoutedCopy| copy.offset..copy.offset + 1;
-            let sources = asked.iter().map(|(at, (copy, _))| ((self.plan.input.clone(), *at), source(copy))).collect();
+            let sources =
+                asked.iter().map(|(at, (copy, _))| ((self.plan.input().topic.clone(), *at), source(copy))).collect();
             // One record of each partition is bound enough.
             let mut bytes_left = usize::MAX;
             self.read(&sources, &mut bytes_left, |_, fetched| {
@@ -309,16 +312,16 @@ impl<'a> Search<'a> {
             if topics.len() >= COMPUTED_OUTPUTS_MAX || failure.is_some() {
                 return;
             }
-            let decoded = decoder.decode(&plan.input, partition, *record);
+            let decoded = decoder.decode(&plan.input().topic, partition, *record);
             if let Err(Undecoded::NotYet(awaited)) = &decoded {
                 failure = Some(awaited.error());
             }
-            if let Ok(mut message) = decoded
-                && let Ok(Verdict::Send(topic)) = rules.process(&mut message)
-                && topic != plan.input
-                && check_output(topic).is_ok()
+            if let Ok(message) = decoded
+                && let Ok(Decision::Send(names)) = rules.decide(&message)
             {
-                topics.insert(topic.to_owned());
+                topics.extend(
+                    names.iter().filter(|name| **name != plan.input().topic && check_output(name).is_ok()).cloned(),
+                );
             }
         })?;
         failure.map_or(Ok(Vec::from_iter(topics)), Err)
@@ -326,7 +329,7 @@ impl<'a> Search<'a> {
 
     fn sample(&mut self, mut visit: impl FnMut(i32, &Record<'_>)) -> Result<()> {
         let heads = self.input.iter().map(|(index, extent)| {
-            ((self.plan.input.clone(), *index), extent.start..extent.end.min(extent.start + SAMPLE_OFFSETS))
+            ((self.plan.input().topic.clone(), *index), extent.start..extent.end.min(extent.start + SAMPLE_OFFSETS))
         });
         let mut bytes_left = READ_BYTES_MAX;
         self.read(&heads.collect(), &mut bytes_left, |_, fetched| visit(fetched.partition.index, &fetched.record))

@@ -11,6 +11,7 @@ use crate::client::Client;
 use crate::client::metadata::TopicRef;
 use crate::client::producer::{Outcome, Placement, Producer, Refusal, SettledBatch, TaggedRun};
 use crate::error::{Error, ErrorKind, Printable};
+use crate::format::Sink;
 use crate::time::Time;
 
 /// A chunk that has grown beyond this is not used again. A record of Kafka's default limit still fits.
@@ -38,6 +39,14 @@ pub(crate) struct FeedChunk<N = Line> {
 impl<N> Default for FeedChunk<N> {
     fn default() -> Self {
         Self { records: RecordList::default(), notes: Vec::new(), read: 0 }
+    }
+}
+
+/// A chunk, and the note for the record that it is to take.
+impl<N: Copy> Sink for (&mut FeedChunk<N>, N) {
+    #[inline(always)]
+    fn take(self, record: &NewRecord<'_, impl Encode>) {
+        self.0.push(record, self.1);
     }
 }
 

@@ -14,7 +14,7 @@ use crate::format::RecordFormat;
 use crate::format::jsonl::{LineWriter, Naming};
 use crate::format::registry::SchemaWaits;
 use crate::shard::{Job, JobState, Orders, Status};
-use crate::stats::{Count, Gauge};
+use crate::stats::Count;
 use crate::time::Time;
 
 const OUTPUT_LATE_AFTER: Duration = Duration::from_secs(2);
@@ -37,7 +37,9 @@ pub(crate) enum Returned {
 
 #[derive(Clone)]
 pub(crate) struct PrinterPlan {
-    pub topic: String,
+    pub topics: Vec<String>,
+    /// One for each topic, or none.
+    pub weights: Vec<u32>,
     pub membership: Membership,
     pub format: RecordFormat,
     pub naming: Naming,
@@ -104,8 +106,11 @@ impl Pages {
 
 impl Printer {
     pub fn new(client: &mut Client, plan: PrinterPlan, outlet: Option<Box<dyn Outlet>>) -> Result<Self> {
+        let mut consumer =
+            Consumer::new(client, &Vec::from_iter(plan.topics.iter().map(String::as_str)), &plan.membership)?;
+        consumer.set_weights(client, &plan.weights)?;
         Ok(Self {
-            consumer: Consumer::new(client, &[&plan.topic], &plan.membership)?,
+            consumer,
             lines: LineWriter::new(&plan.format, plan.naming.clone(), client.context.config.receive_bytes_max),
             schema_waits: SchemaWaits::default(),
             plan,
@@ -175,14 +180,19 @@ impl Printer {
         self.consumer.deliver(client, |client, fetched| {
             let record = &fetched.record;
             let page = self.pages.outlet.is_some().then_some(&mut self.pages.current);
-            let is_decoded = match self.lines.write(page, &plan.topic, fetched.partition.index, record) {
+            let topic = client.metadata.name(fetched.partition.topic);
+            let is_decoded = match self.lines.write(page, topic, fetched.partition.index, record) {
                 Ok(is_decoded) => is_decoded,
                 Err(awaited) => {
                     self.schema_waits.hold(fetched.partition, *awaited);
                     return Ok(Flow::Later);
                 }
             };
+            let age_ms = client.now().millis().saturating_sub(record.timestamp_ms);
             let stats = &mut client.context.stats;
+            if plan.topics.len() > 1 {
+                stats.record_age(topic, age_ms, 1);
+            }
             stats[Count::Consumed] += 1;
             stats[Count::ConsumedBytes] += record.payload_len() as u64;
             stats[Count::Undecodable] += u64::from(!is_decoded);
@@ -222,6 +232,7 @@ impl Job for Printer {
 
         let is_done = is_stopping || self.has_enough() || self.consumer.is_at_end() || self.consumer.is_leaving();
         self.commit_if_due(client, is_done);
+        self.consumer.report_lag(client);
         if is_done {
             if self.pages.is_output_gone {
                 self.consumer.give_up_unfinished();
@@ -231,8 +242,6 @@ impl Job for Printer {
             return Ok(if is_over { Status::Finished } else { Status::Running });
         }
         self.consumer.send(client);
-        client.context.stats[Gauge::Lag] = self.consumer.lag();
-        client.context.stats[Gauge::HeldBack] = self.consumer.held_back();
         Ok(Status::Running)
     }
 

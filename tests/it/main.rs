@@ -27,6 +27,7 @@ mod security;
 mod settings;
 mod standard_streams;
 mod starting;
+mod steps;
 mod support;
 mod tokens;
 mod topology;

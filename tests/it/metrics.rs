@@ -101,7 +101,8 @@ fn prometheus_accepts_a_run_and_answers_every_query_of_the_dashboard() {
     let alerts = fs::read_to_string(ALERTS).unwrap();
     assert!(metric_names(&alerts).is_subset(&metric_names(&text)));
     let families = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    assert_eq!(families.collect::<BTreeSet<_>>(), metric_names(MANUAL));
+    let only_with_several_inputs = ["oms_input_lag_records", "oms_input_latency_seconds"];
+    assert_eq!(BTreeSet::from_iter(families.chain(only_with_several_inputs)), metric_names(MANUAL));
     flow.stop();
 }
 
@@ -154,6 +155,22 @@ fn a_producers_counters_agree_with_its_report() {
     producer.runs_until("all is timed", |_| shows("oms_acknowledgement_latency_seconds_count 40".into()));
     assert!(shows("oms_records_acknowledged_total 40".into()) && shows("oms_errors_total{kind=\"failed\"} 0".into()));
     producer.exits(0).reports([("acknowledged", 40), ("failed", 0)]);
+}
+
+#[test]
+fn each_of_several_inputs_has_its_own_figures() {
+    let (_broker, brokers) = embedded();
+    let [busy, idle] = [(); 2].map(|()| Topic::routed(&brokers, 2));
+    busy.fill(30);
+    let mut router = engine(&format!(
+        "route -b {brokers} --from {busy},{idle} --group g --route default:{busy}.low --metrics-listen 0 {}",
+        one_core()
+    ));
+    let address = announced(&mut router, "metrics are at");
+    let shows = |line: String| get(&address, "/metrics").1.contains(&format!("\n{line}\n"));
+    router.runs_until("all is timed", |_| shows(format!("oms_input_latency_seconds_count{{topic=\"{busy}\"}} 30")));
+    assert!([&busy, &idle].iter().all(|topic| shows(format!("oms_input_lag_records{{topic=\"{topic}\"}} 0"))));
+    router.stop();
 }
 
 #[test]

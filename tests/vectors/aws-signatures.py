@@ -2,6 +2,7 @@
 
 It needs `pip install aws-msk-iam-sasl-signer-python`, which brings botocore.
 """
+
 import base64
 import datetime
 import json
@@ -23,7 +24,7 @@ for number, region in enumerate(["us-east-1", "eu-central-1", "ap-southeast-2", 
     vector["endpoint"] = f"https://sts.{region}.amazonaws.com" if number % 2 else "http://127.0.0.1:4566"
     vector["role"] = "arn:aws:iam::123456789012:role/a path/é+=,.@-_~"
     keys = Credentials(vector["id"], vector["secret"], session)
-    now = datetime.datetime.fromtimestamp(vector["time"], datetime.timezone.utc)
+    now = datetime.datetime.fromtimestamp(vector["time"], datetime.UTC)
     with mock.patch("botocore.auth.get_current_datetime", return_value=now):
         vector["token"] = signer.__construct_auth_token(region, keys)[0]
         query = {"Action": "AssumeRole", "RoleArn": vector["role"]}

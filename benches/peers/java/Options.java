@@ -22,7 +22,9 @@ record Options(
               java produce -b ADDR --num-records N --payloads FILE [--throughput R] [--compression lz4|none]
                            [--partitions N] [--keys FILE] [--ca FILE] [--batch-bytes N]
               java consume -b ADDR --num-records N [--decode] [--partitions N] [--partition-fetch-bytes N]
-              java route -b ADDR --num-records N [--orders json|AVRO_SCHEMA_FILE]""";
+              java route -b ADDR --num-records N [--orders json|AVRO_SCHEMA_FILE]
+              java total -b ADDR --num-records N
+              parallel call -b ADDR --num-records N""";
 
     static Options parse(String[] arguments) {
         var rest = new ArrayDeque<>(List.of(arguments));

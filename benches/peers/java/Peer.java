@@ -3,7 +3,7 @@ import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 
 /**
- * The Java client and Kafka Streams on the same work as oms-engine. Each line of standard input names a topic, and is
+ * A client in Java on the same work as oms-engine. Each line of standard input names a topic, and is
  * answered by one line of JSON after one round on it with a fresh client.
  */
 final class Peer {
@@ -12,15 +12,13 @@ final class Peer {
         Meter round(String topic) throws Exception;
     }
 
-    public static void main(String[] arguments) {
+    interface Works {
+        Work of(Options options) throws Exception;
+    }
+
+    static void run(String[] arguments, Works works) {
         try {
-            Options options = Options.parse(arguments);
-            serve(switch (options.command()) {
-                case "produce" -> new Produce(options);
-                case "consume" -> new Consume(options);
-                case "route" -> new Route(options);
-                default -> throw new IllegalArgumentException(Options.USAGE);
-            });
+            serve(works.of(Options.parse(arguments)));
         } catch (Exception error) {
             fail(error);
         }

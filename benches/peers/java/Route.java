@@ -11,7 +11,7 @@ import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.errors.StreamsUncaughtExceptionHandler.StreamThreadExceptionResponse;
 import org.apache.kafka.streams.processor.internals.DefaultKafkaClientSupplier;
 
-/** Routes exactly once with Kafka Streams. */
+/** Routes or keeps totals exactly once with Kafka Streams. */
 record Route(Options options) implements Peer.Work {
     @Override
     public Meter round(String topic) throws InterruptedException, IOException {
@@ -22,7 +22,10 @@ record Route(Options options) implements Peer.Work {
                 return new WatchedProducer(settings, meter, options.records());
             }
         };
-        try (var streams = new KafkaStreams(Router.topology(topic, meter, Choice.of(options.orders())), settings(), clients)) {
+        var topology = options.command().equals("total")
+                ? Total.topology(topic, meter)
+                : Router.topology(topic, meter, Choice.of(options.orders()));
+        try (var streams = new KafkaStreams(topology, settings(), clients)) {
             streams.setUncaughtExceptionHandler(error -> {
                 Peer.fail(error);
                 return StreamThreadExceptionResponse.SHUTDOWN_CLIENT;

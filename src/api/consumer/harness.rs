@@ -19,7 +19,7 @@ impl TestConsumer {
     pub fn new(client: &mut Client, topics: &[&str], membership: &Membership) -> Result<(Self, Box<dyn Job>)> {
         let mailbox = Arc::<Mutex<Mailbox>>::default();
         let topics = Vec::from_iter(topics.iter().map(|topic| (*topic).to_owned()));
-        let job = ConsumerJob::new(client, &topics, membership, &[], mailbox.clone())?;
+        let job = ConsumerJob::new(client, &topics, &[], membership, &[], mailbox.clone())?;
         Ok((Self { mailbox, last: None }, Box::new(job)))
     }
 

@@ -145,11 +145,13 @@ impl ConsumerJob {
     pub fn new(
         client: &mut Client,
         names: &[String],
+        weights: &[u32],
         membership: &Membership,
         latest: &[(String, Vec<i64>)],
         mailbox: Arc<Mutex<Mailbox>>,
     ) -> Result<Self> {
         let mut consumer = Consumer::new(client, &names.iter().map(String::as_str).collect::<Vec<_>>(), membership)?;
+        consumer.set_weights(client, weights)?;
         for (name, offsets) in latest {
             consumer.set_latest(client.metadata.track(name)?, offsets);
         }

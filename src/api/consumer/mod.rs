@@ -5,6 +5,7 @@ pub(super) mod harness;
 mod job;
 mod schemas;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
@@ -14,7 +15,7 @@ use super::check_id;
 use super::engine_handle::{self, EngineHandle};
 use super::pending::{Completion, block_for};
 use crate::admin::Cluster;
-use crate::client::consumer::Membership;
+use crate::client::consumer::{Membership, check_weights};
 use crate::client::request::LATEST;
 use crate::config::{Config, Reset};
 use crate::engine::{JobSet, lock};
@@ -56,6 +57,7 @@ pub struct Consumer {
 #[must_use = "nothing runs before `connect`"]
 pub struct ConsumerBuilder {
     topics: Vec<String>,
+    weights: BTreeMap<String, u32>,
     group: Option<String>,
     instance: Option<String>,
     format: RecordFormat,
@@ -67,6 +69,13 @@ impl ConsumerBuilder {
         self.topics.retain(|known| known != topic);
         self.topics.push(topic.to_owned());
         self
+    }
+
+    /// Adds one of up to five topics, in their order of preference, with a weight from 1 to 1,000. While several have a
+    /// backlog, each gets its weight's share of the messages. A topic that is given none then has the weight 1.
+    pub fn weighted_topic(mut self, topic: &str, weight: u32) -> Self {
+        self.weights.insert(topic.to_owned(), weight);
+        self.topic(topic)
     }
 
     /// Shares the topics with this group's other members. Without one, every partition is read from where
@@ -121,6 +130,9 @@ impl ConsumerBuilder {
             (None, None) => Membership::Share { part: 0, parts: 1 },
             (None, Some(_)) => return Err(Error::config("an instance is a member of a group", "Name the group")),
         };
+        let weighted = self.topics.iter().filter(|_| !self.weights.is_empty());
+        let weights = Vec::from_iter(weighted.map(|topic| self.weights.get(topic).copied().unwrap_or(1)));
+        check_weights(&weights)?;
         let mut cluster = Cluster::connect(config)?;
         self.topics.iter().try_for_each(|topic| cluster.partition_count(topic).map(drop))?;
         let mut latest = Vec::new();
@@ -136,7 +148,9 @@ impl ConsumerBuilder {
             if shard.is_successor {
                 return Err(Error::new(ErrorKind::Stopped, "the consumer's shard died or stalled", "Connect again"));
             }
-            Ok(Box::new(ConsumerJob::new(client, &topics, &membership, &latest, for_job.clone())?.reading(&format)))
+            Ok(Box::new(
+                ConsumerJob::new(client, &topics, &weights, &membership, &latest, for_job.clone())?.reading(&format),
+            ))
         });
         let engine_handle =
             EngineHandle::start(engine_handle::layout(config, None)?, config, job_set, move |reason| {

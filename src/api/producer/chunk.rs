@@ -5,11 +5,11 @@
 
 use oms_protocol::batch::NewRecord;
 
-use super::record::{Encoder, Record};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
 use crate::client::producer::{Placement, Producer, Refusal};
 use crate::error::Error;
+use crate::format::{Encoder, Record};
 use crate::workload::FeedChunk;
 
 /// Large enough that waking the shard costs a record little, and small enough to be read from the cache.
@@ -56,7 +56,7 @@ impl Chunk {
         }
         let topic = (self.topic_starts.len() - 1) as u16;
         let placement = record.partition.map_or(Placement::Default, Placement::Exactly);
-        encoder.push(&mut self.records, record, timestamp_ms, Routing { number, topic, placement });
+        encoder.encode(record, timestamp_ms, (&mut self.records, Routing { number, topic, placement }));
     }
 
     /// The chunk without its records, unless a very large one has made it too large to keep.

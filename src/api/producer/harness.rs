@@ -5,10 +5,10 @@ use std::task::{Poll, Waker};
 
 use super::inbox::{Command, Inbox};
 use super::job::ProducerJob;
-use super::record::Record;
 use crate::api::pending::{Completion, Delivery};
 use crate::client::Client;
 use crate::error::Result;
+use crate::format::Record;
 use crate::shard::Job;
 use crate::time::Time;
 

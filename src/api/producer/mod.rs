@@ -6,10 +6,7 @@ pub(super) mod harness;
 mod inbox;
 mod job;
 mod linger;
-mod record;
 mod timestamp;
-
-pub use record::{NewMessage, Record};
 
 use std::fmt;
 use std::future::poll_fn;
@@ -25,6 +22,7 @@ use crate::admin::Cluster;
 use crate::config::{Config, Partitioner};
 use crate::engine::JobSet;
 use crate::error::{Error, ErrorKind, Printable, Result};
+use crate::format::Record;
 use crate::stats::Meter;
 use inbox::{Command, Inbox};
 use job::ProducerJob;

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::pipeline::RouterPlan;
 use crate::startup::create_outputs;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "New topics")]
 pub(in crate::cli) struct NewTopicArgs {
     /// How many partitions a new topic gets
@@ -28,7 +28,7 @@ impl NewTopicArgs {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(in crate::cli) struct CreateArgs {
     /// Create the topics that do not exist
     #[arg(long, help_heading = "New topics")]
@@ -54,8 +54,12 @@ impl CreateArgs {
         if !self.create_topics {
             return Ok(());
         }
-        let partitions = self.provide(cluster, std::slice::from_ref(&plan.input), Self::DEFAULT_PARTITIONS)?;
-        let missing = cluster.missing(&plan.written_topics())?;
-        create_outputs(cluster, &plan.input, &missing, &self.new.shape(partitions))
+        for plan in plan.by_input() {
+            let input = &plan.input().topic;
+            let partitions = self.provide(cluster, std::slice::from_ref(input), Self::DEFAULT_PARTITIONS)?;
+            let missing = cluster.missing(&plan.written_topics())?;
+            create_outputs(cluster, input, &missing, &self.new.shape(partitions))?;
+        }
+        Ok(())
     }
 }

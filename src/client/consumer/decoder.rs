@@ -42,6 +42,18 @@ pub(super) struct Budget {
     pub bytes: usize,
 }
 
+/// Why delivery has stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stop {
+    Empty,
+    /// The budget is, and there is more.
+    Spent,
+    /// By [`Flow::TakenLast`].
+    Asked,
+    /// By [`Flow::Later`].
+    Refused,
+}
+
 struct OpenBatch {
     header: BatchHeader,
     records: Records,
@@ -159,17 +171,16 @@ impl BatchDecoder {
         &mut self,
         client: &mut Client,
         readings: &mut Readings,
-        mut budget: Budget,
+        budget: &mut Budget,
         mut take: impl FnMut(&mut Client, &Fetched<'_>) -> Result<Flow>,
-    ) -> Result<()> {
+    ) -> Result<Stop> {
         while self.find_turn(readings) {
             let (body, part) = self.queues.front().expect("it was just found");
             let partition = part.partition;
             let mut reading = readings.get_mut(partition).expect("it was just found");
             let reading = &mut *reading;
             if budget.bytes == 0 || budget.records == 0 {
-                client.context.clock.again();
-                return Ok(());
+                return Ok(Stop::Spent);
             }
             let Some(open) = &mut self.open else {
                 let unopened = part.batches.len();
@@ -200,7 +211,7 @@ impl BatchDecoder {
                 };
                 // The first batch may begin before the offset that was asked for.
                 if record.offset >= reading.position {
-                    match take(
+                    let flow = take(
                         client,
                         &Fetched {
                             partition,
@@ -208,18 +219,22 @@ impl BatchDecoder {
                             codec: open.header.codec,
                             has_append_time: open.header.log_append_time,
                         },
-                    )? {
-                        Flow::Taken => budget.records -= 1,
-                        Flow::TakenLast => budget.records = 0,
-                        Flow::Later => return Ok(()),
+                    )?;
+                    if flow == Flow::Later {
+                        return Ok(Stop::Refused);
                     }
+                    budget.records -= 1;
                     reading.position = record.offset + 1;
                     reading.delivered_until = Some(reading.position);
+                    if flow == Flow::TakenLast {
+                        open.cursor = cursor;
+                        return Ok(Stop::Asked);
+                    }
                 }
                 open.cursor = cursor;
             }
         }
-        Ok(())
+        Ok(Stop::Empty)
     }
 }
 

@@ -15,7 +15,7 @@ use super::replicas::Replicas;
 use super::reply;
 use super::session::{FIRST_LAST_EPOCH_VERSION, FetchPosition, Session};
 use super::setback::Setback;
-use crate::client::metadata::PartitionRef;
+use crate::client::metadata::{PartitionRef, TopicRef};
 use crate::client::network::{Call, Link, Received, Reply, RequestOptions};
 use crate::client::request::{no_answer, no_leader};
 use crate::client::waits::{Obstacle, RAISE_QUOTA, Reason};
@@ -29,6 +29,10 @@ const SHORT_LOG_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct Fetcher {
+    /// The one that it fetches, if the consumer's other topics have fetchers of their own.
+    topic: Option<TopicRef>,
+    /// Among how many the pool is shared.
+    pool_parts: usize,
     /// Each is either in `in_flight` or in `idle`.
     brokers: BTreeMap<Link, Broker>,
     in_flight: Vec<(Link, Call<FetchRequest>)>,
@@ -69,16 +73,28 @@ fn connection_failures(client: &Client, link: Link) -> u32 {
     client.network.trouble(link).map_or(0, |(_, failures)| failures)
 }
 
-/// The most that one request asks for.
-fn reply_bytes_max(client: &Client) -> usize {
-    let config = &client.context.config;
-    config.fetch_bytes_max.min(client.network.fetch_pool().capacity() / 4).min(config.receive_bytes_max / 2)
+impl Fetcher {
+    pub fn new(topic: Option<TopicRef>, lane: u8, pool_parts: usize) -> Self {
+        let mut fetcher = Self { topic, pool_parts, ..Self::default() };
+        fetcher.replicas.lane = lane;
+        fetcher
+    }
+
+    fn pool_bytes(&self, client: &Client) -> usize {
+        client.network.fetch_pool().capacity() / self.pool_parts
+    }
+
+    /// The most that one request asks for.
+    fn reply_bytes_max(&self, client: &Client) -> usize {
+        let config = &client.context.config;
+        config.fetch_bytes_max.min(self.pool_bytes(client) / 4).min(config.receive_bytes_max / 2)
+    }
 }
 
 /// Keeping the sessions up to date.
 impl Fetcher {
     fn update_sessions(&mut self, client: &mut Client, readings: &mut Readings) {
-        while let Some(partition) = readings.pop_changed() {
+        while let Some(partition) = readings.pop_changed(self.topic) {
             self.assign(client, readings, partition);
         }
         while let Some(&(until, partition)) = self.backing_off.first()
@@ -89,7 +105,8 @@ impl Fetcher {
         }
         if self.as_of != client.metadata.answered_at() {
             self.as_of = client.metadata.answered_at();
-            for partition in Vec::from_iter(readings.partitions()) {
+            let is_ours = |partition: &PartitionRef| self.topic.is_none_or(|topic| topic == partition.topic);
+            for partition in Vec::from_iter(readings.partitions().filter(is_ours)) {
                 self.assign(client, readings, partition);
             }
         }
@@ -182,7 +199,7 @@ impl Fetcher {
     pub fn send(&mut self, client: &mut Client, readings: &mut Readings, queues: &mut Queues) {
         // One reply to work on and one on its way keep a shard busy. More would only age in the cache. Replies that
         // are still arriving do not count, or a broker that hangs in the middle of one would hold up the others.
-        let held_bytes_max = reply_bytes_max(client) * 3 / 2;
+        let held_bytes_max = self.reply_bytes_max(client) * 3 / 2;
         if queues.held_bytes() > held_bytes_max {
             // A paused partition must not keep the others from being fetched.
             for partition in queues.discard_paused(|_| true) {
@@ -221,7 +238,7 @@ impl Fetcher {
             return false;
         }
         // The busy brokers' replies fit in half of the pool together, so none waits for room while others take it.
-        let share_bytes = client.network.fetch_pool().capacity() / 2 / self.busy.len().max(1);
+        let bytes_max = self.reply_bytes_max(client).min(self.pool_bytes(client) / 2 / self.busy.len().max(1));
         let config = &client.context.config;
         let rack = config.rack.as_deref().filter(|_| !self.replicas.is_rack_withheld(link, client.now()));
         let session = &mut self.broker(link).session;
@@ -229,7 +246,7 @@ impl Fetcher {
             .next_request(client, version_max)
             .with_max_wait_ms(wire_millis(config.fetch_wait_max))
             .with_min_bytes(config.fetch_bytes_min as i32)
-            .with_max_bytes(reply_bytes_max(client).min(share_bytes) as i32)
+            .with_max_bytes(bytes_max as i32)
             .with_isolation_level((config.isolation == Isolation::Committed).into())
             .with_rack_id(rack.map(text).unwrap_or_default());
         let options =
@@ -321,7 +338,7 @@ impl Fetcher {
         received: Received,
     ) -> Result<()> {
         // Small replies from all brokers at once take a quarter of the pool at most.
-        if received.body().len() > client.network.fetch_pool().capacity() / 4 / self.brokers.len() {
+        if received.body().len() > self.pool_bytes(client) / 4 / self.brokers.len() {
             self.busy.insert(link);
         } else {
             self.busy.remove(&link);

@@ -13,6 +13,7 @@ mod extent;
 mod fetcher;
 mod group;
 mod handout;
+mod inputs;
 mod lag;
 mod member;
 mod offsets;
@@ -30,6 +31,7 @@ mod truncation;
 pub(crate) use assignor::Share;
 pub(crate) use decoder::{Fetched, Flow};
 pub(crate) use group::MemberIdentity;
+pub(crate) use inputs::check_weights;
 pub(crate) use member::MembershipEvent;
 pub(crate) use reading::{Checkpoint, Offsets};
 
@@ -39,13 +41,13 @@ use std::time::Duration;
 
 use oms_protocol::code::Code;
 
+use super::Client;
 use super::metadata::{PartitionRef, TopicRef};
-use super::{Client, TURN_BYTES};
 use crate::error::{Error, ErrorKind, Result};
+use crate::stats::Gauge;
 use crate::time::Time;
 use commits::OffsetCommits;
-use decoder::{BatchDecoder, Budget};
-use fetcher::Fetcher;
+use inputs::Inputs;
 use lag::Surveys;
 use member::Member;
 use offsets::CommittedOffsets;
@@ -87,8 +89,7 @@ pub(crate) struct Consumer {
     readings: Readings,
     resets: Resets,
     validations: Validations,
-    fetcher: Fetcher,
-    decoder: BatchDecoder,
+    inputs: Inputs,
     surveys: Surveys,
     review_due: Time,
     commit_due: Time,
@@ -131,8 +132,7 @@ impl Consumer {
             readings: Readings::default(),
             resets: Resets::default(),
             validations: Validations::default(),
-            fetcher: Fetcher::default(),
-            decoder: BatchDecoder::new(client.context.config.receive_bytes_max),
+            inputs: Inputs::together(client),
             surveys: Surveys::default(),
             review_due: Time::default(),
             commit_due: Time::default(),
@@ -142,6 +142,31 @@ impl Consumer {
             group_distance: None,
             progressed_at: Time::default(),
         })
+    }
+
+    /// Gives its topics these shares of the records, in their order. Call it before the first turn.
+    pub fn set_weights(&mut self, client: &Client, weights: &[u32]) -> Result<()> {
+        check_weights(weights)?;
+        if !weights.is_empty() {
+            self.inputs = Inputs::weighted(client, &self.topics, weights);
+        }
+        Ok(())
+    }
+
+    /// Reads the partitions of a changelog that it is [assigned](Self::assign), beside another consumer of `client`.
+    pub fn restoring(client: &mut Client, topic: &str) -> Result<Self> {
+        let consumer = Self::new(client, &[topic], &Membership::Share { part: 0, parts: 1 })?;
+        Ok(Self { source: Source::Fixed, inputs: Inputs::restoring(client), ..consumer })
+    }
+
+    /// Without a group: starts to read `partition` at `offset`, or at the start of its log.
+    pub fn assign(&mut self, client: &Client, partition: PartitionRef, offset: Option<i64>) {
+        let mut reading = self.readings.add(partition, Place::Start, client);
+        offset.into_iter().for_each(|offset| reading.settle_at(offset));
+    }
+
+    pub fn unassign(&mut self, partition: PartitionRef) {
+        self.readings.retain(|other| other != partition);
     }
 
     /// Reads exactly `ranges`, by topic and partition, without a group.
@@ -208,8 +233,10 @@ impl Consumer {
         self.readings.follow_topics(client);
         self.resets.turn(client, &mut self.readings)?;
         self.validations.turn(client, &mut self.readings)?;
-        let fetched = self.fetcher.receive(client, &mut self.readings, &mut self.decoder.queues);
-        fetched.inspect_err(|_| self.has_fetch_failed = true)?;
+        for input in &mut self.inputs.all {
+            let fetched = input.fetcher.receive(client, &mut self.readings, &mut input.decoder.queues);
+            fetched.inspect_err(|_| self.has_fetch_failed = true)?;
+        }
         self.surveys.receive(client, &mut self.readings);
         if self.phase == Phase::Reading && client.context.clock.reached(self.review_due) {
             self.review(client);
@@ -226,13 +253,20 @@ impl Consumer {
         if is_first {
             return;
         }
-        let is_paused = self.fetcher.is_paused_for(now, REVIEW_INTERVAL);
-        if is_paused {
-            self.fetcher.suspend_waits();
+        let mut is_fetching = false;
+        for input in &mut self.inputs.all {
+            if input.fetcher.is_paused_for(now, REVIEW_INTERVAL) {
+                input.fetcher.suspend_waits();
+            } else {
+                is_fetching = true;
+            }
         }
-        self.readings.review_waits(client, !is_paused);
+        self.readings.review_waits(client, is_fetching);
         let silence_max = REVIEW_INTERVAL + client.context.config.fetch_wait_max;
-        let is_fetched = |partition| self.fetcher.answered_at(partition).is_some_and(|time| now - time < silence_max);
+        let is_fetched = |partition| {
+            let answered_at = self.inputs.all.iter().find_map(|input| input.fetcher.answered_at(partition));
+            answered_at.is_some_and(|time| now - time < silence_max)
+        };
         self.surveys.ask(client, &self.readings, is_fetched);
     }
 
@@ -261,12 +295,11 @@ impl Consumer {
         client: &mut Client,
         take: impl FnMut(&mut Client, &Fetched<'_>) -> Result<Flow>,
     ) -> Result<()> {
-        if self.phase != Phase::Reading || !self.decoder.queues.has_turns() {
+        if self.phase != Phase::Reading || !self.inputs.has_turns() {
             return Ok(());
         }
         self.note_progress(client);
-        let budget = Budget { records: client.context.config.poll_records_max, bytes: TURN_BYTES };
-        self.decoder.deliver(client, &mut self.readings, budget, take)
+        self.inputs.deliver(client, &mut self.readings, take)
     }
 
     /// Tells a bounded run that it is not stuck, though no record is at hand.
@@ -277,9 +310,11 @@ impl Consumer {
     /// Ends a turn: hands over the partitions that are free to go, and asks for more records if there is room.
     pub fn send(&mut self, client: &mut Client) {
         self.hand_over(client);
-        self.decoder.find_turn(&self.readings);
-        if self.phase == Phase::Reading && self.is_fetching && !self.has_fetch_failed {
-            self.fetcher.send(client, &mut self.readings, &mut self.decoder.queues);
+        for input in &mut self.inputs.all {
+            input.decoder.find_turn(&self.readings);
+            if self.phase == Phase::Reading && self.is_fetching && !self.has_fetch_failed {
+                input.fetcher.send(client, &mut self.readings, &mut input.decoder.queues);
+            }
         }
     }
 
@@ -293,7 +328,9 @@ impl Consumer {
         let Source::Group(member) = &mut self.source else { return true };
         let is_free = member.hand_over(client, &mut self.readings);
         if self.readings.take_has_shrunk() {
-            self.decoder.queues.discard_paused(|partition| !self.readings.contains(partition));
+            for input in &mut self.inputs.all {
+                input.decoder.queues.discard_paused(|partition| !self.readings.contains(partition));
+            }
         }
         is_free
     }
@@ -305,13 +342,13 @@ impl Consumer {
 
     /// False too for a partition that is not ours.
     pub fn is_paused(&self, partition: PartitionRef) -> bool {
-        self.readings.is_paused(partition)
+        self.readings.get(partition).is_some_and(|reading| reading.is_paused)
     }
 
     pub fn resume(&mut self, client: &mut Client, partition: PartitionRef) {
         if !self.member().is_some_and(|member| member.is_revoking_partition(partition)) {
             self.readings.set_paused(partition, false);
-            self.decoder.queues.resume(partition);
+            self.inputs.all.iter_mut().for_each(|input| input.decoder.queues.resume(partition));
             client.context.clock.again();
         }
     }
@@ -319,6 +356,33 @@ impl Consumer {
     /// Has `offset` delivered next, if the partition is ours.
     pub fn seek(&mut self, partition: PartitionRef, offset: i64) {
         self.readings.seek(partition, offset);
+    }
+
+    /// Seeks back to a record that was delivered and will not be finished. A hand-over then waits only for a commit of
+    /// what lies before `finished_until`.
+    pub fn take_back(&mut self, partition: PartitionRef, offset: i64, finished_until: Option<i64>) {
+        self.seek(partition, offset);
+        if let Some(mut reading) = self.readings.get_mut(partition) {
+            reading.delivered_until = reading.delivered_until.min(finished_until);
+        }
+    }
+
+    /// The next offset to deliver, if the partition is ours and that is known.
+    pub fn position(&self, partition: PartitionRef) -> Option<i64> {
+        self.readings.get(partition).filter(|reading| reading.place == Place::Known).map(|reading| reading.position)
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.readings.len()
+    }
+
+    pub fn is_assigned(&self, partition: PartitionRef) -> bool {
+        self.readings.contains(partition)
+    }
+
+    /// Offsets that were deleted before they were read.
+    pub fn skipped_offsets(&self) -> u64 {
+        self.resets.skipped_offsets
     }
 
     /// Whether the assignment is known, and nothing calls it into question.
@@ -355,6 +419,18 @@ impl Consumer {
     /// Offsets that could be read and have not been, in all our partitions, as last seen.
     pub fn lag(&self) -> u64 {
         self.readings.lag()
+    }
+
+    /// Sets the gauges of what is left to read.
+    pub fn report_lag(&self, client: &mut Client) {
+        let stats = &mut client.context.stats;
+        stats[Gauge::Lag] = self.lag();
+        stats[Gauge::HeldBack] = self.held_back();
+        if self.topics.len() > 1 {
+            self.topics
+                .iter()
+                .for_each(|topic| stats.set_lag(client.metadata.name(*topic), self.readings.lag_of(*topic)));
+        }
     }
 }
 
@@ -504,7 +580,9 @@ impl Consumer {
             }
             self.phase = Phase::Leaving;
             // Requests are written between turns, so closing sessions takes one more. Their replies are not awaited.
-            if self.fetcher.close_sessions(client) {
+            if self.inputs.all.iter_mut().map(|input| usize::from(input.fetcher.close_sessions(client))).sum::<usize>()
+                > 0
+            {
                 client.context.clock.again();
                 return false;
             }

@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use super::extent::Extent;
 use super::origins::Origins;
 use super::setback::Setback;
-use crate::client::metadata::PartitionRef;
+use crate::client::metadata::{PartitionRef, TopicRef};
 use crate::client::waits::{Obstacle, Reason};
 use crate::client::{Backoff, Client};
 use crate::config::Reset;
@@ -37,6 +37,13 @@ impl Checkpoint {
     /// Of two that one consumer has made.
     pub fn is_later_than(&self, other: &Self) -> bool {
         self.serial > other.serial
+    }
+
+    /// Leaves out the records from the offset that `first_unfinished` gives for a partition.
+    pub fn hold_back(&mut self, first_unfinished: impl Fn(PartitionRef) -> Option<i64>) {
+        for position in &mut self.positions {
+            position.offset = position.offset.min(first_unfinished(position.partition).unwrap_or(i64::MAX));
+        }
     }
 }
 
@@ -230,6 +237,8 @@ struct Status {
 struct Totals {
     /// Wide enough for any offsets that brokers may claim.
     lag: u128,
+    /// By the index of a [`TopicRef`].
+    lag_by_topic: Vec<u128>,
     held_back: u128,
     unfinished: usize,
     unplaced: BTreeSet<PartitionRef>,
@@ -243,6 +252,9 @@ struct Totals {
 impl Totals {
     fn replace(&mut self, partition: PartitionRef, before: Status, after: Status) {
         self.lag = self.lag + u128::from(after.lag) - u128::from(before.lag);
+        self.lag_by_topic.resize(self.lag_by_topic.len().max(partition.topic.index() + 1), 0);
+        let of_topic = &mut self.lag_by_topic[partition.topic.index()];
+        *of_topic = *of_topic + u128::from(after.lag) - u128::from(before.lag);
         self.held_back = self.held_back + u128::from(after.held_back) - u128::from(before.held_back);
         self.unfinished = self.unfinished + usize::from(after.is_unfinished) - usize::from(before.is_unfinished);
         let update = |set: &mut BTreeSet<PartitionRef>, was_in: bool, is_in: bool| {
@@ -399,6 +411,10 @@ impl Readings {
         std::mem::take(&mut self.has_shrunk)
     }
 
+    pub fn len(&self) -> usize {
+        self.by_partition.len()
+    }
+
     pub fn contains(&self, partition: PartitionRef) -> bool {
         self.by_partition.contains_key(&partition)
     }
@@ -446,8 +462,11 @@ impl Readings {
     }
 
     /// Takes a partition that is to be fetched from another offset, at another time, or no more.
-    pub fn pop_changed(&mut self) -> Option<PartitionRef> {
-        self.totals.changed.pop_first()
+    pub fn pop_changed(&mut self, topic: Option<TopicRef>) -> Option<PartitionRef> {
+        let Some(topic) = topic else { return self.totals.changed.pop_first() };
+        let of_topic = PartitionRef { topic, index: 0 }..=PartitionRef { topic, index: i32::MAX };
+        let first = *self.totals.changed.range(of_topic).next()?;
+        self.totals.changed.take(&first)
     }
 
     /// Has the position of `partition` looked up anew, and voids what is fetched or asked for in it.
@@ -482,8 +501,8 @@ impl Readings {
         Some(reading)
     }
 
-    pub fn is_paused(&self, partition: PartitionRef) -> bool {
-        self.by_partition.get(&partition).is_some_and(|reading| reading.is_paused)
+    pub fn get(&self, partition: PartitionRef) -> Option<&Reading> {
+        self.by_partition.get(&partition)
     }
 
     pub fn set_paused(&mut self, partition: PartitionRef, is_paused: bool) {
@@ -616,6 +635,10 @@ impl Readings {
 
     pub fn lag(&self) -> u64 {
         self.totals.lag.try_into().unwrap_or(u64::MAX)
+    }
+
+    pub fn lag_of(&self, topic: TopicRef) -> u64 {
+        self.totals.lag_by_topic.get(topic.index()).map_or(0, |lag| (*lag).try_into().unwrap_or(u64::MAX))
     }
 
     pub fn held_back(&self) -> u64 {

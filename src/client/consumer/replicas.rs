@@ -24,6 +24,8 @@ struct Follower {
 
 #[derive(Default)]
 pub(super) struct Replicas {
+    /// Which of the lanes for fetching.
+    pub lane: u8,
     followers: BTreeMap<PartitionRef, Follower>,
     /// The same, in the order in which they expire on each link.
     by_link: BTreeMap<Link, BTreeSet<(Time, PartitionRef)>>,
@@ -31,22 +33,22 @@ pub(super) struct Replicas {
     rack_withheld_until: BTreeMap<Link, Time>,
 }
 
-fn fetch_link(endpoint: Endpoint) -> Link {
-    Link::new(endpoint, Lane::Fetch)
-}
-
 impl Replicas {
+    fn link(&self, endpoint: Endpoint) -> Link {
+        Link::new(endpoint, Lane::Fetch(self.lane))
+    }
+
     /// Where to fetch `partition`, and its leader epoch. `None` while it has no leader.
     pub fn choose(&mut self, client: &mut Client, partition: PartitionRef) -> Option<(Link, i32)> {
         let leader = client.metadata.leader(partition);
         if let Some(follower) = self.followers.get(&partition) {
-            let listed = client.metadata.replica(partition, follower.id).map(fetch_link);
+            let listed = client.metadata.replica(partition, follower.id).map(|endpoint| self.link(endpoint));
             if leader == Some(follower.leader) && listed == Some(follower.link) {
                 return Some((follower.link, follower.leader.1));
             }
             self.return_to_leader(partition);
         }
-        leader.map(|(endpoint, epoch)| (fetch_link(endpoint), epoch))
+        leader.map(|(endpoint, epoch)| (self.link(endpoint), epoch))
     }
 
     pub fn is_on_follower(&self, partition: PartitionRef) -> bool {
@@ -58,11 +60,11 @@ impl Replicas {
         let Some(leader) = client.metadata.leader(partition) else { return false };
         let expires_at = client.now() + client.context.config.metadata_age_max;
         let Some(endpoint) = client.metadata.replica(partition, id) else {
-            self.rack_withheld_until.insert(fetch_link(leader.0), expires_at);
+            self.rack_withheld_until.insert(self.link(leader.0), expires_at);
             return false;
         };
         if endpoint != leader.0 {
-            let link = fetch_link(endpoint);
+            let link = self.link(endpoint);
             self.followers.insert(partition, Follower { id, link, leader, expires_at });
             self.by_link.entry(link).or_default().insert((expires_at, partition));
         }
@@ -80,7 +82,7 @@ impl Replicas {
     pub fn fall_back(&mut self, client: &Client, partition: PartitionRef, reason: &str) {
         let Some(follower) = self.followers.get(&partition) else { return };
         let period = client.context.config.metadata_age_max;
-        let earlier = self.rack_withheld_until.insert(fetch_link(follower.leader.0), client.now() + period);
+        let earlier = self.rack_withheld_until.insert(self.link(follower.leader.0), client.now() + period);
         // Once per leader and period, not once per partition.
         if earlier.is_none_or(|until| until <= client.now()) {
             let label = client.metadata.label(partition);

@@ -17,14 +17,34 @@ impl Endpoint {
 pub(crate) enum Lane {
     Control,
     Produce,
-    Fetch,
+    /// A fetch waits for records, so each input with a weight has its own, and so has the restoring of state.
+    Fetch(u8),
     Group,
     /// Also a group's offsets.
     Transaction,
 }
 
 impl Lane {
-    pub(super) const ALL: [Self; 5] = [Self::Control, Self::Produce, Self::Fetch, Self::Group, Self::Transaction];
+    pub const FETCH_COUNT: u8 = 6;
+    const COUNT: u32 = 4 + Self::FETCH_COUNT as u32;
+
+    /// In the order of their places.
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        [Self::Control, Self::Produce, Self::Group, Self::Transaction]
+            .into_iter()
+            .chain((0..Self::FETCH_COUNT).map(Self::Fetch))
+    }
+
+    #[inline]
+    fn place(self) -> u32 {
+        match self {
+            Self::Control => 0,
+            Self::Produce => 1,
+            Self::Group => 2,
+            Self::Transaction => 3,
+            Self::Fetch(number) => 4 + u32::from(number),
+        }
+    }
 }
 
 /// Names a connection, open or not: one lane to one endpoint.
@@ -34,7 +54,7 @@ pub(crate) struct Link(pub(super) u32);
 impl Link {
     #[inline]
     pub fn new(endpoint: Endpoint, lane: Lane) -> Self {
-        Self(endpoint.0 * Lane::ALL.len() as u32 + lane as u32)
+        Self(endpoint.0 * Lane::COUNT + lane.place())
     }
 
     /// Small and dense, for tables.
@@ -51,6 +71,6 @@ impl Link {
 
     #[inline]
     pub fn endpoint(self) -> Endpoint {
-        Endpoint(self.0 / Lane::ALL.len() as u32)
+        Endpoint(self.0 / Lane::COUNT)
     }
 }

@@ -120,7 +120,7 @@ impl Network {
         }
         let endpoint = Endpoint(self.endpoints.len() as u32);
         let shared = Rc::new(address.clone());
-        self.connections.extend(Lane::ALL.map(|lane| {
+        self.connections.extend(Lane::all().map(|lane| {
             let login = self.identity.clone().map(|identity| Box::new(Login::new(identity, shared.clone())));
             Connection::new(shared.clone(), lane, self.config.clone(), login)
         }));

@@ -25,7 +25,7 @@ impl ReplyPools {
     }
 
     fn take(&self, lane: Lane, len: usize) -> Option<Buffer> {
-        if lane == Lane::Fetch && len > STAGING_LEN {
+        if matches!(lane, Lane::Fetch(_)) && len > STAGING_LEN {
             return self.fetched.take(len);
         }
         // Other replies are dropped in the turn that they arrive in, so these cannot pile up.

@@ -222,14 +222,12 @@ impl Producer {
         self.queues[queue].open.as_mut()
     }
 
-    /// The slow path of [`append`](Self::append), about once per batch.
-    #[cold]
-    fn make_room(
-        &mut self,
+    /// Whether such a record would be taken once there is room. It is for records that must go all or none.
+    pub fn check(
+        &self,
         client: &mut Client,
         topic: TopicRef,
         placement: Placement,
-        key: Option<&[u8]>,
         record_len: usize,
     ) -> Result<(), Refusal> {
         if HEADER_LEN + record_len > self.record_bytes_max {
@@ -242,10 +240,27 @@ impl Producer {
                 .in_topic(client.metadata.name(topic))
                 .into());
         }
-        client.metadata.partition_count(topic, &mut client.context)?.ok_or(Refusal::Later)?;
+        let count = client.metadata.partition_count(topic, &mut client.context)?.ok_or(Refusal::Later)?;
         if self.guarantee == Guarantee::Transactional && !client.metadata.confirm_exists(topic, &mut client.context)? {
             return Err(Refusal::Later);
         }
+        match placement {
+            Placement::Exactly(index) if index as usize >= count => Err(no_such_partition(client, topic, count)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The slow path of [`append`](Self::append), about once per batch.
+    #[cold]
+    fn make_room(
+        &mut self,
+        client: &mut Client,
+        topic: TopicRef,
+        placement: Placement,
+        key: Option<&[u8]>,
+        record_len: usize,
+    ) -> Result<(), Refusal> {
+        self.check(client, topic, placement, record_len)?;
         self.learn_partitions(client, topic);
         // Later in a batch, a record's two deltas and its length may each take more bytes.
         let needed = record_len + 16;
@@ -254,12 +269,7 @@ impl Producer {
 
         let (queue, len) = loop {
             let Some(queue) = self.topics[topic.index()].queue_for(self.partitioner, placement, key) else {
-                let name = client.metadata.name(topic);
-                let count = self.topics[topic.index()].partitions;
-                let cause = format_args!("a record names a partition that is not among the {count} of topic '{name}'");
-                return Err(Error::new(ErrorKind::UnknownTopic, cause, "Name one that it has, or none")
-                    .in_topic(name)
-                    .into());
+                return Err(no_such_partition(client, topic, self.topics[topic.index()].partitions));
             };
             match &self.queues[queue].open {
                 // Keys and sources spread over all partitions at once. Each starts with what it is likely to need,
@@ -541,4 +551,10 @@ impl SettledBatch {
         }
         error
     }
+}
+
+fn no_such_partition(client: &Client, topic: TopicRef, count: usize) -> Refusal {
+    let name = client.metadata.name(topic);
+    let cause = format_args!("a record names a partition that is not among the {count} of topic '{name}'");
+    Error::new(ErrorKind::UnknownTopic, cause, "Name one that it has, or none").in_topic(name).into()
 }

@@ -53,7 +53,7 @@ impl Waits {
     }
 
     /// The wait that began first. What began later is most often its consequence.
-    #[cfg(test)]
+    #[cfg(feature = "testing")]
     pub fn longest(&self) -> Option<Waiting> {
         let entries = self.entries.iter().filter_map(Weak::upgrade);
         let longest = entries.min_by_key(|entry| entry.borrow().waiting.since)?;

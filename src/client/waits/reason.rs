@@ -28,6 +28,8 @@ pub(crate) enum Reason {
     Coordinator,
     /// A schema, without which a record cannot be decoded.
     Registry,
+    /// A partition's state, which is being restored or written to disk.
+    State,
     /// Whoever reads the lines that `consume` prints.
     Output,
     Rebalance,
@@ -39,18 +41,21 @@ pub(crate) enum Reason {
     Produce,
     /// A transaction that commits, after some that did not.
     Commit,
+    /// The result of a call that a step has made.
+    Call,
     /// A processor that keeps failing.
     Processor,
 }
 
 impl Reason {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::Token,
         Self::Broker,
         Self::Quota,
         Self::Topic,
         Self::Coordinator,
         Self::Registry,
+        Self::State,
         Self::Output,
         Self::Rebalance,
         Self::Offsets,
@@ -58,6 +63,7 @@ impl Reason {
         Self::OpenTransaction,
         Self::Produce,
         Self::Commit,
+        Self::Call,
         Self::Processor,
     ];
 
@@ -70,6 +76,8 @@ impl Reason {
             Self::Topic => "topic",
             Self::Coordinator => "coordinator",
             Self::Registry => "registry",
+            Self::State => "state",
+            Self::Call => "call",
             Self::Output => "output",
             Self::Rebalance => "rebalance",
             Self::Offsets => "offsets",
@@ -89,6 +97,8 @@ impl Reason {
             Self::Topic => "a description of",
             Self::Coordinator => "the coordinator of",
             Self::Registry => "the registry to give schema",
+            Self::State => "the state in",
+            Self::Call => "a call, at",
             Self::Output => "room in",
             Self::Rebalance => "a rebalance of",
             Self::Offsets => "the offset to read from in",

@@ -24,6 +24,7 @@ const COUNTERS: &[(&str, Count, &str)] = &[
     ("network_sent_bytes", Count::BytesSent, "Bytes written to the brokers."),
     ("network_received_bytes", Count::BytesReceived, "Bytes read from the brokers."),
     ("compressed_bytes", Count::BytesAfterCompression, "Bytes of sealed batches after compression."),
+    ("state_restored_records", Count::Restored, "Records of the state's topic that were read to restore it."),
     ("rebalances", Count::Rebalances, "Rebalances that a shard took part in."),
     ("breaker_trips", Count::BreakerTrips, "Times that a circuit breaker opened."),
 ];
@@ -50,7 +51,7 @@ const LABELLED_COUNTERS: &[Labelled] = &[
         "retries",
         "Batches sent again, and records processed again.",
         "kind",
-        &[("batch", Count::BatchRetries), ("processor", Count::ProcessorRetries)],
+        &[("batch", Count::BatchRetries), ("processor", Count::ProcessorRetries), ("state", Count::Reruns)],
     ),
     (
         "transactions",
@@ -70,6 +71,8 @@ const GAUGES: &[(&str, Gauge, &str)] = &[
     ("records_overdue", Gauge::Overdue, "Records that are due and not yet in a batch."),
     ("consumer_lag_records", Gauge::Lag, "Offsets that this process has yet to read, or a router to commit."),
     ("consumer_held_back_records", Gauge::HeldBack, "Offsets that open transactions keep this process from reading."),
+    ("records_in_flight", Gauge::WindowRecords, "Records that wait for a call, or for those before them."),
+    ("state_restore_lag_records", Gauge::RestoreLag, "Offsets of the state's topic that are left to restore."),
     ("breakers_open", Gauge::BreakerOpen, "Shards whose circuit breaker is open or half-open."),
 ];
 
@@ -99,8 +102,12 @@ pub(super) fn gather(subject: &Subject) -> Vec<MetricFamily> {
         out.gauge(name, help, [(None, totals[*gauge] as f64)]);
     }
     for (name, span, help) in HISTOGRAMS {
-        out.histogram(name, help, totals.span(*span));
+        out.histograms(name, help, [(None, totals.span(*span))]);
     }
+    let ages = totals.ages.iter().map(|(input, ages)| (Some(("topic", &**input)), Some(ages)));
+    out.histograms("input_latency", "From a record's timestamp until it was committed or printed, by input.", ages);
+    let lags = totals.lags.iter().map(|(input, lag)| (Some(("topic", &**input)), *lag as f64));
+    out.gauge("input_lag_records", "Offsets that this process has yet to read, by input.", lags);
     let routes = totals.routes.iter().map(|(topic, records)| (Some(("topic", &**topic)), *records as f64));
     out.counter("route_records", "Records committed, by output topic.", routes);
     let throttled = totals[Count::ThrottleMillis] as f64 / 1e3;
@@ -121,12 +128,13 @@ fn totals(subject: &Subject) -> Stats {
         Count::ALL.iter().for_each(|&count| sum[count] = u64::wrapping_add(sum[count], totals[count]));
         Gauge::ALL.iter().for_each(|&gauge| sum[gauge] += totals[gauge]);
         sum.absorb(&mut totals);
+        sum.lags.append(&mut totals.lags);
     }
     sum
 }
 
 /// A value, with a label's name and value if it has one.
-type Sample<'a> = (Option<(&'a str, &'a str)>, f64);
+type Sample<'a, T = f64> = (Option<(&'a str, &'a str)>, T);
 
 #[derive(Default)]
 struct Families(Vec<MetricFamily>);
@@ -205,23 +213,14 @@ impl Families {
         self.add(name, help, MetricType::GAUGE, metrics);
     }
 
-    fn histogram(&mut self, name: &str, help: &str, micros: Option<&Histogram<u64>>) {
-        let mut histogram = proto::Histogram::default();
-        let mut metric = Metric::default();
-        let buckets = BUCKET_MICROS.map(|bound| {
-            let mut bucket = Bucket::default();
-            bucket.set_upper_bound(bound as f64 / 1e6);
-            bucket.set_cumulative_count(micros.map_or(0, |micros| micros.count_between(0, bound)));
-            bucket
-        });
-        histogram.set_bucket(buckets.into());
-        histogram.set_sample_count(micros.map_or(0, Histogram::len));
-        // Summed as integers, so that rounding cannot make it step back.
-        let values = micros.into_iter().flat_map(Histogram::iter_recorded);
-        let sum: u128 = values.map(|at| u128::from(at.value_iterated_to()) * u128::from(at.count_at_value())).sum();
-        histogram.set_sample_sum(sum as f64 / 1e6);
-        metric.set_histogram(histogram);
-        self.add(&format!("{name}_seconds"), help, MetricType::HISTOGRAM, vec![metric]);
+    fn histograms<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = Sample<'a, Option<&'a Histogram<u64>>>>,
+    ) {
+        let metrics = metrics(samples, |metric, micros| metric.set_histogram(buckets(micros)));
+        self.add(&format!("{name}_seconds"), help, MetricType::HISTOGRAM, metrics);
     }
 
     fn add(&mut self, name: &str, help: &str, kind: MetricType, metrics: Vec<Metric>) {
@@ -237,17 +236,34 @@ impl Families {
     }
 }
 
-fn metrics<'a>(samples: impl IntoIterator<Item = Sample<'a>>, set: impl Fn(&mut Metric, f64)) -> Vec<Metric> {
+fn metrics<'a, T>(samples: impl IntoIterator<Item = Sample<'a, T>>, set: impl Fn(&mut Metric, T)) -> Vec<Metric> {
     let pair = |(name, value): (&str, &str)| {
         let mut pair = LabelPair::default();
         pair.set_name(name.into());
         pair.set_value(value.into());
         pair
     };
-    let metric = |(label, value): Sample<'_>| {
+    let metric = |(label, value): Sample<'_, T>| {
         let mut metric = Metric::from_label(label.map(pair).into_iter().collect());
         set(&mut metric, value);
         metric
     };
     samples.into_iter().map(metric).collect()
+}
+
+fn buckets(micros: Option<&Histogram<u64>>) -> proto::Histogram {
+    let mut histogram = proto::Histogram::default();
+    let buckets = BUCKET_MICROS.map(|bound| {
+        let mut bucket = Bucket::default();
+        bucket.set_upper_bound(bound as f64 / 1e6);
+        bucket.set_cumulative_count(micros.map_or(0, |micros| micros.count_between(0, bound)));
+        bucket
+    });
+    histogram.set_bucket(buckets.into());
+    histogram.set_sample_count(micros.map_or(0, Histogram::len));
+    // Summed as integers, so that rounding cannot make it step back.
+    let values = micros.into_iter().flat_map(Histogram::iter_recorded);
+    let sum: u128 = values.map(|at| u128::from(at.value_iterated_to()) * u128::from(at.count_at_value())).sum();
+    histogram.set_sample_sum(sum as f64 / 1e6);
+    histogram
 }

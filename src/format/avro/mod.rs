@@ -1,5 +1,6 @@
 //! Avro: a schema is parsed once, a plan is compiled from the writer's and the reader's, and that runs on borrowed bytes.
 
+mod edit;
 mod parse;
 mod plan;
 mod read;
@@ -11,6 +12,7 @@ mod write;
 
 use std::sync::Arc;
 
+use super::action::Action;
 pub(crate) use plan::Plan;
 pub(crate) use read::{Avro, NotAvro};
 pub(crate) use rewrite::Change;
@@ -39,6 +41,12 @@ impl Compiled {
     #[inline]
     pub fn plan(&self) -> &Plan {
         self.resolved.as_ref().unwrap_or(&self.as_written)
+    }
+
+    /// Appends `datum`, which [`plan`](Self::plan) has checked, with `action` done at `path`.
+    pub fn edit(&self, datum: &[u8], path: &str, action: &Action, out: &mut Vec<u8>) -> Result<(), String> {
+        let editor = edit::Editor { writer: &self.writer, plan: self.plan(), action };
+        editor.edit(datum, path, out).map_err(|refusal| refusal.0)
     }
 
     /// Appends `datum`, with `change` made in its `field`. The other fields keep their bytes.

@@ -5,9 +5,9 @@ use oms_protocol::wire::{Malformed, Reader};
 use super::plan::{Plan, Step, StepId};
 use super::read::each_item;
 use super::types::{Schema, Type, TypeId};
-use super::write::{begin_block, push_sized, write_scalar};
+use super::write::{begin_block, push_sized, write_plain};
 use crate::format::given::push_zigzag;
-use crate::format::value::Scalar;
+use crate::format::value::{Scalar, Value};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Change<'a> {
@@ -36,7 +36,7 @@ pub(super) fn rewrite(
     let kind = schema.fields()[place].kind;
     match change {
         Change::Bytes(bytes) => {
-            write_scalar(schema, kind, Scalar::Bytes(bytes), out).map_err(|flaw| flaw.to_string())?
+            write_plain(schema, kind, Value::Scalar(Scalar::Bytes(bytes)), out).map_err(|flaw| flaw.to_string())?
         }
         Change::Entry(key, value) => {
             let item = begin_map(schema, kind, out).ok_or("it is not a map")?;
@@ -45,7 +45,7 @@ pub(super) fn rewrite(
             begin_block(out, count);
             each_other_entry(plan, record.written[place], reader.clone(), key, |entry| out.extend_from_slice(entry));
             push_sized(out, key.as_bytes());
-            write_scalar(schema, item, Scalar::Text(value), out).map_err(|flaw| flaw.to_string())?;
+            write_plain(schema, item, Value::Scalar(Scalar::Text(value)), out).map_err(|flaw| flaw.to_string())?;
             out.push(0);
         }
     }

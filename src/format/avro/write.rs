@@ -45,8 +45,8 @@ impl Schema {
     }
 }
 
-pub(super) fn write_scalar(schema: &Schema, id: TypeId, scalar: Scalar<'_>, out: &mut Vec<u8>) -> Fit {
-    Writer::new(schema, Spelling::Plain).attempt(id, Value::Scalar(scalar), out)
+pub(super) fn write_plain(schema: &Schema, id: TypeId, value: Json<'_>, out: &mut Vec<u8>) -> Fit {
+    Writer::new(schema, Spelling::Plain).attempt(id, value, out)
 }
 
 pub(super) fn write_default(schema: &Schema, field: &RecordField, out: &mut Vec<u8>) -> Fit {

@@ -1,10 +1,12 @@
 //! JSON documents, read in place.
 
+mod edit;
 mod scan;
 
 use std::ops::Range;
 
 use super::value::{Container, Encoded, Scalar, Shape, Value};
+pub(super) use edit::edit;
 pub(crate) use scan::NotJson;
 use scan::{number_end, scan, skip_space, string_end};
 

@@ -1,6 +1,7 @@
 //! Protobuf: protox compiles a schema once, and its messages are read in place by tables made from that.
 
 mod compile;
+mod edit;
 mod imports;
 mod read;
 #[cfg(test)]

@@ -81,7 +81,7 @@ impl Schema {
         Ok(())
     }
 
-    fn value<'a>(&'a self, kind: Kind, Payload { bits, bytes }: Payload<'a>) -> Protobuf<'a> {
+    pub(super) fn value<'a>(&'a self, kind: Kind, Payload { bits, bytes }: Payload<'a>) -> Protobuf<'a> {
         Value::Scalar(match kind {
             Kind::Double => Scalar::Float(f64::from_bits(bits)),
             Kind::Float => Scalar::single(f32::from_bits(bits as u32)),
@@ -137,6 +137,11 @@ impl Seen {
 }
 
 impl<'a> Part<'a> {
+    /// The message, merged if it came in pieces.
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
     /// `None` if it can be left out, and is.
     fn read(self, field: &'a FieldType) -> Option<Protobuf<'a>> {
         if matches!(field.label, Label::Repeated { .. } | Label::Map) {

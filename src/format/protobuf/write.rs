@@ -17,6 +17,18 @@ impl Schema {
     pub fn write(&self, id: MessageId, value: Json<'_>, dialect: Dialect, out: &mut Vec<u8>) -> Fit {
         Writer { schema: self, dialect, depth: 0 }.message(&self.messages[id], value, out)
     }
+
+    /// Appends one field, or nothing if `value` is null or does not fit.
+    pub(super) fn write_field(&self, field: &FieldType, value: Json<'_>, out: &mut Vec<u8>) -> Fit {
+        let writer = Writer { schema: self, dialect: Dialect::Plain, depth: 1 };
+        let len = out.len();
+        let written = match field.label {
+            _ if value.scalar() == Scalar::Null && field.label != Label::Required => Ok(()),
+            Label::Repeated { .. } | Label::Map => writer.field(field, value, out),
+            Label::Implicit | Label::Optional | Label::Required => writer.entry(field, value, out),
+        };
+        written.inspect_err(|_| out.truncate(len))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -179,7 +191,7 @@ fn timestamp(text: &str, out: &mut Vec<u8>) -> Fit {
     Ok(())
 }
 
-fn push_tag(out: &mut Vec<u8>, number: u32, wire_type: u8) {
+pub(super) fn push_tag(out: &mut Vec<u8>, number: u32, wire_type: u8) {
     push_varint(out, u64::from(number) << 3 | u64::from(wire_type));
 }
 

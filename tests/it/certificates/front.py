@@ -40,12 +40,15 @@ def as_in_metadata(host, port):
 
 
 def relay(plain, context, advertised):
-    with contextlib.suppress(OSError), context.wrap_socket(plain, server_side=True) as client:
-        with socket.create_connection(BROKER) as broker:
-            connections.add(broker)
-            while True:
-                broker.sendall(receive_frame(client))
-                client.sendall(receive_frame(broker).replace(as_in_metadata(*BROKER), advertised))
+    with (
+        contextlib.suppress(OSError),
+        context.wrap_socket(plain, server_side=True) as client,
+        socket.create_connection(BROKER) as broker,
+    ):
+        connections.add(broker)
+        while True:
+            broker.sendall(receive_frame(client))
+            client.sendall(receive_frame(broker).replace(as_in_metadata(*BROKER), advertised))
 
 
 def accept(listener, context, advertised):

@@ -15,12 +15,12 @@ use std::task::{Poll, Waker};
 use crossbeam_utils::CachePadded;
 
 use super::chunk::{CHUNK_RECORDS_MAX, Chunk, Chunks};
-use super::record::{Encoder, Record};
 use super::timestamp::Timestamps;
 use crate::api::pending::{Issuer, ResultTable, Ticket, wake_all};
 use crate::driver;
 use crate::engine::lock;
 use crate::error::Error;
+use crate::format::{Encoder, Record};
 use crate::time::Time;
 
 /// More threads than this share stripes.

@@ -1,27 +1,37 @@
 //! The exactly-once router, as a builder.
 
+mod assembly;
+mod call;
+mod format_check;
+mod running;
+
 use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::Duration;
 
 use super::check_id;
 use super::engine_handle::{self, EngineHandle};
-use super::format_check::FormatCheck;
-use super::pending::Completion;
 use crate::admin::Cluster;
-use crate::client::consumer::Ends;
+use crate::client::consumer::{Ends, check_weights};
+use crate::client::metadata::check_topic_name;
 use crate::client::request::LATEST;
-use crate::config::{Config, Isolation, Reset};
-use crate::engine::{JobSet, Layout, MetricsServer, allowed_cores, jobs};
+use crate::config::{Assignor, Config, Isolation, Reset};
+use crate::engine::{JobSet, Layout, MetricsServer, SlotWakers, StateFolder, allowed_cores, jobs};
 use crate::error::{Error, Result};
 use crate::format::{Format, Message, RecordFormat, Schemas};
-use crate::pipeline::{Chain, Failure, Processor, RouterPlan, Step, Verdict};
+use crate::pipeline::state::Storage;
+use crate::pipeline::{ByRules, Closure, Context, Event, Failure, Input, Processor, RouterPlan, Step, Verdict};
 use crate::registry::{self, Caller};
 use crate::startup::{self, Clearance, ComputedOutputs, Intent, Slots};
-use crate::stats::{Count, Gauge};
-
-type Factory = Arc<dyn Fn() -> Box<dyn Processor> + Send + Sync>;
+pub(crate) use assembly::Assembly;
+use assembly::{Listener, Part, WithContext};
+pub use call::Call;
+use call::Maker;
+pub(crate) use call::Setup;
+pub use running::{Progress, RunningTopology};
 
 /// What a step does with the messages that reach it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,10 +49,14 @@ pub(crate) struct Survey {
     clearance: Clearance,
     /// Where a bounded run ends.
     pub ends: Option<Ends>,
-    latest: Option<Vec<i64>>,
+    /// By input.
+    latest: Vec<Option<Vec<i64>>>,
     /// With its registry.
     format: RecordFormat,
 }
+
+/// What a run holds until its job set has finished: its ids, and the folder of its state.
+pub(crate) type Claims = (Slots, Option<StateFolder>);
 
 /// Reads a topic, takes each message through a row of steps, and writes it to the topic that they choose,
 /// exactly once.
@@ -51,6 +65,9 @@ pub(crate) struct Survey {
 /// that cannot be decoded, fails for good, makes a step panic, or hangs in one twice. After a
 /// [transient failure](Failure::transient) the message starts again at the first step, unchanged, and a circuit
 /// breaker pauses reading while such failures are frequent.
+///
+/// With a [`call`](Self::call), or a step that has a [`Context`], many messages are under way at once, one of each key.
+/// A failure then holds up only its own key, and the message starts again after the last call that has succeeded.
 ///
 /// Every shard has its own clone of each closure, and calls it on the thread that fetched the message.
 ///
@@ -74,7 +91,11 @@ pub struct Topology {
     pub(crate) intent: Intent,
     /// The plan's outputs, for lookups.
     outputs: BTreeSet<String>,
-    steps: Vec<(Role, Factory)>,
+    steps: Vec<(Role, Part)>,
+    listeners: Vec<Part>,
+    shard_starts: Vec<Maker<()>>,
+    /// How many of the steps drop duplicates.
+    dedupes: u8,
     cores: Option<Vec<usize>>,
     metrics: Option<SocketAddr>,
     is_bounded: bool,
@@ -90,15 +111,34 @@ impl Topology {
             intent: Intent::default(),
             outputs: BTreeSet::new(),
             steps: Vec::new(),
+            listeners: Vec::new(),
+            shard_starts: Vec::new(),
+            dedupes: 0,
             cores: None,
             metrics: None,
             is_bounded: false,
         }
     }
 
+    /// Reads several topics, which take turns. Each has its own error topic.
+    pub fn sources<'a>(topics: impl IntoIterator<Item = &'a str>, group: &str) -> Self {
+        let mut topology = Self::source("", group);
+        topology.plan.inputs = topics.into_iter().map(Input::new).collect();
+        topology
+    }
+
+    /// Reads up to five topics, in their order of preference, each with a weight from 1 to 1,000. While several have a
+    /// backlog, each gets its weight's share of the messages. A message in one that has none waits for no other's.
+    pub fn weighted_sources<'a>(topics: impl IntoIterator<Item = (&'a str, u32)>, group: &str) -> Self {
+        let (topics, weights): (Vec<_>, _) = topics.into_iter().unzip();
+        let mut topology = Self::sources(topics, group);
+        topology.plan.weights = weights;
+        topology
+    }
+
     /// Drops the messages that `keep` refuses. They leave no trace but a count.
     pub fn filter(self, mut keep: impl FnMut(&Message<'_>) -> bool + Clone + Send + Sync + 'static) -> Self {
-        self.step(Role::Pass, "", move |message, _| Ok(if keep(message) { Verdict::Next } else { Verdict::Drop }))
+        self.decide(Role::Pass, "", move |message, _| Ok(if keep(message) { Verdict::Next } else { Verdict::Drop }))
     }
 
     /// Changes each message.
@@ -115,7 +155,7 @@ impl Topology {
         self,
         mut work: impl FnMut(&mut Message<'_>) -> Result<(), Failure> + Clone + Send + Sync + 'static,
     ) -> Self {
-        self.step(Role::Pass, "", move |message, _| work(message).map(|()| Verdict::Next))
+        self.decide(Role::Pass, "", move |message, _| work(message).map(|()| Verdict::Next))
     }
 
     /// Adds a step with state of its own. `make` is called on each shard's thread, and again for a shard that
@@ -124,20 +164,62 @@ impl Topology {
         self.add(Role::Unknown, make)
     }
 
+    /// Like [`process`](Self::process), for work that emits records or keeps state.
+    pub fn process_with(
+        self,
+        mut work: impl FnMut(&mut Message<'_>, &mut Context<'_>) -> Result<(), Failure> + Clone + Send + Sync + 'static,
+    ) -> Self {
+        self.decide_with(move |message, context| work(message, context).map(|()| Verdict::Next))
+    }
+
+    /// Like [`processor`](Self::processor), for a step that emits records or keeps state.
+    pub fn step<S: Step + 'static>(self, make: impl Fn() -> S + Send + Sync + 'static) -> Self {
+        self.add_step(Role::Unknown, make)
+    }
+
+    /// Calls something slow for each message. The shard goes on meanwhile, so a slow call is no stall.
+    pub fn call<T: 'static>(mut self, call: Call<T>) -> Self {
+        self.steps.push((Role::Pass, Part::Call(call.into_preparer())));
+        self
+    }
+
+    /// Drops a message whose id has passed this step within `time_to_live`, in a partition of the same number. `id`
+    /// writes it into an empty vector, and a message for which it writes nothing passes. It needs [`state`](Self::state).
+    ///
+    /// A message that is retried or read again is no duplicate of itself, and one that goes to the error topic has not passed.
+    pub fn dedupe(
+        mut self,
+        time_to_live: Duration,
+        mut id: impl FnMut(&Message<'_>, &mut Vec<u8>) + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let scope = self.dedupes;
+        self.dedupes = scope.saturating_add(1);
+        let mut bytes = Vec::new();
+        self.decide_with(move |message, context| {
+            bytes.clear();
+            id(message, &mut bytes);
+            Ok(if bytes.is_empty() || context.is_first(scope, &bytes, time_to_live) {
+                Verdict::Next
+            } else {
+                Verdict::Drop
+            })
+        })
+    }
+
     /// Sends the messages that `matches` accepts to `topic`. The others go on to the next step.
     pub fn branch(
         self,
         mut matches: impl FnMut(&Message<'_>) -> bool + Clone + Send + Sync + 'static,
         topic: &str,
     ) -> Self {
-        self.output(topic).step(Role::Branch, topic, move |message, topic| {
+        self.output(topic).decide(Role::Branch, topic, move |message, topic| {
             Ok(if matches(message) { Verdict::Send(topic) } else { Verdict::Next })
         })
     }
 
     /// Sends every message that is left to `topic`.
     pub fn sink(self, topic: &str) -> Self {
-        self.output(topic).step(Role::Sink, topic, |_, topic| Ok(Verdict::Send(topic)))
+        self.output(topic).decide(Role::Sink, topic, |_, topic| Ok(Verdict::Send(topic)))
     }
 
     /// Sends every message that is left to the topic whose name `name` writes into an empty string. If that
@@ -147,31 +229,52 @@ impl Topology {
         mut name: impl FnMut(&Message<'_>, &mut String) + Clone + Send + Sync + 'static,
     ) -> Self {
         self.intent.computed = ComputedOutputs::Unknown;
-        self.step(Role::Sink, "", move |message, topic| {
+        self.decide(Role::Sink, "", move |message, topic| {
             topic.clear();
             name(message, topic);
             Ok(Verdict::Send(topic))
         })
     }
 
-    fn step<F>(self, role: Role, topic: &str, decide: F) -> Self
+    pub(crate) fn rules(mut self, rules: Arc<Mutex<ByRules>>) -> Self {
+        self.steps.push((Role::Unknown, Part::Rules(rules)));
+        self
+    }
+
+    fn decide<F>(self, role: Role, topic: &str, decide: F) -> Self
     where
         F: for<'a> FnMut(&mut Message<'_>, &'a mut String) -> Result<Verdict<'a>, Failure>,
         F: Clone + Send + Sync + 'static,
     {
         let topic = topic.to_owned();
-        self.add(role, move || Step::new(&topic, decide.clone()))
+        self.add(role, move || Closure::new(&topic, decide.clone()))
+    }
+
+    fn decide_with<F>(self, decide: F) -> Self
+    where
+        F: FnMut(&mut Message<'_>, &mut Context<'_>) -> Result<Verdict<'static>, Failure>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        self.add_step(Role::Pass, move || WithContext(decide.clone()))
+    }
+
+    fn add_step<S: Step + 'static>(mut self, role: Role, make: impl Fn() -> S + Send + Sync + 'static) -> Self {
+        self.steps.push((role, Part::Step(Arc::new(move || Box::new(make())))));
+        self
     }
 
     fn add<P: Processor + 'static>(mut self, role: Role, make: impl Fn() -> P + Send + Sync + 'static) -> Self {
-        self.steps.push((role, Arc::new(move || Box::new(make()))));
+        self.steps.push((role, Part::Processor(Arc::new(move || Box::new(make())))));
         self
     }
 }
 
 /// Settings, and the start.
 impl Topology {
-    /// Names a topic that a [`Processor`] sends to. As with the topic of a branch, its absence then stops the
+    /// Names a topic that a [`Processor`] sends to, or that a step emits to. As with the topic of a branch, its absence then stops the
     /// router, and does not send messages to the error topic.
     pub fn output(mut self, topic: &str) -> Self {
         if self.outputs.insert(topic.to_owned()) {
@@ -180,15 +283,35 @@ impl Topology {
         self
     }
 
-    /// Where failures go. The default is the input's name with `.errors`.
+    /// Names the topic that holds the state, which must be this topology's own. If it is missing, it is created: compacted,
+    /// with as many partitions as each input must then have.
+    pub fn state(mut self, topic: &str) -> Self {
+        self.plan.changelog = Some(topic.to_owned());
+        self
+    }
+
+    /// Has `listen` told, on each shard, of its partitions and of how its transactions end.
+    pub fn on_event(mut self, listen: impl FnMut(Event<'_>) + Clone + Send + Sync + 'static) -> Self {
+        self.listeners.push(Part::Processor(Arc::new(move || Box::new(Listener(listen.clone())))));
+        self
+    }
+
+    /// Has `prepare` called on each shard's thread before any step. This is where a runtime is entered:
+    /// `move || std::mem::forget(handle.enter())`.
+    pub fn on_shard_start(mut self, prepare: impl Fn() + Send + Sync + 'static) -> Self {
+        self.shard_starts.push(Arc::new(prepare));
+        self
+    }
+
+    /// Where failures go. The default is each input's name with `.errors`.
     pub fn errors_to(mut self, topic: &str) -> Self {
-        self.plan.errors = Some(topic.to_owned());
+        self.plan.inputs.iter_mut().for_each(|input| input.errors = Some(topic.to_owned()));
         self
     }
 
     /// Has no error topic: a message that would go there stops the router, and is not skipped.
     pub fn stop_on_error(mut self) -> Self {
-        self.plan.errors = None;
+        self.plan.inputs.iter_mut().for_each(|input| input.errors = None);
         self
     }
 
@@ -267,20 +390,20 @@ impl Topology {
         let metrics_address = metrics.as_ref().map(|server| server.address());
         let mut cluster = Cluster::connect(config)?;
         let survey = self.survey(&mut cluster, config, layout.shards()).map_err(|error| cluster.blame_outage(error))?;
-        let (job_set, slots) = self.into_job_set(config, survey);
-        let engine_handle = EngineHandle::start(Layout { metrics, ..layout }, config, job_set, move |_| drop(slots))?;
+        let (job_set, claims) = self.into_job_set(config, survey)?;
+        let engine_handle = EngineHandle::start(Layout { metrics, ..layout }, config, job_set, move |_| drop(claims))?;
         Ok(RunningTopology { engine_handle, metrics_address })
     }
 
     /// These are no errors: such a topology does run, and may be meant.
     fn warn_of_steps(&self) {
-        let input = &self.plan.input;
+        let input = &self.plan.input().topic;
         let roles = Vec::from_iter(self.steps.iter().map(|(role, _)| *role));
-        let fate = if self.plan.errors.is_some() { "go to the error topic" } else { "stop the router" };
+        let fate = if self.plan.input().errors.is_some() { "go to the error topic" } else { "stop the router" };
         match roles.iter().position(|role| *role == Role::Sink) {
             Some(sink) if sink + 1 < roles.len() => tracing::warn!(
                 "the topology of '{input}' has steps after its sink, which never run: a message goes to one topic at \
-                 most. Choose between topics with branch"
+                 most. Choose between topics with branch, or copy it with Context::forward"
             ),
             None if roles.last() != Some(&Role::Unknown) => tracing::warn!(
                 "the topology of '{input}' does not end in a sink, so messages that pass its last step {fate}. End it \
@@ -297,15 +420,38 @@ impl Topology {
         registry::attach(&self.plan.format, config, Caller::Shard)?;
         check_id("group", &self.plan.group)?;
         self.plan.instance.iter().try_for_each(|instance| check_id("instance", instance))?;
-        if self.plan.written_topics().contains(&self.plan.input) {
-            let cause = format_args!("the router would write to its own input, '{}'", self.plan.input);
-            return Err(Error::config(cause, "Name another topic"));
-        }
+        self.check_topics()?;
         if self.steps.is_empty() || self.plan.attempts_max == 0 {
             let remedy = "End it with a sink, and allow at least one attempt";
             return Err(Error::config("the topology would send every message to the error topic", remedy));
         }
         Ok(())
+    }
+
+    pub(crate) fn check_topics(&self) -> Result<()> {
+        let inputs = self.plan.input_topics();
+        if inputs.is_empty() || BTreeSet::from_iter(&inputs).len() < inputs.len() {
+            return Err(Error::config("the router has no input, or one input twice", "Name each once"));
+        }
+        check_weights(&self.plan.weights)?;
+        let written = self.plan.written_topics();
+        if let Some(input) = written.iter().chain(&self.plan.changelog).find(|topic| inputs.contains(topic)) {
+            return Err(Error::config(
+                format_args!("the router would write to its own input, '{input}'"),
+                "Name another topic",
+            ));
+        }
+        match &self.plan.changelog {
+            Some(topic) if written.contains(topic) => Err(Error::config(
+                format_args!("'{topic}' is an output, and cannot hold the state"),
+                "Name another topic",
+            )),
+            Some(topic) => check_topic_name(topic),
+            None if self.dedupes > 0 => {
+                Err(Error::config("dropping duplicates needs state", "Name its topic with Topology::state"))
+            }
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn check_guarantees(config: &Config) -> Result<()> {
@@ -325,27 +471,51 @@ impl Topology {
             intent.computed = ComputedOutputs::Unknown;
         }
         let clearance = startup::check(cluster, config, &self.plan, &intent, shards)?;
-        let input = std::slice::from_ref(&self.plan.input);
+        let inputs = self.plan.input_topics();
         // Committed records behind an open transaction are part of what the topic holds, so the run waits for them.
-        let ends = self.is_bounded.then(|| cluster.ends(input, Isolation::Uncommitted)).transpose()?;
-        let find_latest = || cluster.topic_offsets(&self.plan.input, Isolation::Committed, LATEST);
-        let latest = (config.reset == Reset::Latest).then(find_latest).transpose()?;
+        let ends = self.is_bounded.then(|| cluster.ends(&inputs, Isolation::Uncommitted)).transpose()?;
+        let mut latest = Vec::new();
+        for input in &inputs {
+            let find_latest = || cluster.topic_offsets(input, Isolation::Committed, LATEST);
+            latest.push((config.reset == Reset::Latest).then(find_latest).transpose()?);
+        }
         Ok(Survey { clearance, ends, latest, format: registry::attach(&self.plan.format, config, Caller::Shard)? })
     }
 
-    /// The slots are to be kept until the job set has finished.
-    pub(crate) fn into_job_set(self, config: &Config, survey: Survey) -> (Arc<JobSet>, Slots) {
-        let Clearance { ids, slots, placed } = survey.clearance;
-        let has_every_part = self.plan.format.value.format == Format::Oms;
-        let warned = Arc::default();
-        let chain = move || {
-            let steps = Chain::of(self.steps.iter().map(|(_, make)| make()).collect());
-            if has_every_part { steps } else { Box::new(FormatCheck { steps, warned: Arc::clone(&warned) }) }
+    pub(crate) fn into_job_set(self, config: &Config, survey: Survey) -> Result<(Arc<JobSet>, Claims)> {
+        let Clearance { ids, slots, placed, tombstone_retention } = survey.clearance;
+        let assembly = self.assemble(&Setup { shards: ids.len(), has_threads: true })?;
+        let folder = self.plan.changelog.as_ref().map(|topic| StateFolder::open(config, topic)).transpose()?;
+        let storage = folder.as_ref().map(StateFolder::access).zip(tombstone_retention);
+        let steps = move |shard: &Waker| {
+            let storage = storage.as_ref().map(|(access, retention)| Storage {
+                stores: access.for_shard(shard.clone()),
+                tombstone_retention: *retention,
+            });
+            assembly.steps(Box::new(SlotWakers::new(shard.clone())), storage)
         };
-        let plan = RouterPlan { placed, latest: survey.latest, format: survey.format, ..self.plan };
-        let job_set = jobs::routers(config.split(ids.len()), plan, ids, chain);
+        let config = self.adapt(config).split(ids.len());
+        let mut plan = RouterPlan { format: survey.format, ..self.plan };
+        for ((input, placed), latest) in plan.inputs.iter_mut().zip(placed).zip(survey.latest) {
+            input.placed = placed;
+            input.latest = latest;
+        }
+        let job_set = jobs::routers(config, plan, ids, steps);
         job_set.order(|orders| orders.ends = survey.ends.map(Arc::new));
-        (job_set, slots)
+        Ok((job_set, (slots, folder)))
+    }
+
+    pub(crate) fn assemble(&self, setup: &Setup) -> Result<Assembly> {
+        let parts = self.listeners.iter().chain(self.steps.iter().map(|(_, part)| part)).cloned().collect();
+        Assembly::new(parts, self.shard_starts.clone(), self.plan.format.value.format != Format::Oms, setup)
+    }
+
+    /// Inputs that share state must have their partitions of one number on one shard. The range assignor sees to that.
+    pub(crate) fn adapt(&self, config: &Config) -> Config {
+        if self.plan.changelog.is_none() || self.plan.inputs.len() == 1 {
+            return config.for_routing();
+        }
+        config.for_routing().set("partition.assignment.strategy", Assignor::Range.name()).expect("it is an assignor")
     }
 }
 
@@ -353,80 +523,4 @@ impl fmt::Debug for Topology {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Topology").field("plan", &self.plan).finish_non_exhaustive()
     }
-}
-
-/// A [`Topology`] at work. Dropping it [stops](Self::stop) it, and waits for that.
-#[must_use = "the router stops when this is dropped"]
-pub struct RunningTopology {
-    engine_handle: EngineHandle,
-    metrics_address: Option<SocketAddr>,
-}
-
-impl RunningTopology {
-    /// Resolves when the router has reached its end, has been stopped, or has failed.
-    pub fn finished(&self) -> Completion {
-        Completion::of([self.engine_handle.ended()])
-    }
-
-    /// Commits the work in progress, within `drain.timeout.ms`, and leaves the group.
-    pub fn stop(&self) -> Completion {
-        Completion::of([self.engine_handle.stop()])
-    }
-
-    /// The figures so far. Once the router has finished, they are final.
-    pub fn progress(&self) -> Progress {
-        let job_set = &self.engine_handle.job_set;
-        Progress {
-            routed: job_set.count(Count::Routed),
-            dead_lettered: job_set.count(Count::DeadLettered),
-            dropped: job_set.count(Count::Dropped),
-            retries: job_set.count(Count::ProcessorRetries),
-            breaker_trips: job_set.count(Count::BreakerTrips),
-            is_breaker_open: job_set.gauge(Gauge::BreakerOpen) > 0,
-            shard_restarts: job_set.count(Count::ShardRestarts),
-            lag: job_set.gauge(Gauge::Lag),
-            held_back: job_set.gauge(Gauge::HeldBack),
-        }
-    }
-
-    /// What a shard has been waiting for, if that has lasted ten seconds or more: the place, the last answer and the
-    /// remedy. The router keeps trying.
-    pub fn stall(&self) -> Option<Error> {
-        self.engine_handle.job_set.stall()
-    }
-
-    /// Where [metrics](Topology::metrics) are served, with the port that the system chose if 0 was asked for.
-    pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.metrics_address
-    }
-}
-
-impl fmt::Debug for RunningTopology {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("RunningTopology").field(&self.progress()).finish()
-    }
-}
-
-/// What a router has done, over all its shards. Messages count once their transaction is known to have committed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Progress {
-    /// Messages written to an output.
-    pub routed: u64,
-    /// Messages written to the error topic.
-    pub dead_lettered: u64,
-    /// Messages dropped on purpose.
-    pub dropped: u64,
-    /// Attempts made again after a transient failure.
-    pub retries: u64,
-    /// Times that a circuit breaker opened.
-    pub breaker_trips: u64,
-    /// Whether any shard's breaker is holding messages back.
-    pub is_breaker_open: bool,
-    /// Shards that hung or died, and were replaced.
-    pub shard_restarts: u64,
-    /// Offsets yet to be read in this process's partitions.
-    pub lag: u64,
-    /// Offsets in those partitions that cannot be read until an open transaction ends. They are no part of `lag`.
-    pub held_back: u64,
 }

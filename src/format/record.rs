@@ -4,9 +4,8 @@ use oms_protocol::batch::{HeaderBuffer, Headers, NewRecord};
 use oms_protocol::message::{Body, Header, MetadataBuffer, PRIORITIES};
 use oms_protocol::wire::Encode;
 
+use super::compressor::BodyCompressor;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::BodyCompressor;
-use crate::workload::FeedChunk;
 
 /// A record to send.
 ///
@@ -19,12 +18,12 @@ use crate::workload::FeedChunk;
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct Record<'a> {
-    pub(super) topic: &'a str,
-    pub(super) key: Option<&'a [u8]>,
-    pub(super) partition: Option<i32>,
+    pub(crate) topic: &'a str,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) partition: Option<i32>,
     value: Value<'a>,
     headers: &'a [(&'a str, &'a [u8])],
-    pub(super) timestamp_ms: Option<i64>,
+    pub(crate) timestamp_ms: Option<i64>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -75,7 +74,7 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         match self.value {
             Value::Message(NewMessage { priority, .. }) if !PRIORITIES.contains(&priority) => {
                 Err(Error::new(ErrorKind::Input, format_args!("a message has priority {priority}"), "Use 1 to 10"))
@@ -141,9 +140,14 @@ impl<'a> NewMessage<'a> {
     }
 }
 
+/// Takes a copy of a record.
+pub(crate) trait Sink {
+    fn take(self, record: &NewRecord<'_, impl Encode>);
+}
+
 /// Encodes records in memory that is reused.
 #[derive(Default)]
-pub(super) struct Encoder {
+pub(crate) struct Encoder {
     headers: HeaderBuffer,
     metadata: MetadataBuffer,
     compressor: Option<BodyCompressor>,
@@ -151,18 +155,18 @@ pub(super) struct Encoder {
 
 impl Encoder {
     #[inline]
-    pub fn push<N: Copy>(&mut self, chunk: &mut FeedChunk<N>, record: &Record<'_>, timestamp_ms: i64, note: N) {
+    pub fn encode(&mut self, record: &Record<'_>, timestamp_ms: i64, sink: impl Sink) {
         self.headers.clear();
         record.headers.iter().for_each(|(name, value)| self.headers.push(name.as_bytes(), Some(value)));
         let headers = [self.headers.headers(), Headers::NONE];
         let NewMessage { version, kind, priority, id, content, metadata, is_compressed } = match record.value {
             Value::Bytes(value) => {
-                return chunk.push(&NewRecord { timestamp_ms, key: record.key, value, headers }, note);
+                return sink.take(&NewRecord { timestamp_ms, key: record.key, value, headers });
             }
             Value::Message(message) => message,
         };
-        let mut push = |value: &dyn Encode| {
-            chunk.push(&NewRecord { timestamp_ms, key: record.key, value: Some(value), headers }, note);
+        let push = |value: &dyn Encode| {
+            sink.take(&NewRecord { timestamp_ms, key: record.key, value: Some(value), headers });
         };
         let seconds = (timestamp_ms / 1_000) as u32;
         let header = Header { version: version.unwrap_or(1), kind, priority, flags: 0, seconds };

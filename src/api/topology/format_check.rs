@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::format::Message;
-use crate::pipeline::{Failure, Processor, Verdict};
+use crate::pipeline::{Event, Failure, Processor, Verdict};
 
 /// Warns when a step reads what the format does not have. Steps are closures, so it shows only once one runs.
 pub(super) struct FormatCheck {
@@ -29,5 +29,9 @@ impl Processor for FormatCheck {
 
     fn may_block(&self) -> bool {
         self.steps.may_block()
+    }
+
+    fn on_event(&mut self, event: Event<'_>) {
+        self.steps.on_event(event);
     }
 }
