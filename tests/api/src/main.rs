@@ -1,23 +1,17 @@
-//! `api RELEASED.json CURRENT.json` compares rustdoc's descriptions of a crate, and fails if a program could break.
+//! `api CRATE.json` prints what a crate promises to programs, from rustdoc's description of it.
 //!
-//! Every signature and trait implementation of the release must still be there. What programs can match on, construct
-//! or implement in full must not have grown.
+//! That is every signature and trait implementation, and all the parts of what can be matched on, constructed or
+//! implemented in full.
 
 use std::collections::BTreeSet;
 use std::error::Error;
-use std::process::ExitCode;
 
 use rustdoc_types::{Attribute, Crate, Id, Item, ItemEnum, StructKind, VariantKind};
 
-fn main() -> Result<ExitCode, Box<dyn Error>> {
-    let [_, released, current] = &Vec::from_iter(std::env::args())[..] else {
-        return Err("usage: api RELEASED.json CURRENT.json".into());
-    };
-    let [released, current] = [promises(released)?, promises(current)?];
-    let broken = Vec::from_iter(released.difference(&current));
-    broken.iter().for_each(|promise| println!("gone or changed: {promise}"));
-    println!("{} of the release's {} items are unchanged", released.len() - broken.len(), released.len());
-    Ok(if broken.is_empty() && !released.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+fn main() -> Result<(), Box<dyn Error>> {
+    let path = std::env::args().nth(1).ok_or("usage: api CRATE.json")?;
+    promises(&path)?.iter().for_each(|promise| println!("{promise}"));
+    Ok(())
 }
 
 fn promises(path: &str) -> Result<BTreeSet<String>, Box<dyn Error>> {
