@@ -25,16 +25,6 @@ pub(super) fn looks_like_a_key(text: &str) -> bool {
         && !dialect::known_keys().filter(|key| is_secret(key)).any(has_run_into)
 }
 
-/// `value` as far as it is one word, number, address or list of those.
-pub(super) fn beginning(value: &str) -> String {
-    match value.find(|c: char| !c.is_ascii_alphanumeric() && !".,:_-+/[]".contains(c)) {
-        None => value.to_owned(),
-        // What comes before it may be a name and a password.
-        Some(_) if value.contains('@') => "[hidden]".to_owned(),
-        Some(end) => format!("{}[hidden]", &value[..end]),
-    }
-}
-
 /// Refuses a value with a secret in it, unless `key` is a setting that is never shown.
 pub(super) fn check_for_secrets(key: &str, value: &str) -> Result<()> {
     if is_secret(key) {

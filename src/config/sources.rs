@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 
 use super::dialect::{self, Meaning};
 use super::providers::{self, Providers};
-use super::value::Secret;
+use super::value::{Secret, shown_part};
 use super::{Config, Protocol, disclosure, foreign, properties};
 use crate::error::{Error, Printable, Result};
 
@@ -147,7 +147,7 @@ impl Config {
         }
         let text = text.trim();
         let changed = |value: &str, reason: &str| {
-            Outcome::Changed(format!("{given_key}={} is taken as {value}: {reason}", disclosure::beginning(text)))
+            Outcome::Changed(format!("{given_key}={} is taken as {value}: {reason}", shown_part(text)))
         };
         let mut outcome = Outcome::Applied;
         let settings = match dialect::interpret(given_key, text)? {
@@ -172,7 +172,7 @@ impl Config {
                 Some(Ok(Some(fitted))) => outcome = changed(&format!("{key}={fitted}"), "that is the limit here"),
                 // Any text will do for a secret, so none is repeated here.
                 Some(Err(flaw)) => {
-                    let cause = format!("{key}={} is invalid: {flaw}", disclosure::beginning(&value));
+                    let cause = format!("{key}={} is invalid: {flaw}", shown_part(&value));
                     return Err(Error::config(cause, "Correct it, or leave it out"));
                 }
                 None if dialect::is_about_security(key) && !value.is_empty() => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use oms_protocol::compression::Codec;
 
-use super::{Address, disclosure};
+use super::Address;
 
 /// Kafka's strings have a 16-bit length.
 const STRING_BYTES_MAX: usize = i16::MAX as usize;
@@ -20,6 +20,16 @@ pub(super) enum Kind {
     /// It is never shown.
     Secret,
     Other,
+}
+
+/// `value` as far as it is one word, number, address or list of those. What follows may be a secret.
+pub(super) fn shown_part(value: &str) -> String {
+    match value.find(|c: char| !c.is_ascii_alphanumeric() && !".,:_-+/[]".contains(c)) {
+        None => value.to_owned(),
+        // What comes before it may be a name and a password.
+        Some(_) if value.contains('@') => "[hidden]".to_owned(),
+        Some(end) => format!("{}[hidden]", &value[..end]),
+    }
 }
 
 pub(super) trait Value: Sized {
@@ -100,7 +110,7 @@ displayed_values! {
     };
     String: |text| if text.len() <= STRING_BYTES_MAX { Ok(text.into()) } else { Err("it is too long".into()) };
     Codec: |text| text.parse().map_err(String::from);
-    Address: |text| text.parse().map_err(|_| format!("'{}' is not HOST:PORT", disclosure::beginning(text)));
+    Address: |text| text.parse().map_err(|_| format!("'{}' is not HOST:PORT", shown_part(text)));
 }
 
 impl Value for usize {

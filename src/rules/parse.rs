@@ -165,7 +165,7 @@ impl<'a> Parser<'a> {
             return flaw(self.rest, "expected 'and', 'or', or ':' and a topic", remedy);
         }
         let destinations = self.destinations()?;
-        let text = start[..start.len() - self.rest.len()].to_owned();
+        let text = start[..start.len() - self.rest.len()].trim_end().to_owned();
         if !self.is_at_end() {
             return flaw(
                 self.rest,

@@ -11,7 +11,7 @@ use crate::support::proxy::Verdict;
 use crate::support::{Finished, Running, Topic, embedded, engine_command, limited_engine_command, unique};
 
 const MIB: u64 = 1 << 20;
-const ALLOWANCE: u64 = 32 * MIB;
+const ALLOWANCE: u64 = 16 * MIB;
 const POOL: u64 = 8 * MIB;
 const PARTITION_COUNTS: [usize; 2] = [16, 160];
 

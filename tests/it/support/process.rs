@@ -109,11 +109,14 @@ impl Running {
         self.runs_until(&format!("it prints {lines} lines"), |running| running.stdout().matches('\n').count() >= lines);
     }
 
-    /// The most memory that it has had resident.
+    /// The most memory that it has had resident, without its code, of which a debug build has over 20 MiB.
     pub fn peak_resident_bytes(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-        kibibytes.trim().parse::<u64>().unwrap() << 10
+        let bytes = |name: &str| {
+            let kibibytes = status.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB")).unwrap();
+            kibibytes.trim().parse::<u64>().unwrap() << 10
+        };
+        bytes("VmHWM:") - bytes("RssFile:")
     }
 
     /// Sends SIGTERM, and asserts a clean exit.
