@@ -44,6 +44,8 @@ pub enum ErrorKind {
     Host,
     /// The engine stopped before the work was done.
     Stopped,
+    /// The producer has no room for a record just now.
+    QueueFull,
 }
 
 /// Something that went wrong, with its remedy. Cheap to clone.
@@ -173,6 +175,23 @@ impl Error {
         Self::new(ErrorKind::Corrupt, format_args!("{what} is corrupt: {flaw}"), remedy)
     }
 
+    /// `what` names a file that the user has given.
+    pub(crate) fn unreadable_file(what: impl Display, error: io::Error) -> Self {
+        let remedy = match error.kind() {
+            io::ErrorKind::PermissionDenied => "Let this user read the file, and enter the folders above it",
+            io::ErrorKind::IsADirectory => "Name a file",
+            io::ErrorKind::InvalidData => "Save it as UTF-8",
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::InvalidFilename => "Check the path",
+            _ => "Check the file, and the disk that it is on",
+        };
+        Self::config(format_args!("cannot read {what}: {error}"), remedy).with_source(error)
+    }
+
+    pub(crate) fn unknown_partition(topic: &str, index: i32, count: usize) -> Self {
+        let cause = format_args!("topic '{topic}' has no partition {index}");
+        Self::config(cause, format_args!("Name partitions below {count}")).in_topic(topic)
+    }
+
     pub(crate) fn unwritable_report(kind: ErrorKind, path: &Path, error: io::Error) -> Self {
         let cause = format!("cannot write the report '{}': {error}", path.display());
         Self::new(kind, cause, "Check the folder, and its permissions and space").with_source(error)
@@ -202,7 +221,7 @@ impl Error {
     /// Whether the same call may succeed later without any change, as after a failover or an outage. If the error
     /// [is in doubt](Self::is_in_doubt), the first may have taken effect too.
     pub fn is_retriable(&self) -> bool {
-        self.is_passing() || self.kind() == ErrorKind::Unreachable
+        self.is_passing() || matches!(self.kind(), ErrorKind::Unreachable | ErrorKind::QueueFull)
     }
 
     /// The error code of Kafka's protocol that a broker answered with. After a timeout, it is that of the last answer.

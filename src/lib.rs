@@ -4,14 +4,14 @@
 //! | --- | --- |
 //! | read, process and write exactly once, with retries, a circuit breaker and an error topic | [`Topology`] |
 //! | send records from any thread or task, in transactions or not | [`Producer`] |
-//! | read records, and commit by hand | [`Consumer`] |
+//! | read records, seek, and commit by hand | [`Consumer`] |
 //! | write JSON in the schemas of a Schema Registry | [`Serializer`] |
 //! | name the cluster and its security, as in a `client.properties` | [`Config`] |
-//! | create and inspect topics and groups | [`Admin`] |
+//! | look after topics, groups and transactions | [`Admin`] |
 //! | test without a cluster | [`EmbeddedBroker`] |
 //!
-//! Each handle runs on threads of its own. Whatever takes time gives a [`Delivery`] or a [`Completion`], which can be
-//! awaited on any runtime or waited for. Warnings go to the `tracing` crate.
+//! Each handle runs on threads of its own. Whatever takes time gives a [`Delivery`], a [`Completion`] or a
+//! [`Pending`], which can be awaited on any runtime or waited for. Warnings go to the `tracing` crate.
 //!
 //! ```
 //! use std::time::Duration;
@@ -50,8 +50,11 @@ mod agenda;
 mod api;
 #[cfg(feature = "cli")]
 mod audit;
+mod background;
 #[cfg_attr(all(feature = "testing", not(test)), allow(dead_code, unused_imports, reason = "as for `sim`"))]
 mod broker;
+#[cfg(feature = "cli")]
+mod checkup;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -70,6 +73,7 @@ mod http;
 pub mod internals;
 mod pipeline;
 mod pool;
+mod position;
 mod printable;
 mod registry;
 #[cfg(feature = "cli")]
@@ -81,6 +85,7 @@ mod shard;
 mod sim;
 #[cfg(feature = "cli")]
 mod skew;
+mod spelling;
 mod startup;
 mod stats;
 #[cfg(feature = "testing")]
@@ -92,13 +97,15 @@ mod workload;
 
 pub use admin::Admin;
 pub use api::{
-    Batch, Call, Completion, Consumer, ConsumerBuilder, Delivery, Producer, ProducerBuilder, Progress, Receipt,
-    RunningTopology, Topology,
+    Batch, Call, Completion, Consumer, ConsumerBuilder, ConsumerEvent, Delivery, Offsets, OwnedMessage,
+    PartitionPosition, Producer, ProducerBuilder, ProducerStatistics, Progress, Receipt, RunningTopology, Topology,
 };
+pub use background::Pending;
 pub use config::Config;
 pub use driver::{EmbeddedBroker, EmbeddedBrokerBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use format::{Field, Format, Message, NewMessage, Record, Schemas};
 pub use pipeline::{Context, Event, Failure, Processor, Step, Verdict};
+pub use position::Position;
 pub use registry::{Serializer, SerializerBuilder};
 pub use token::OAuthToken;

@@ -34,8 +34,10 @@ keys! {
         BrokerMicros,
         /// Records that a schedule made due, and that were still not sent when it ended.
         Unsent,
-        /// Records handed to the user by a consuming job.
+        /// Records that a consuming job has read.
         Consumed,
+        /// Those of them that a condition has left out.
+        Unmatched,
         ConsumedBytes,
         /// Consumed records that are not messages.
         Undecodable,

@@ -34,7 +34,12 @@ pub fn spoken(api: ApiKey) -> RangeInclusive<i16> {
         ApiKey::DescribeConfigs | ApiKey::DescribeLogDirs => 1..=4,
         ApiKey::CreatePartitions => 1..=3,
         ApiKey::IncrementalAlterConfigs | ApiKey::ConsumerGroupDescribe => 0..=1,
-        ApiKey::AlterPartitionReassignments => 0..=0,
+        ApiKey::AlterPartitionReassignments
+        | ApiKey::DescribeProducers
+        | ApiKey::DescribeTransactions
+        | ApiKey::ListTransactions => 0..=0,
+        ApiKey::WriteTxnMarkers => 1..=1,
+        ApiKey::DescribeClientQuotas => 0..=1,
         other => other.valid_versions().min..=other.valid_versions().max,
     }
 }

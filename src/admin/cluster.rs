@@ -212,7 +212,7 @@ impl Cluster {
     }
 
     /// Whether the brokers have a version of `api` that we speak. To send one that they lack is an error.
-    pub(super) fn serves(&mut self, api: ApiKey) -> Result<bool> {
+    pub fn serves(&mut self, api: ApiKey) -> Result<bool> {
         self.drive("learn the brokers' versions", |client| {
             let link = Link::new(client.metadata.any_endpoint(), Lane::Control);
             Ok(client.ready(link, usize::MAX).map(|versions| versions.choose(api, i16::MAX).is_ok()))

@@ -4,18 +4,23 @@
 //! client's metadata instead, as a job would, which gives a topic that was just made time to show.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, TopicName};
+use uuid::Uuid;
 
 use super::cluster::{Cluster, doubted, not_yet};
 use super::shape::{ClusterShape, TopicDescription};
+use crate::client::consumer::TopicPattern;
 use crate::client::metadata::{TopicRef, check_topic_name};
 use crate::client::text;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::printable::listed;
+use crate::spelling::nearest;
 
 const ATTEMPT: &str = "describe the cluster";
+const SUGGESTION_PATIENCE: Duration = Duration::from_secs(2);
 
 fn request(topics: Option<&[String]>) -> MetadataRequest {
     let topic = |name: &String| MetadataRequestTopic::default().with_name(Some(TopicName(text(name))));
@@ -39,6 +44,11 @@ impl Cluster {
         Ok(self.ask_any(ATTEMPT, &request(Some(&[])))?.cluster_id.map(|id| id.to_string()))
     }
 
+    /// Fails unless every live broker answers at the address that it advertises.
+    pub fn reach_each_broker(&mut self, patience: Duration) -> Result<()> {
+        self.within(patience, |cluster| cluster.ask_each_broker("reach every broker", |_| request(Some(&[])))).map(drop)
+    }
+
     /// Every partition of topics that are known to exist.
     pub fn partitions_of(&mut self, names: &[String]) -> Result<BTreeSet<(String, i32)>> {
         self.repeat(|cluster| {
@@ -55,8 +65,41 @@ impl Cluster {
     pub(super) fn topic(&mut self, name: &str) -> Result<(ClusterShape, TopicDescription)> {
         check_topic_name(name)?;
         let mut shape = self.describe(&[name.to_owned()])?;
-        let topic = shape.topics.pop().ok_or_else(|| Error::unknown_topic(name).with_remedy("Check the name"))?;
-        Ok((shape, topic))
+        match shape.topics.pop() {
+            Some(topic) => Ok((shape, topic)),
+            None => Err(self.with_suggestion(Error::unknown_topic(name).with_remedy("Check the name"))),
+        }
+    }
+
+    /// If `error` is that a topic does not exist, adds the name that it may be a slip for.
+    fn with_suggestion(&mut self, error: Error) -> Error {
+        let Some(name) = error.topic().filter(|_| error.kind() == ErrorKind::UnknownTopic) else { return error };
+        let Ok(shape) = self.within(SUGGESTION_PATIENCE, Self::whole) else { return error };
+        let Some(nearest) =
+            nearest(name, shape.topics.iter().map(|topic| topic.name.as_str()).filter(|known| *known != name))
+        else {
+            return error;
+        };
+        let remedy = format!("Did you mean '{nearest}'? {}", error.remedy());
+        error.with_remedy(remedy)
+    }
+
+    /// The topics that `pattern` selects now, in order of name.
+    pub fn matching(&mut self, pattern: &TopicPattern) -> Result<Vec<String>> {
+        pattern.select(&self.ask_any(ATTEMPT, &request(None))?)
+    }
+
+    /// The partitions of `topic` that have one of these `indexes`. Without any, all.
+    pub fn chosen_partitions(&mut self, topic: &str, indexes: &[i32]) -> Result<BTreeSet<(String, i32)>> {
+        let count = self.partition_count(topic)?;
+        let all = 0..count as i32;
+        if let Some(index) = indexes.iter().find(|index| !all.contains(index)) {
+            return Err(Error::unknown_partition(topic, *index, count));
+        }
+        Ok(all
+            .filter(|index| indexes.is_empty() || indexes.contains(index))
+            .map(|index| (topic.to_owned(), index))
+            .collect())
     }
 
     /// Waits until every live broker describes a topic as `is_current` expects. Each learns of a change in its own
@@ -91,7 +134,7 @@ impl Cluster {
     pub fn partition_counts(&mut self, names: &[String]) -> Result<Vec<usize>> {
         let topics = self.track(names)?;
         let mut counts = Vec::new();
-        self.drive(format_args!("describe topic {}", listed(names)), |client| {
+        let counted = self.drive(format_args!("describe topic {}", listed(names)), |client| {
             for topic in &topics[counts.len()..] {
                 let Some(count) = client.metadata.partition_count(*topic, &mut client.context)? else {
                     return Ok(None);
@@ -99,13 +142,19 @@ impl Cluster {
                 counts.push(count);
             }
             Ok(Some(()))
-        })?;
+        });
+        counted.map_err(|error| self.with_suggestion(error))?;
         Ok(counts)
     }
 
     /// Whether brokers give a counted topic an id, by which it can be told from a later one of its name.
     pub fn has_topic_id(&self, name: &str) -> bool {
-        self.client.metadata.find(name).is_some_and(|topic| !self.client.metadata.topic(topic).id.is_nil())
+        !self.topic_id(name).is_nil()
+    }
+
+    /// That of a counted topic. It is nil before Kafka 2.8.
+    pub fn topic_id(&self, name: &str) -> Uuid {
+        self.client.metadata.find(name).map_or(Uuid::nil(), |topic| self.client.metadata.topic(topic).id)
     }
 
     /// Those of `names` that a broker does not know just now.

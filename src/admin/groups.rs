@@ -110,6 +110,10 @@ fn spread<'a>(topic: &'a str, indexes: &'a [i32]) -> impl Iterator<Item = (Strin
     indexes.iter().map(|index| (topic.to_owned(), *index))
 }
 
+pub(super) fn unknown_group(id: &str) -> Error {
+    Error::new(ErrorKind::UnknownGroup, format_args!("there is no consumer group '{id}'"), "Check the name")
+}
+
 /// A reply, or a code that no retry would change.
 type FinalAnswer<R> = Result<<R as Request>::Response, Code>;
 
@@ -142,10 +146,7 @@ impl Cluster {
         let committed = self.committed_offsets(&attempt, &mut coordinator)?;
         let (state, mut members) = match membership {
             Some(membership) => membership,
-            None if committed.is_empty() => {
-                let cause = format_args!("there is no consumer group '{id}'");
-                return Err(Error::new(ErrorKind::UnknownGroup, cause, "Check the name"));
-            }
+            None if committed.is_empty() => return Err(unknown_group(id)),
             None => (UNKNOWN.to_owned(), Vec::new()),
         };
         members.sort_unstable_by(|a, b| a.id.cmp(&b.id));
@@ -203,7 +204,7 @@ impl Cluster {
         Ok(answer.result == Err(Code::TransactionalIdAuthorizationFailed))
     }
 
-    fn ask_coordinator<R: Retriable + Clone>(
+    pub(super) fn ask_coordinator<R: Retriable + Clone>(
         &mut self,
         attempt: &str,
         coordinator: &mut Coordinator,
@@ -214,7 +215,7 @@ impl Cluster {
     }
 
     /// A group's state and members. The two consumer protocols each have their own request for that.
-    fn membership(
+    pub(super) fn membership(
         &mut self,
         attempt: &str,
         coordinator: &mut Coordinator,

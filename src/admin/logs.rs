@@ -23,7 +23,7 @@ use crate::error::{PartitionLabel, Result};
 
 const LIST_OFFSETS: &str = "list the offsets of";
 /// For a figure that only adds to a description, which people ask for when brokers are down.
-const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
 const EXCERPT_BYTES_MAX: i32 = 256 << 10;
 /// Keeps a reply within 8 MiB.
 const EXCERPTS_PER_FETCH: usize = 32;
@@ -96,12 +96,12 @@ impl LeaderQuery for FirstBatches {
 
 impl Cluster {
     /// One round of [`repeat`](Self::repeat), with the leaders as they are now. `attempt` goes before a partition's name.
-    fn ask_leaders<'a, Q: LeaderQuery<Argument = i64>>(
+    pub(super) fn ask_leaders<'a, Q: LeaderQuery<Argument: Copy>>(
         &mut self,
         attempt: &str,
         query: &Q,
         options: RequestOptions,
-        arguments: impl IntoIterator<Item = (&'a (String, i32), i64)>,
+        arguments: impl IntoIterator<Item = (&'a (String, i32), Q::Argument)>,
     ) -> Result<ByPartition<Q::Answer>> {
         let arguments = BTreeMap::from_iter(arguments);
         let mut names = Vec::from_iter(arguments.keys().map(|(topic, _)| topic.clone()));

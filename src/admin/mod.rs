@@ -1,4 +1,4 @@
-//! Topics and consumer groups: what the `topics` and `groups` commands do, as calls that block.
+//! What the `topics`, `groups` and `transactions` commands do, as calls.
 //!
 //! ```
 //! use oms_engine::admin::{Admin, NewTopic};
@@ -22,24 +22,35 @@
 mod cluster;
 mod configs;
 mod describe;
+mod extents;
+mod group_changes;
 mod groups;
 mod lag;
 mod logs;
+mod producers;
+mod quotas;
 mod range_reader;
 mod replication;
+mod search;
 mod selection;
 mod shape;
+mod tail;
 mod topics;
+mod transactions;
 
 pub use configs::TopicSetting;
+pub use extents::PartitionExtent;
+pub use group_changes::{GroupChange, OffsetChange};
 pub use groups::{GroupDescription, GroupListing, GroupMember};
 pub use lag::PartitionLag;
 pub use shape::{PartitionDescription, TopicDescription};
 pub use topics::NewTopic;
+pub use transactions::{HeldPartition, OpenTransaction, TransactionState};
 
 pub(crate) use cluster::Cluster;
 pub(crate) use configs::Settings;
 pub(crate) use range_reader::{RangeReader, Visit};
+pub(crate) use search::{Found, Search};
 pub(crate) use selection::{OffsetRange, Selection};
 #[cfg(test)]
 pub(crate) use shape::Broker;
@@ -50,13 +61,16 @@ use std::collections::BTreeSet;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
+use crate::background::Pending;
+use crate::client::request::LATEST;
 use crate::config::Config;
 use crate::driver::host_error;
 use crate::error::{Error, ErrorKind, Result};
+use crate::position::Position;
 
 type Task = Box<dyn FnOnce(&mut Cluster) + Send>;
 
-/// A client for a cluster's topics and groups.
+/// A client for a cluster's topics, groups and transactions. Its calls block; [`call`](Self::call) does not.
 ///
 /// A call retries through failovers for `default.api.timeout.ms`. A change returns once every live broker knows
 /// of it. Clones share one thread and its connections, and take turns. The thread ends with the last clone.
@@ -85,6 +99,25 @@ impl Admin {
             .spawn(serve)
             .map_err(|error| host_error("start a thread", error))?;
         outcome.recv().map_err(ended)?.map(|()| Self { tasks })
+    }
+
+    /// Like [`connect`](Self::connect), without blocking.
+    pub fn connect_async(config: &Config) -> Pending<Self> {
+        let config = config.clone();
+        Pending::in_background(move || Self::connect(&config))
+    }
+
+    /// Makes any of the other calls on a thread of the library's, without blocking.
+    ///
+    /// ```no_run
+    /// # async fn run(admin: oms_engine::Admin) -> oms_engine::Result<()> {
+    /// let lag = admin.call(|admin| admin.describe_group("billing")).await?.lag();
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn call<T: Send + 'static>(&self, calls: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Pending<T> {
+        let admin = self.clone();
+        Pending::in_background(move || calls(&admin))
     }
 
     fn run<T: Send + 'static>(&self, work: impl FnOnce(&mut Cluster) -> Result<T> + Send + 'static) -> Result<T> {
@@ -119,6 +152,17 @@ impl Admin {
     /// How many offsets open transactions hold back, in those of `partitions` that have a leader.
     pub(crate) fn held_back(&self, partitions: BTreeSet<(String, i32)>) -> Result<ByPartition<u64>> {
         self.run(move |cluster| cluster.held_back(&partitions))
+    }
+
+    /// Where each partition of these topics starts and ends, and its size. In order of topic and index.
+    pub fn topic_offsets(&self, topics: &[&str]) -> Result<Vec<PartitionExtent>> {
+        let topics = owned(topics);
+        self.run(move |cluster| cluster.extents(&topics))
+    }
+
+    /// By partition: where a consumer of the configured isolation would stop.
+    pub(crate) fn ends(&self, topic: &str) -> Result<Vec<i64>> {
+        self.run_on(topic, |cluster, topic| cluster.topic_offsets(topic, cluster.config.isolation, LATEST))
     }
 
     /// Creates a topic, and describes it.
@@ -180,6 +224,62 @@ impl Admin {
     pub fn describe_group(&self, group: &str) -> Result<GroupDescription> {
         self.run_on(group, Cluster::describe_group)
     }
+
+    /// Plans to move `group` in these `partitions` of `topic`, or without any in all. An offset outside the log
+    /// becomes its nearer end. A group that does not exist is created.
+    ///
+    /// ```no_run
+    /// # fn run(admin: oms_engine::Admin) -> oms_engine::Result<()> {
+    /// let change = admin.plan_reset("billing", "orders", &[], oms_engine::Position::Shift(-10))?;
+    /// admin.apply(&change)
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// [`ErrorKind::Refused`] if the group has members, as in every plan and in [`apply`](Self::apply).
+    pub fn plan_reset(&self, group: &str, topic: &str, partitions: &[i32], to: Position) -> Result<GroupChange> {
+        let topic = topic.to_owned();
+        let partitions = partitions.to_vec();
+        self.run_on(group, move |cluster, group| cluster.plan_reset(group, &topic, &partitions, to))
+    }
+
+    /// Plans to give the group `to` the offsets that `from` has now. It keeps those of other partitions.
+    pub fn plan_copy(&self, from: &str, to: &str) -> Result<GroupChange> {
+        let to = to.to_owned();
+        self.run_on(from, move |cluster, from| cluster.plan_copy(from, &to))
+    }
+
+    /// Plans to delete a group, with all its offsets.
+    pub fn plan_deletion(&self, group: &str) -> Result<GroupChange> {
+        self.run_on(group, Cluster::plan_deletion)
+    }
+
+    /// Makes a change that was planned.
+    pub fn apply(&self, change: &GroupChange) -> Result<()> {
+        let change = change.clone();
+        self.run(move |cluster| cluster.apply(&change))
+    }
+
+    /// The open transactions that have a partition in one of `topics`, or without any topics all. The oldest comes first.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Refused`] before Kafka 3.0.
+    pub fn list_transactions(&self, topics: &[&str]) -> Result<Vec<OpenTransaction>> {
+        let topics = owned(topics);
+        self.run(move |cluster| cluster.open_transactions(&topics))
+    }
+
+    /// Aborts a transaction that was listed as ongoing or as hanging. The producer of an ongoing one is fenced.
+    ///
+    /// One whose state is unknown is refused. A caller who knows that its producer is gone can set that to hanging.
+    pub fn abort_transaction(&self, transaction: &OpenTransaction) -> Result<()> {
+        let transaction = transaction.clone();
+        self.run(move |cluster| cluster.abort_transaction(&transaction))
+    }
+}
+
+fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(|name| (*name).to_owned()).collect()
 }
 
 fn ended<T>(_: T) -> Error {

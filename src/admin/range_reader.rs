@@ -1,5 +1,6 @@
-//! Reads ranges of partitions on the caller's thread, committed records only.
+//! Reads ranges of partitions on the caller's thread, by default committed records only.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::shape::ByPartition;
@@ -25,21 +26,45 @@ pub(crate) struct RangeReader {
     driver: Blocking,
 }
 
+/// `config`, for reading a few records.
+pub(super) fn sampling(config: &Config) -> Config {
+    let fetch_pool_bytes = config.fetch_pool_bytes.min(SAMPLING_POOL_BYTES_MAX);
+    Config { fetch_pool_bytes, fetch_bytes_min: 1, ..config.clone() }
+}
+
 impl RangeReader {
     pub fn new(config: &Config) -> Result<Self> {
+        Self::isolated(config, Isolation::Committed)
+    }
+
+    pub fn isolated(config: &Config, isolation: Isolation) -> Result<Self> {
         // Retention may take the start of a range at any moment.
-        let config = Config { isolation: Isolation::Committed, reset: Reset::Earliest, ..config.clone() };
+        let config = Config { isolation, reset: Reset::Earliest, ..config.clone() };
         Ok(Self { client: Client::new(config, fastrand::u64(..))?, driver: Blocking::new()? })
     }
 
     /// One for a few records, which takes little memory.
     pub fn for_samples(config: &Config) -> Result<Self> {
-        let fetch_pool_bytes = config.fetch_pool_bytes.min(SAMPLING_POOL_BYTES_MAX);
-        Self::new(&Config { fetch_pool_bytes, fetch_bytes_min: 1, ..config.clone() })
+        Self::new(&sampling(config))
     }
 
     pub fn client(&mut self) -> &mut Client {
         &mut self.client
+    }
+
+    /// Like [`read`](Self::read). `visit` gets each record with the place of its partition in `ranges`.
+    pub fn read_by_place(
+        &mut self,
+        ranges: &ByPartition<Range<i64>>,
+        mut visit: impl FnMut(usize, &Fetched<'_>) -> Result<Visit>,
+    ) -> Result<()> {
+        let by_name = BTreeMap::from_iter(ranges.keys().zip(0..));
+        let mut places = BTreeMap::new();
+        self.read(ranges, |client, fetched| {
+            let partition = fetched.partition;
+            let find = || by_name[&(client.metadata.name(partition.topic).to_owned(), partition.index)];
+            visit(*places.entry(partition).or_insert_with(find), fetched)
+        })
     }
 
     /// Fails if reading makes no progress for `default.api.timeout.ms`.

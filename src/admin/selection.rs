@@ -37,6 +37,16 @@ impl Selection {
         self.since_ms.is_none() && self.until_ms.is_none() && self.offsets.is_empty()
     }
 
+    /// Whether it ends anywhere by a time or an offset.
+    pub fn has_end(&self) -> bool {
+        self.until_ms.is_some() || self.offsets.iter().any(|range| range.offsets.end != i64::MAX)
+    }
+
+    /// Whether it leaves the partition out.
+    pub fn excludes(&self, index: i32) -> bool {
+        self.offsets_of(index).is_empty()
+    }
+
     /// The first offset that is asked for by its number in a partition, if any is.
     pub fn first_named(&self, index: i32) -> Option<i64> {
         Some(self.offsets_of(index))
@@ -55,15 +65,16 @@ impl Selection {
 }
 
 impl Cluster {
-    /// What `selection` covers of each of one topic's `partitions` now, open transactions included.
+    /// What `selection` covers of each of `partitions` now, open transactions included.
     pub fn select(
         &mut self,
         partitions: &BTreeSet<(String, i32)>,
         selection: &Selection,
     ) -> Result<ByPartition<Range<i64>>> {
+        let count = partitions.iter().map(|(_, index)| index + 1).max().unwrap_or(0);
         let mut named = selection.offsets.iter().filter_map(|range| range.partition);
-        if let Some(index) = named.find(|index| *index as usize >= partitions.len()) {
-            let remedy = format_args!("Name partitions below {}", partitions.len());
+        if let Some(index) = named.find(|index| *index >= count) {
+            let remedy = format_args!("Name partitions below {count}");
             return Err(Error::config(format_args!("the topic has no partition {index}"), remedy));
         }
         let ends = self.all_offsets(partitions, Isolation::Uncommitted, LATEST)?;

@@ -8,13 +8,13 @@ mod topology;
 
 #[cfg(test)]
 pub(crate) use consumer::harness::TestConsumer;
-pub use consumer::{Batch, Consumer, ConsumerBuilder};
+pub use consumer::{Batch, Consumer, ConsumerBuilder, ConsumerEvent, Offsets, OwnedMessage, PartitionPosition};
 #[cfg(feature = "testing")]
 pub(crate) use pending::block_for;
 pub use pending::{Completion, Delivery, Receipt};
 #[cfg(test)]
 pub(crate) use producer::harness::TestProducer;
-pub use producer::{Producer, ProducerBuilder};
+pub use producer::{Producer, ProducerBuilder, ProducerStatistics};
 #[cfg(feature = "testing")]
 pub(crate) use topology::{Assembly, Setup};
 pub use topology::{Call, Progress, RunningTopology, Topology};

@@ -10,14 +10,15 @@ mod bounds;
 mod findings;
 mod fingerprint;
 mod forecast;
+mod letters;
 mod plan;
 mod repeats;
 mod scan;
 mod window;
 
 pub(crate) use findings::{Findings, OffsetRun};
+pub(crate) use letters::{Letter, LetterChoice, ReplayPlan};
 pub(crate) use plan::AuditPlan;
-pub(crate) use repeats::survey_letters;
 
 use std::ops::Range;
 

@@ -13,16 +13,19 @@ use crate::client::consumer::Ends;
 use crate::client::request::EARLIEST;
 use crate::config::{Config, Isolation};
 use crate::error::Result;
-use crate::pipeline::Repeats;
+use crate::pipeline::LetterSet;
 use crate::pipeline::provenance::{DeadLetter, Source};
+use crate::rules::Filter;
 
-/// Keeps a pass within about 64 MiB. More letters are split among several passes.
+/// Keeps a pass within about 80 MiB. More letters are split among several passes.
 const LETTERS_PER_PASS: u64 = 900_000;
 
 /// What the error topic of `input` holds below `ends`.
 #[derive(Default)]
 pub(crate) struct LetterSurvey {
-    pub repeats: Repeats,
+    pub repeats: LetterSet,
+    /// First letters of which a repeat matches the filter.
+    pub matched_by_repeat: LetterSet,
     pub has_several_groups: bool,
 }
 
@@ -30,6 +33,7 @@ pub(crate) fn survey_letters(
     config: &Config,
     input: &str,
     ends: &Ends,
+    mut filter: Option<&mut Filter>,
     mut progress: impl FnMut(u64),
 ) -> Result<LetterSurvey> {
     let partitions = ends.keys().cloned().collect();
@@ -42,26 +46,36 @@ pub(crate) fn survey_letters(
     let mut first_group = None;
     for pass in 0..passes {
         let mut seen = HashMap::new();
-        scanner.scan(&ranges, |_, fetched| {
+        scanner.try_scan(&ranges, |_, fetched| {
             let record = &fetched.record;
-            let Some(letter) = DeadLetter::read(record.headers) else { return };
-            let Some(source) = Source::read(record.headers).filter(|source| source.topic == input) else { return };
+            let Some(letter) = DeadLetter::read(record.headers) else { return Ok(()) };
+            let Some(source) = Source::read(record.headers).filter(|source| source.topic == input) else {
+                return Ok(());
+            };
             if let Some(group) = letter.group {
                 survey.has_several_groups |= first_group.get_or_insert_with(|| group.to_owned()) != group;
             }
             if pass_of(source, passes) != pass {
-                return;
+                return Ok(());
             }
             // An input that was made again has other records at the same offsets.
             let own_timestamp_ms = if fetched.has_append_time { 0 } else { record.timestamp_ms };
             let fingerprint = Fingerprint::new(record, letter.timestamp_ms.unwrap_or(own_timestamp_ms));
             let group = letter.group.map(|group| crc32c::crc32c(group.as_bytes()));
             match seen.entry((fetched.partition.index, source.partition, source.offset, fingerprint)) {
-                Entry::Vacant(entry) => _ = entry.insert(group),
+                Entry::Vacant(entry) => _ = entry.insert((group, record.offset)),
                 // A group fails twice on one record only if it was made to start over, and then wants it again.
-                Entry::Occupied(first) if group.is_some() && *first.get() == group => {}
-                Entry::Occupied(_) => survey.repeats.insert(fetched.partition.index, record.offset),
+                Entry::Occupied(first) if group.is_some() && first.get().0 == group => {}
+                Entry::Occupied(first) => {
+                    let index = fetched.partition.index;
+                    survey.repeats.insert(index, record.offset);
+                    let finding = filter.as_mut().map(|filter| filter.test(input, index, record)).transpose();
+                    if finding.map_err(|awaited| awaited.error())?.is_some_and(|finding| finding.matches) {
+                        survey.matched_by_repeat.insert(index, first.get().1);
+                    }
+                }
             }
+            Ok(())
         })?;
     }
     Ok(survey)

@@ -1,6 +1,5 @@
 //! Reads the ranges of an audit, and tells how far it has come.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::admin::{ByPartition, RangeReader, Visit};
@@ -37,12 +36,8 @@ impl<'a> Scanner<'a> {
         ranges: &Ranges,
         mut visit: impl FnMut(usize, &Fetched<'_>) -> Result<()>,
     ) -> Result<()> {
-        let by_name = BTreeMap::from_iter(ranges.keys().zip(0..));
-        let mut places = BTreeMap::new();
-        self.reader.read(ranges, |client, fetched| {
-            let partition = fetched.partition;
-            let find = || by_name[&(client.metadata.name(partition.topic).to_owned(), partition.index)];
-            visit(*places.entry(partition).or_insert_with(find), fetched)?;
+        self.reader.read_by_place(ranges, |place, fetched| {
+            visit(place, fetched)?;
             self.records_read += 1;
             if self.records_read.is_multiple_of(RECORDS_PER_PROGRESS_CALL) {
                 (self.progress)(self.records_read);

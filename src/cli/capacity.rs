@@ -38,7 +38,7 @@ const SUSTAINED: f64 = 0.95;
 #[derive(Args)]
 pub(super) struct Capacity {
     /// The topic to send to
-    #[arg(long, value_parser = parse_topic)]
+    #[arg(short, long, value_parser = parse_topic)]
     topic: String,
     /// A bound on acknowledgement latency, such as 'p99<20ms'. May be repeated
     #[arg(long, required = true, value_delimiter = ',')]
@@ -118,7 +118,7 @@ impl Capacity {
         let config = self.cluster.config()?;
         config.validate_producing()?;
         let layout = self.engine.layout(&config, usize::MAX)?;
-        let shape = self.shape.shape(self.format.generated()?)?;
+        let shape = self.shape.shape(self.format.generated(self.shape.has_payloads())?)?;
         if self.duration.as_secs_f64() * self.throughput.min(self.max_throughput.unwrap_or(RATE_MAX)) < 1.0 {
             return Err(Error::config("the first trial would measure no record", "Raise --duration or --throughput"));
         }

@@ -8,6 +8,8 @@ use clap::Args;
 use rustix::process::{Resource, getrlimit};
 
 use super::Verdict;
+use super::args::ClusterArgs;
+use crate::checkup::{Finding, check_cluster};
 use crate::driver::Driver;
 use crate::engine::allowed_cores;
 use crate::error::{Printable, Result};
@@ -16,41 +18,31 @@ const SETTINGS: &str = include_str!("../../tuning/settings");
 /// Three jobs with up to five connections each, to each of a dozen brokers.
 const DESCRIPTORS_PER_SHARD: u64 = 180;
 
-/// Check this host, and list what is off with its fix. It changes nothing
+/// Check this host and, with -b, a cluster, and list what is off with its fix. It changes nothing
 #[derive(Args)]
-#[command(after_help = "Examples:\n  oms-engine doctor")]
+#[command(after_help = "Examples:\n  oms-engine doctor\n  oms-engine doctor -b kafka:9092")]
 pub(super) struct Doctor {
     /// Read DIR/proc and DIR/sys instead of the host's
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
-}
-
-struct Finding {
-    subject: String,
-    state: String,
-    /// If something is off: why it matters, and the fix.
-    advice: Option<(String, String)>,
-}
-
-impl Finding {
-    fn new(subject: &str, state: impl ToString, is_fine: bool, reason: &str, fix: impl ToString) -> Self {
-        Self {
-            subject: subject.to_owned(),
-            state: state.to_string(),
-            advice: (!is_fine).then(|| (reason.to_owned(), fix.to_string())),
-        }
-    }
+    #[command(flatten)]
+    cluster: ClusterArgs,
 }
 
 impl Doctor {
-    /// Nothing here stops the engine from running, so the exit code is 0.
+    /// Findings are advice, so the exit code is 0 unless a cluster cannot be reached.
     pub fn run(self) -> Result<Verdict> {
         let settings = SETTINGS.lines().filter_map(|line| self.check_setting(line));
-        let findings: Vec<_> = self.check_process().into_iter().chain(self.check_clock()).chain(settings).collect();
+        let mut findings: Vec<_> = self.check_process().into_iter().chain(self.check_clock()).chain(settings).collect();
+        if self.cluster.is_given() {
+            findings.extend(check_cluster(&self.cluster.config()?)?);
+        }
         let mut text = String::new();
         for Finding { subject, state, advice } in &findings {
             text += &format!("{:<5}{subject}: {}\n", if advice.is_some() { "off" } else { "ok" }, Printable(state));
-            text.extend(advice.iter().map(|(reason, fix)| format!("       why: {reason}\n       fix: {fix}\n")));
+            text.extend(
+                advice.iter().map(|(reason, fix)| format!("       why: {reason}\n       fix: {}\n", Printable(fix))),
+            );
         }
         let off = findings.iter().filter(|finding| finding.advice.is_some()).count();
         let _ = writeln!(std::io::stdout(), "{text}\n{off} of {} are off", findings.len());

@@ -17,7 +17,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &[
             "-b kafka:9092 --topic orders --until-end > orders.jsonl",
             "-b kafka:9092 --topic orders.high --group billing",
-            "-b kafka:9092 --topic logs --format raw --num-records 10",
+            "-b kafka:9092 -t logs --tail 10 --print '%p:%o %s\\n'",
+            "-b kafka:9092 -t orders --format json --since 10m --until-end --where 'body.total>100'",
         ],
     ),
     (
@@ -27,14 +28,29 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "--command-config client.properties --from orders --group routers --instance a --until-end",
         ],
     ),
-    ("replay", &["-b kafka:9092 --from orders"]),
+    (
+        "replay",
+        &[
+            "-b kafka:9092 --from orders --dry-run",
+            "-b kafka:9092 --from orders --where 'header.oms.error.cause==exhausted'",
+        ],
+    ),
     (
         "audit",
         &["-b kafka:9092 --from orders --group routers", "-b kafka:9092 --from orders --group routers --since 2h"],
     ),
     ("capacity", &["-b kafka:9092 --topic orders --slo 'p99<20ms'"]),
     ("topics", &["-b kafka:9092", "-b kafka:9092 describe orders", "-b kafka:9092 create orders --partitions 12"]),
-    ("groups", &["-b kafka:9092", "-b kafka:9092 lag billing"]),
+    (
+        "groups",
+        &[
+            "-b kafka:9092",
+            "-b kafka:9092 lag billing",
+            "-b kafka:9092 reset billing -t orders --to-datetime 2h --execute",
+        ],
+    ),
+    ("transactions", &["-b kafka:9092", "-b kafka:9092 abort --transactional-id billing-1 --execute"]),
+    ("manual", &["~/.local/share/man/man1"]),
     ("broker", &["--listen 127.0.0.1:9092", "--discard"]),
     ("config", &["--command-config client.properties -X linger.ms=10"]),
     ("completions", &["bash > ~/.local/share/bash-completion/completions/oms-engine", "zsh > ~/.zfunc/_oms-engine"]),

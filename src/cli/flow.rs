@@ -7,7 +7,7 @@ use clap::Args;
 use super::Verdict;
 use super::args::{ClusterArgs, EngineArgs, LoadArgs, NewTopicArgs, ShapeArgs};
 use super::progress::{self, Shown};
-use super::route::router_config;
+use super::routing::router_config;
 use super::signals;
 use super::terminal::say;
 use crate::EmbeddedBroker;

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 
 use super::Verdict;
 use super::args::ClusterArgs;
+use super::group_changes::{Copy, Delete, Reset};
 use super::table::{Table, counted, or_dash, print, print_json};
 use super::terminal::say;
 use crate::admin::{Admin, GroupDescription};
 use crate::error::{ErrorKind, Printable, Result};
 
-/// List consumer groups, and show how far behind they are
+/// List consumer groups, show how far behind they are, and move, copy or delete them
 #[derive(Args)]
 #[command(mut_args(|option| option.global(true)))]
 pub(super) struct Groups {
@@ -37,6 +38,12 @@ enum Action {
         #[arg(long)]
         group: Vec<String>,
     },
+    /// Move a group's offsets in a topic
+    Reset(Reset),
+    /// Give one group the offsets of another
+    Copy(Copy),
+    /// Delete groups, with their offsets
+    Delete(Delete),
 }
 
 impl Groups {
@@ -54,6 +61,9 @@ impl Groups {
                     print(Vec::from_iter(groups.iter().map(lag_text)).join("\n"))?;
                 }
             }
+            Action::Reset(action) => action.run(&admin, self.json)?,
+            Action::Copy(action) => action.run(&admin, self.json)?,
+            Action::Delete(action) => action.run(&admin, self.json)?,
         }
         Ok(Verdict::Good)
     }

@@ -61,9 +61,7 @@ impl Source {
             let opened = File::open(path).and_then(|file| {
                 if file.metadata()?.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(file) }
             });
-            let file = opened.map_err(|error| {
-                Error::config(format_args!("cannot read '{}': {error}", path.display()), "Check the path")
-            })?;
+            let file = opened.map_err(|error| Error::unreadable_file(format_args!("'{}'", path.display()), error))?;
             (path.display().to_string(), Box::new(file))
         };
         Ok(Self { name, text: BufReader::with_capacity(CHUNK_BYTES, source) })

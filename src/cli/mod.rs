@@ -14,12 +14,16 @@ mod doctor;
 mod dry_run;
 mod examples;
 mod flow;
+mod group_changes;
 mod groups;
 mod input;
+mod manual;
 mod produce;
 mod progress;
 mod reload;
+mod replay;
 mod route;
+mod routing;
 mod settings;
 mod signals;
 mod skew;
@@ -27,6 +31,7 @@ mod stdin;
 mod table;
 mod terminal;
 mod topics;
+mod transactions;
 
 use std::process::ExitCode;
 
@@ -64,16 +69,18 @@ enum Command {
     Produce(produce::Produce),
     Consume(consume::Consume),
     Route(route::Route),
-    Replay(route::Replay),
+    Replay(replay::Replay),
     Audit(audit::Audit),
     Topics(topics::Topics),
     Groups(groups::Groups),
+    Transactions(transactions::Transactions),
     Skew(skew::Skew),
     Doctor(doctor::Doctor),
     Capacity(capacity::Capacity),
     Broker(broker::Broker),
     Config(settings::Settings),
     Completions(completions::Completions),
+    Manual(manual::Manual),
 }
 
 /// Whether a command that ran to its end found all well.
@@ -89,8 +96,10 @@ fn command() -> clap::Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let matches = command().try_get_matches();
-    let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| exit_with(&error));
+    let mut root = command();
+    let matches = root.try_get_matches_from_mut(std::env::args_os()).unwrap_or_else(|error| exit_with(&error));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_with(&error));
+    advice::note_command(matches.subcommand_name().and_then(|name| root.find_subcommand(name)).unwrap_or(&root));
     terminal::install_logger();
     match run(cli) {
         Ok(Verdict::Good) => ExitCode::SUCCESS,
@@ -122,11 +131,13 @@ fn run(cli: Cli) -> Result<Verdict> {
         Some(Command::Audit(command)) => command.run(),
         Some(Command::Topics(command)) => command.run(),
         Some(Command::Groups(command)) => command.run(),
+        Some(Command::Transactions(command)) => command.run(),
         Some(Command::Skew(command)) => command.run(),
         Some(Command::Doctor(command)) => command.run(),
         Some(Command::Capacity(command)) => command.run(),
         Some(Command::Broker(command)) => command.run(),
         Some(Command::Config(command)) => command.run(),
         Some(Command::Completions(command)) => command.run(),
+        Some(Command::Manual(command)) => command.run(&self::command()),
     }
 }

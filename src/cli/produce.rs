@@ -25,7 +25,7 @@ const STDIN_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Args)]
 pub(super) struct Produce {
     /// The topic to send to
-    #[arg(long, value_parser = parse_topic)]
+    #[arg(short, long, value_parser = parse_topic)]
     topic: String,
     /// Send the records in FILE, in the form that consume prints: as lines, spread over lines or in an array. - is standard input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["ShapeArgs", "num_records", "duration"])]
@@ -68,7 +68,8 @@ impl Produce {
         if is_input_ignored(STDIN_PATIENCE) {
             return Err(ignored_input("standard input has data, but produce would send generated records instead"));
         }
-        let format = if is_generated { self.format.generated()? } else { self.format.value_format() };
+        let format =
+            if is_generated { self.format.generated(self.shape.has_payloads())? } else { self.format.value_format() };
         if self.compress_bodies && format != Format::Oms {
             return Err(Error::config("only the oms format has bodies to compress", "Use -X compression.type"));
         }

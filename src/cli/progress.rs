@@ -88,7 +88,7 @@ fn show(run: &Run, last: &Sample) -> Sample {
         parts.push(format!("{} of {} shards active", run.active_shards(), run.layout().shards()));
     }
     if terminal::is_live() {
-        terminal::redraw(&parts.join("  "));
+        terminal::redraw(&parts);
     } else if sample.records > last.records {
         terminal::say(parts.join("  "));
     }

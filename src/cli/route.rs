@@ -1,6 +1,6 @@
-//! `oms-engine route`, and `oms-engine replay`, which is a router from the error topic back to the input.
+//! `oms-engine route`
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clap::Args;
@@ -10,20 +10,14 @@ use super::args::{
     ClusterArgs, CreateArgs, EngineArgs, FormatArgs, RuleArgs, Sources, parse_duration, parse_id, parse_topic,
 };
 use super::dry_run::dry_run;
-use super::progress::{self, Shown};
 use super::reload::Reloader;
-use super::signals;
-use super::terminal;
+use super::routing::{Routing, router_config};
 use crate::admin::Cluster;
 use crate::api::Topology;
-use crate::audit::survey_letters;
-use crate::client::consumer::Ends;
-use crate::config::{Config, Reset};
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::pipeline::{self, ByRules, PriorityRoutes, errors_topic};
+use crate::pipeline::{ByRules, PriorityRoutes};
 use crate::registry::{self, Caller};
-use crate::report::{Report, ReportFiles};
 use crate::rules::Scope;
 use crate::startup::ComputedOutputs;
 
@@ -140,135 +134,24 @@ impl Route {
         if self.until_end {
             topology = topology.until_end();
         }
+        let reloader = self.rules.file.is_some().then(|| Reloader {
+            args: self.rules.clone(),
+            create: self.create.clone(),
+            config: config.clone(),
+            topology: topology.clone(),
+            in_force,
+        });
+        topology.check(&config)?;
         let routing = Routing {
             command: "route",
             engine: &self.engine,
             shards_max: usize::MAX,
             duration: self.duration,
-            prepare: &|_| Ok(()),
-            reloader: self.rules.file.is_some().then(|| Reloader {
-                args: self.rules.clone(),
-                create: self.create.clone(),
-                config: config.clone(),
-                topology: topology.clone(),
-                in_force,
-            }),
+            reloader,
         };
-        routing.run_to_end(&config, topology, Some(&self.create))
-    }
-}
-
-/// Send what is in T.errors back to T, each record once, so that it is routed again
-#[derive(Args)]
-pub(super) struct Replay {
-    /// The router's input topic
-    #[arg(long, value_name = "T", value_parser = parse_topic)]
-    from: String,
-    /// The router's error topic. Letters of other inputs in it are passed over [default: T.errors]
-    #[arg(long, value_name = "TOPIC", value_parser = parse_topic)]
-    errors_to: Option<String>,
-    /// The group that remembers what has been replayed [default: T.replay]
-    #[arg(long, value_parser = parse_id)]
-    group: Option<String>,
-    /// Send back dead letters for which the group has no offset even if they may have been sent back before
-    #[arg(long)]
-    start_over: bool,
-    #[command(flatten)]
-    cluster: ClusterArgs,
-    #[command(flatten)]
-    engine: EngineArgs,
-}
-
-impl Replay {
-    pub fn run(self) -> Result<Verdict> {
-        // With any other policy, a first replay would pass over the dead letters, and no later one see them.
-        let config = Config { reset: Reset::Earliest, ..router_config(&self.cluster)?.for_routing() };
-        // They are found once the run knows where it ends, which is before its shards start.
-        let repeats = Arc::new(OnceLock::new());
-        let replay = {
-            let input = self.from.clone();
-            let repeats = Arc::clone(&repeats);
-            let is_shared = self.errors_to.is_some();
-            move || pipeline::Replay {
-                input: input.clone(),
-                is_shared,
-                repeats: repeats.get().cloned().unwrap_or_default(),
-            }
-        };
-        let find_repeats = |ends: &Ends| {
-            let survey = survey_letters(&config, &self.from, ends, terminal::reading_progress())?;
-            if survey.has_several_groups {
-                tracing::warn!(
-                    "several groups route '{}'. A record goes back once, and the other letters for it count as \
-                     dropped. Every group reads it again, also one that did not fail on it",
-                    self.from
-                );
-            }
-            repeats.get_or_init(|| Arc::new(survey.repeats));
-            Ok(())
-        };
-        let group = self.group.unwrap_or_else(|| format!("{}.replay", self.from));
-        let errors = self.errors_to.unwrap_or_else(|| errors_topic(&self.from));
-        let mut topology = Topology::source(&errors, &group)
-            .format(Format::Raw)
-            .processor(replay)
-            .output(&self.from)
-            .stop_on_error()
-            // Without an end, a record that fails again would go round for ever.
-            .until_end();
-        topology.intent.is_replay = true;
-        topology.intent.starts_over = self.start_over;
-        let routing = Routing {
-            command: "replay",
-            engine: &self.engine,
-            shards_max: 1,
-            duration: None,
-            prepare: &find_repeats,
-            reloader: None,
-        };
-        routing.run_to_end(&config, topology, None)
-    }
-}
-
-pub(super) fn router_config(cluster: &ClusterArgs) -> Result<Config> {
-    let config = cluster.config()?;
-    Topology::check_guarantees(&config).map(|()| config)
-}
-
-/// Runs a topology as the library does, with progress, signals and a report around it.
-struct Routing<'a> {
-    command: &'static str,
-    engine: &'a EngineArgs,
-    shards_max: usize,
-    duration: Option<Duration>,
-    /// Called before a bounded run starts, with where it will end.
-    prepare: &'a dyn Fn(&Ends) -> Result<()>,
-    reloader: Option<Reloader>,
-}
-
-impl Routing<'_> {
-    fn run_to_end(self, config: &Config, topology: Topology, create: Option<&CreateArgs>) -> Result<Verdict> {
-        topology.check(config)?;
-        let reloading =
-            self.reloader.map(|reloader| signals::hangups().map(|hangups| (reloader, hangups))).transpose()?;
-        let layout = self.engine.layout(config, self.shards_max)?;
-        let (files, survey) = ReportFiles::create(&self.engine.report)?.after(self.command, || {
-            let mut cluster = Cluster::connect(config)?;
-            match create {
-                Some(create) => create.provide_for_router(&mut cluster, &topology.plan)?,
-                // For a replay, the output is the topic that the user named, so it is the one to miss first.
-                None => _ = cluster.partition_counts(&topology.plan.outputs)?,
-            }
-            let survey = topology.survey(&mut cluster, config, layout.shards())?;
-            survey.ends.iter().try_for_each(self.prepare)?;
-            Ok(survey)
-        })?;
-        let (job_set, _claims) = topology.into_job_set(config, survey)?;
-        let interrupt = if reloading.is_some() { signals::catch_all_but_hangup()? } else { signals::catch()? };
-        let mut run = progress::start(layout, config, vec![job_set.clone()], interrupt, Shown::Always)?;
-        reloading.map_or(Ok(()), |(reloader, hangups)| reloader.start(hangups, job_set.clone()))?;
-        run.run_to_end(|run| self.duration.is_some_and(|duration| run.elapsed() >= duration));
-        Report { routed: Some((&job_set.totals()).into()), ..Report::new(self.command, &run, config) }
-            .conclude(files, run.failure())
+        let prepare =
+            |cluster: &mut Cluster| self.create.provide_for_router(cluster, &topology.plan).map(|()| (topology, None));
+        let (report, files, failure) = routing.run_to_end(&config, prepare)?;
+        report.conclude(files, failure)
     }
 }

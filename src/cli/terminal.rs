@@ -51,9 +51,23 @@ pub(super) fn is_live() -> bool {
     io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// Replaces the progress line. A terminal that is too narrow cuts it instead of wrapping.
-pub(super) fn redraw(line: &str) {
-    let line = Printable(line);
+/// As many of `parts`, from the first on, as fit in `columns`.
+fn fitted(parts: &[String], columns: usize) -> String {
+    let mut line = String::new();
+    for part in parts {
+        let longer = format!("{line}{}{}", if line.is_empty() { "" } else { "  " }, Printable(part));
+        if longer.chars().count() >= columns && !line.is_empty() {
+            break;
+        }
+        line = longer;
+    }
+    line
+}
+
+/// Replaces the progress line. A terminal that is too narrow gets fewer of its parts.
+pub(super) fn redraw(parts: &[String]) {
+    let columns = rustix::termios::tcgetwinsize(io::stderr()).map_or(0, |size| size.ws_col);
+    let line = fitted(parts, if columns == 0 { usize::MAX } else { columns.into() });
     let _ = io::stderr().write_all(format!("{ERASE_LINE}\x1b[?7l{line}\x1b[?7h").as_bytes());
     SHOWS_PROGRESS.store(true, Ordering::Relaxed);
 }
@@ -65,7 +79,7 @@ pub(super) fn reading_progress() -> impl FnMut(u64) {
         if shown_at.elapsed() >= Duration::from_secs(2) {
             shown_at = Instant::now();
             let line = format!("{} records read", grouped(records));
-            if is_live() { redraw(&line) } else { say(line) }
+            if is_live() { redraw(&[line]) } else { say(line) }
         }
     }
 }
@@ -74,4 +88,17 @@ pub(super) fn reading_progress() -> impl FnMut(u64) {
 pub(super) fn say(line: impl fmt::Display) {
     let line = printable_lines(&line.to_string());
     let _ = io::stderr().write_all(format!("{}{line}\n", erase_progress()).as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fitted;
+
+    #[test]
+    fn a_narrow_terminal_gets_whole_parts() {
+        let parts = ["3 s", "100 acknowledged", "90 routed"].map(String::from);
+        assert_eq!(fitted(&parts, 80), "3 s  100 acknowledged  90 routed");
+        assert_eq!(fitted(&parts, 30), "3 s  100 acknowledged");
+        assert_eq!(fitted(&parts, 2), "3 s");
+    }
 }

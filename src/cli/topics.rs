@@ -31,6 +31,8 @@ enum Action {
     List(Scope),
     /// Show the leader, replicas and in-sync replicas of each partition, of all topics unless some are named
     Describe(Describe),
+    /// Show where each partition starts and ends, and its size, of all topics unless some are named
+    Offsets(Offsets),
     /// Create topics
     Create(Create),
     /// Delete topics and their records
@@ -56,7 +58,7 @@ struct Names {
     #[arg(value_name = "TOPIC", value_parser = parse_topic)]
     names: Vec<String>,
     /// A topic, named as in Kafka's tools
-    #[arg(long, value_name = "TOPIC", value_parser = parse_topic)]
+    #[arg(short, long, value_name = "TOPIC", value_parser = parse_topic)]
     topic: Vec<String>,
 }
 
@@ -72,6 +74,14 @@ struct Describe {
     /// Show only partitions without a leader
     #[arg(long, alias = "offline")]
     unavailable_partitions: bool,
+}
+
+#[derive(Args)]
+struct Offsets {
+    #[command(flatten)]
+    names: Names,
+    #[command(flatten)]
+    scope: Scope,
 }
 
 #[derive(Args)]
@@ -155,6 +165,7 @@ impl Topics {
         let outcome = match self.action.unwrap_or(Action::List(Scope::default())) {
             Action::List(scope) => summarize(&scope.topics(&admin)?),
             Action::Describe(action) => action.run(&admin)?,
+            Action::Offsets(action) => action.run(&admin)?,
             Action::Create(action) => action.run(&admin)?,
             Action::Delete(action) => action.run(&admin)?,
             Action::AddPartitions(action) => action.run(&admin)?,
@@ -268,6 +279,25 @@ impl Describe {
             described.push(json);
         }
         Ok(Outcome { json: described, text: table.to_string() })
+    }
+}
+
+impl Offsets {
+    fn run(self, admin: &Admin) -> Result<Outcome> {
+        let topics = if self.names.required().is_ok() { self.names.existing(admin) } else { self.scope.topics(admin) }?;
+        let mut table = Table::new(&["TOPIC", ">PARTITION", ">START", ">STABLE", ">END", ">OFFSETS", ">BYTES"]);
+        let mut json = Vec::new();
+        for it in admin.topic_offsets(&Vec::from_iter(topics.iter().map(|topic| topic.name.as_str())))? {
+            let offsets = it.start_offset.zip(it.end_offset).map(|(start, end)| end.saturating_sub(start));
+            let [start, stable, end, offsets] =
+                [it.start_offset, it.stable_offset, it.end_offset, offsets].map(or_dash);
+            table.row(&[&it.topic, &it.partition, &start, &stable, &end, &offsets, &or_dash(it.size_bytes)]);
+            json.push(json!({
+                "topic": it.topic, "partition": it.partition, "start_offset": it.start_offset,
+                "stable_offset": it.stable_offset, "end_offset": it.end_offset, "size_bytes": it.size_bytes,
+            }));
+        }
+        Ok(Outcome { json, text: table.to_string() })
     }
 }
 

@@ -59,14 +59,14 @@ pub(super) fn read_file(path: &Path, purpose: &str) -> Result<Vec<u8>> {
 }
 
 fn read_to_end(path: &Path, purpose: &str) -> Result<Vec<u8>> {
-    let unreadable = |flaw: &dyn std::fmt::Display| {
-        Error::config(format_args!("cannot read {purpose} {}: {flaw}", path.display()), "Check the path")
-    };
+    let what = format!("{purpose} {}", path.display());
     let mut bytes = Vec::new();
     match std::fs::File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)) {
-        Ok(len) if len as u64 > FILE_BYTES_MAX => Err(unreadable(&"it is larger than 16 MiB")),
+        Ok(len) if len as u64 > FILE_BYTES_MAX => {
+            Err(Error::config(format_args!("cannot read {what}: it is larger than 16 MiB"), "Check the path"))
+        }
         Ok(_) => Ok(bytes),
-        Err(error) => Err(unreadable(&error).with_source(error)),
+        Err(error) => Err(Error::unreadable_file(what, error)),
     }
 }
 

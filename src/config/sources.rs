@@ -8,10 +8,9 @@ use super::providers::{self, Providers};
 use super::value::{Secret, shown_part};
 use super::{Config, Protocol, disclosure, foreign, properties};
 use crate::error::{Error, Printable, Result};
+use crate::spelling;
 
 const VARIABLE_PREFIX: &str = "OMS_";
-/// An unknown key this close to a setting is taken for a slip. One further off may be another program's.
-const SLIP_DISTANCE_MAX: usize = 2;
 const UNSHOWN_KEY: &str = "a key that is not shown, since it may be part of a secret,";
 
 /// What became of a key and its value.
@@ -205,8 +204,5 @@ fn as_librdkafka_reads(place: &str, key: &str, value: String) -> String {
 
 /// The known key that `key` may be a slip for.
 fn nearest(key: &str) -> Option<&'static str> {
-    let key = disclosure::has_key_characters(key).then(|| key.to_ascii_lowercase())?;
-    let distances = dialect::known_keys().map(|known| (strsim::damerau_levenshtein(&key, known), known));
-    let (distance, known) = distances.min_by_key(|(distance, _)| *distance)?;
-    (distance <= SLIP_DISTANCE_MAX && 2 * distance < key.len()).then_some(known)
+    spelling::nearest(key, dialect::known_keys()).filter(|_| disclosure::has_key_characters(key))
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use oms_protocol::batch::Record;
 
 use super::json;
+use super::record_format::{Format, PartFormat};
 use super::registry::{Frame, SchemaId, VALUE_HEADER};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,4 +46,19 @@ impl fmt::Display for Look {
 /// The bytes, if they are UTF-8 with no control character but white space.
 pub(super) fn as_text(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|text| !text.chars().any(|c| c.is_control() && !matches!(c, '\n' | '\r' | '\t')))
+}
+
+impl PartFormat {
+    /// Becomes the format that the value of `record` looks like, as far as it has the means to read that.
+    pub(crate) fn guess(&mut self, record: &Record<'_>) -> Option<Look> {
+        let is_version = record.value.and_then(<[u8]>::first).is_some_and(|first| self.schemas.has(*first));
+        let look = Look::of(record).filter(|_| !is_version);
+        self.format = match look {
+            None => Format::Oms,
+            Some(Look::Json) => Format::Json,
+            Some(Look::Registry) if self.registry.is_some() => Format::Registry,
+            Some(Look::Text | Look::Registry) => Format::Raw,
+        };
+        look
+    }
 }

@@ -102,6 +102,11 @@ impl Message<'_> {
         self.headers().iter()
     }
 
+    /// Gives `record` this message's key and Kafka headers as they are: null ones, repeated ones and their order too.
+    pub fn pass_on<'a>(&'a self, record: super::record::Record<'a>) -> super::record::Record<'a> {
+        record.passing_on(self.key(), self.headers())
+    }
+
     /// Replaces the key, and with it the choice of the partition.
     pub fn set_key(&mut self, key: impl AsRef<[u8]>) {
         self.edits.change().key.set(|_, buffer| key.as_ref().clone_into(buffer));
@@ -198,13 +203,18 @@ impl Message<'_> {
     /// The whole body as JSON, as `consume` prints it. Nothing for raw bytes or a tombstone. This allocates.
     pub fn to_json(&self) -> Option<String> {
         let mut json = Vec::new();
-        let mut printer = Printer::new(&mut json);
+        self.write_json(&mut json)?;
+        String::from_utf8(json).ok()
+    }
+
+    pub(super) fn write_json(&self, json: &mut Vec<u8>) -> Option<()> {
+        let mut printer = Printer::new(json);
         match (self.document(), self.body()) {
             (_, Some(body)) if self.edits.is_dirty => printer.built_in(&body),
             (Some(document), _) if self.output().is_some() => _ = printer.document(document),
             (_, body) => printer.built_in(&body?),
         }
-        String::from_utf8(json).ok()
+        Some(())
     }
 
     /// Replaces what [`content`](Self::content) returns.

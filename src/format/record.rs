@@ -22,6 +22,8 @@ pub struct Record<'a> {
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) partition: Option<i32>,
     value: Value<'a>,
+    /// Of a record that was read. They come before the others.
+    passed_headers: Headers<'a>,
     headers: &'a [(&'a str, &'a [u8])],
     pub(crate) timestamp_ms: Option<i64>,
 }
@@ -49,7 +51,24 @@ impl<'a> Record<'a> {
     }
 
     fn with(topic: &'a str, value: Value<'a>) -> Self {
-        Self { topic, key: None, partition: None, value, headers: &[], timestamp_ms: None }
+        Self {
+            topic,
+            key: None,
+            partition: None,
+            value,
+            passed_headers: Headers::NONE,
+            headers: &[],
+            timestamp_ms: None,
+        }
+    }
+
+    /// `value` is `None` for a tombstone.
+    pub(crate) fn of_bytes(topic: &'a str, value: Option<&'a [u8]>) -> Self {
+        Self::with(topic, Value::Bytes(value))
+    }
+
+    pub(crate) fn passing_on(self, key: Option<&'a [u8]>, passed_headers: Headers<'a>) -> Self {
+        Self { key, passed_headers, ..self }
     }
 
     /// Records with one key go to one partition, the same as from the Java client, and keep their order.
@@ -62,7 +81,7 @@ impl<'a> Record<'a> {
         Self { partition: Some(partition), ..self }
     }
 
-    /// The Kafka headers.
+    /// The Kafka headers. They follow any that are [passed on](crate::Message::pass_on) from a message.
     pub fn headers(self, headers: &'a [(&'a str, &'a [u8])]) -> Self {
         Self { headers, ..self }
     }
@@ -157,6 +176,9 @@ impl Encoder {
     #[inline]
     pub fn encode(&mut self, record: &Record<'_>, timestamp_ms: i64, sink: impl Sink) {
         self.headers.clear();
+        if record.passed_headers != Headers::NONE {
+            record.passed_headers.iter().for_each(|(name, value)| self.headers.push(name, value));
+        }
         record.headers.iter().for_each(|(name, value)| self.headers.push(name.as_bytes(), Some(value)));
         let headers = [self.headers.headers(), Headers::NONE];
         let NewMessage { version, kind, priority, id, content, metadata, is_compressed } = match record.value {

@@ -19,7 +19,7 @@ use crate::client::{Client, text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::time::Time;
 
-pub(crate) const LOST_OFFSETS_REMEDY: &str = "Set the group's offsets to where it had got, as with kafka-consumer-groups, \
+pub(crate) const LOST_OFFSETS_REMEDY: &str = "Set the group's offsets to where it had got, as with oms-engine groups reset, \
     or start over on purpose with Topology::start_over";
 
 /// Whether to wait for a transaction that may yet commit an offset.

@@ -1,6 +1,6 @@
 //! What a router is to do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::errors_topic;
@@ -27,6 +27,9 @@ pub(crate) struct RouterPlan {
     pub format: RecordFormat,
     /// How often the processor is called for one record that keeps failing transiently.
     pub attempts_max: u32,
+    /// For a bounded run with one input, by partition: an offset that the group is not to pass. What follows it is read
+    /// again by the next run, so the steps must know from their state what they have done.
+    pub commit_limits: BTreeMap<i32, i64>,
 }
 
 #[derive(Debug, Clone)]
@@ -58,6 +61,7 @@ impl RouterPlan {
             instance: instance.map(str::to_owned),
             format: RecordFormat::default(),
             attempts_max: DEFAULT_ATTEMPTS,
+            commit_limits: BTreeMap::new(),
         }
     }
 

@@ -67,8 +67,13 @@ pub(crate) fn original_timestamp(headers: Headers<'_>) -> Option<i64> {
 }
 
 /// Why the last router on a record's way failed on it, in words.
-pub(super) fn failure_message(headers: Headers<'_>) -> Option<&str> {
+pub(crate) fn failure_message(headers: Headers<'_>) -> Option<&str> {
     str::from_utf8(headers.last(ERROR_MESSAGE)?).ok()
+}
+
+/// The name of the [`Cause`] of that.
+pub(crate) fn failure_cause(headers: Headers<'_>) -> Option<&str> {
+    str::from_utf8(headers.last(ERROR_CAUSE)?).ok()
 }
 
 pub(super) fn describes_failure(name: &[u8]) -> bool {

@@ -1,13 +1,13 @@
 //! Ties a consumer to a transactional producer, so that each input record is in the committed output once.
 //!
-//! - The offsets in a transaction are exactly those of the records whose output it holds.
+//! - The offsets in a transaction are exactly those of the records whose output it holds, unless the plan limits them.
 //! - Whenever a transaction does not commit, everything read since the last commit is read again.
 //! - A record that a broker refuses costs an abort. Read again, it goes to the error topic.
 //! - A transaction commits only if its records' partitions have been ours ever since they were read.
 //! - The transactional id is claimed only while the group confirms our static membership. So a router that
 //!   has been replaced finds that out. It fences its successor only if it is held up just before the claim.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,6 +56,7 @@ pub(crate) struct Router {
     line: Line,
     reviser: Option<Reviser>,
     offset_guards: Vec<OffsetGuard>,
+    commit_limits: BTreeMap<i32, i64>,
     /// The partitions that the steps have been told are theirs.
     assigned: BTreeSet<PartitionRef>,
     /// How waits name this router.
@@ -104,6 +105,7 @@ impl Router {
             line: Line::new(client, plan, shard.probation, steps.into())?,
             reviser: None,
             offset_guards,
+            commit_limits: plan.commit_limits.clone(),
             assigned: BTreeSet::new(),
             place: format!("group '{}'", plan.group),
             stopwatch: shard.stopwatch,
@@ -338,7 +340,14 @@ impl Router {
             }
             return Ok(());
         }
-        transaction.commit(client, self.filling.offsets.clone());
+        let mut offsets = self.filling.offsets.clone();
+        for (partition, offset) in &mut offsets {
+            if let Some(&limit) = self.commit_limits.get(&partition.index) {
+                // Another process may have moved the group past the limit since the plan was made.
+                *offset = limit.max(self.consumer.found_offset(*partition).unwrap_or(0)).min(*offset);
+            }
+        }
+        transaction.commit(client, offsets);
         std::mem::swap(&mut self.filling, &mut self.committing);
         self.line
             .window()
@@ -384,7 +393,8 @@ impl Job for Router {
 
         let is_done = is_stopping
             || self.consumer.is_leaving()
-            || self.consumer.is_at_end() && self.consumer.is_group_at_end(client)?;
+            || self.consumer.is_at_end()
+                && (!self.commit_limits.is_empty() || self.consumer.is_group_at_end(client)?);
         // A transaction that is left open would hold readers back until it times out. Ending it takes membership.
         let can_abort = self.producer.is_left_open() && self.consumer.is_settled();
         if is_stopping && let Some(window) = self.line.window() {

@@ -13,4 +13,4 @@ pub(crate) use chart::{Chart, Series};
 pub(crate) use files::{ReportFiles, first_error};
 pub(crate) use html::{Contents, Figure, Row};
 pub(crate) use process::cpu_time;
-pub(crate) use run::{Percentiles, Produced, REPORT_VERSION, Report, Verified};
+pub(crate) use run::{CauseCount, Consumed, Percentiles, Produced, REPORT_VERSION, Replayed, Report, Verified};

@@ -32,6 +32,8 @@ pub(crate) struct Report {
     #[serde(flatten)]
     pub routed: Option<Routed>,
     #[serde(flatten)]
+    pub replayed: Option<Replayed>,
+    #[serde(flatten)]
     pub consumed: Option<Consumed>,
     #[serde(flatten)]
     pub verified: Option<Verified>,
@@ -100,6 +102,20 @@ pub(crate) struct Routed {
     pub skipped_offsets: u64,
 }
 
+#[derive(Serialize)]
+pub(crate) struct Replayed {
+    /// Dead letters that wait for a later replay.
+    pub left: u64,
+    pub causes: BTreeMap<String, CauseCount>,
+}
+
+/// The dead letters of one cause that waited when a replay began.
+#[derive(Serialize, Clone, Copy, Default)]
+pub(crate) struct CauseCount {
+    pub chosen: u64,
+    pub left: u64,
+}
+
 /// One of several topics that were read.
 #[derive(Serialize)]
 pub(crate) struct Input {
@@ -126,6 +142,9 @@ impl Input {
 #[derive(Serialize)]
 pub(crate) struct Consumed {
     pub consumed: u64,
+    /// Those that were printed, if a condition chose them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matched: Option<u64>,
     pub undecodable: u64,
     pub skipped_offsets: u64,
 }
@@ -201,6 +220,7 @@ impl From<&Stats> for Consumed {
     fn from(stats: &Stats) -> Self {
         Self {
             consumed: stats[Count::Consumed],
+            matched: None,
             undecodable: stats[Count::Undecodable],
             skipped_offsets: stats[Count::SkippedOffsets],
         }
@@ -226,6 +246,7 @@ impl Report {
             produced: None,
             routed: None,
             inputs: Input::all(&run.main().totals()),
+            replayed: None,
             consumed: None,
             verified: None,
             rate_control: job_set.pace(),

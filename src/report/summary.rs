@@ -47,11 +47,18 @@ fn handled(report: &Report) -> Vec<Row> {
             row("", format!("{:>width$} to {topic}", grouped(*records)));
         }
     }
+    if let Some(replayed) = &report.replayed {
+        row("left", format!("{} for a later replay", grouped(replayed.left)));
+        for (cause, count) in &replayed.causes {
+            row("", format!("{cause}: {} chosen, {} not", grouped(count.chosen), grouped(count.left)));
+        }
+    }
     if let Some(consumed) = &report.consumed {
+        let matched = consumed.matched.map(|matched| (matched, "matched"));
         row(
             "consumed",
             counts(
-                &[(consumed.consumed, "records")],
+                &Vec::from_iter([(consumed.consumed, "records")].into_iter().chain(matched)),
                 &[(consumed.undecodable, "undecodable"), (consumed.skipped_offsets, "offsets skipped")],
             ),
         );

@@ -13,6 +13,7 @@ use std::cmp::Ordering;
 use std::fmt::Display;
 
 use super::changes::{Changes, Identity, Target};
+use super::filter::Condition;
 use super::rule::{Check, Destination, List, Literal, Part, Range, Rule, Subject, Test};
 use super::set::Rules;
 use crate::client::metadata::check_topic_name;
@@ -27,7 +28,7 @@ const MULTIPLIED_TESTS_MAX: usize = 10_000;
 const DESTINATIONS_MAX: usize = 100;
 
 /// It holds if all the tests of any one alternative do.
-type Condition = Vec<Vec<Test>>;
+type Alternatives = Vec<Vec<Test>>;
 
 /// What rules are checked against.
 pub(crate) struct Scope<'a> {
@@ -96,6 +97,17 @@ impl Identity {
             Parser::new(text, scope).whole_list(Parser::subject).map_err(|flaw| flaw.in_line(origin, text))?;
         subjects.iter().for_each(warn_of_star);
         Ok(Self(subjects))
+    }
+}
+
+impl Condition {
+    pub fn parse(origin: &str, text: &str, scope: &Scope<'_>) -> Result<Self> {
+        let mut parser = Parser::new(text, scope);
+        let condition = parser.condition(false).and_then(|alternatives| match parser.skip_spaces() {
+            "" => Ok(Self(alternatives)),
+            rest => flaw(rest, "expected 'and' or 'or'", "Quote a value that has a space or a ':'"),
+        });
+        condition.map_err(|flaw| flaw.in_line(origin, text))
     }
 }
 
@@ -177,7 +189,7 @@ impl<'a> Parser<'a> {
     }
 
     /// If it `is_negated`, each test is turned round, and "and" and "or" change places.
-    fn condition(&mut self, is_negated: bool) -> Parsed<'a, Condition> {
+    fn condition(&mut self, is_negated: bool) -> Parsed<'a, Alternatives> {
         let start = self.rest;
         let mut whole = self.factors(is_negated)?;
         while self.keyword("or") || self.sign("||") {
@@ -186,7 +198,7 @@ impl<'a> Parser<'a> {
         Ok(whole)
     }
 
-    fn factors(&mut self, is_negated: bool) -> Parsed<'a, Condition> {
+    fn factors(&mut self, is_negated: bool) -> Parsed<'a, Alternatives> {
         let start = self.rest;
         let mut whole = self.factor(is_negated)?;
         while self.keyword("and") || self.sign("&&") {
@@ -195,7 +207,7 @@ impl<'a> Parser<'a> {
         Ok(whole)
     }
 
-    fn factor(&mut self, is_negated: bool) -> Parsed<'a, Condition> {
+    fn factor(&mut self, is_negated: bool) -> Parsed<'a, Alternatives> {
         let is_negated = is_negated != self.keyword("not");
         let at = self.skip_spaces();
         if !self.sign("(") {
@@ -436,8 +448,8 @@ fn warn_of_star(subject: &Subject) {
 }
 
 /// The condition that holds if either does, or if it `needs_both`, if both do.
-fn join(at: &str, mut left: Condition, right: Condition, needs_both: bool) -> Parsed<'_, Condition> {
-    let tests = |condition: &Condition| condition.iter().map(Vec::len).sum::<usize>();
+fn join(at: &str, mut left: Alternatives, right: Alternatives, needs_both: bool) -> Parsed<'_, Alternatives> {
+    let tests = |condition: &Alternatives| condition.iter().map(Vec::len).sum::<usize>();
     match (left.len(), right.len()) {
         _ if !needs_both => left.extend(right),
         (1, 1) => left[0].extend_from_slice(&right[0]),

@@ -88,7 +88,7 @@ struct Sender {
 impl Job for Sender {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         let topic = client.metadata.track(INPUT)?;
-        self.producer.receive(client)?;
+        self.producer.receive(client, None)?;
         self.producer.drain_deliveries(|delivery| assert!(delivery.count(&mut client.context.stats).is_none()));
         if orders.start == self.last_start {
             self.producer.warm_up(client, topic)?;

@@ -228,6 +228,8 @@ fn a_printer_whose_lines_nobody_takes_says_so_until_they_are_taken() {
         format: Format::Oms.into(),
         naming: Naming::Named,
         records_max: None,
+        choice: Default::default(),
+        layout: None,
     };
     let printer = world.spawn(world.config(""), |client| {
         Printer::new(client, plan, Some(PageChannel::outlet(outlet, Waker::noop().clone())))

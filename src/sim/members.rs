@@ -46,6 +46,8 @@ impl Printing {
             format: Format::Raw.into(),
             naming: Naming::Named,
             records_max: None,
+            choice: Default::default(),
+            layout: None,
         };
         let printer = Printer::new(client, plan, Some(PageChannel::outlet(outlet, Waker::noop().clone())))?;
         Ok(Self { printer, pages, write_due: Time::default(), sightings })

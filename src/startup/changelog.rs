@@ -20,6 +20,7 @@ pub(super) fn provide(
     plan: &RouterPlan,
     partition_counts: &[usize],
     has_run: bool,
+    is_replay: bool,
 ) -> Result<Option<Duration>> {
     let Some(changelog) = &plan.changelog else { return Ok(None) };
     let partitions = partition_counts[0];
@@ -29,7 +30,8 @@ pub(super) fn provide(
     }
     let names = std::slice::from_ref(changelog);
     if !cluster.missing(names)?.is_empty() {
-        if has_run {
+        // A replay has no state until it first leaves a letter.
+        if has_run && !is_replay {
             tracing::warn!(
                 "group '{}' has run before, but {} does not exist. It is created, and the state begins empty",
                 plan.group,
@@ -43,7 +45,11 @@ pub(super) fn provide(
         return Err(partition_mismatch(first, (changelog, count)));
     }
     if !has_run {
-        check_unused(cluster, config, &plan.group, changelog)?;
+        let remedy = match is_replay {
+            true => "To start over, delete that topic. Or, to go on with it, set the group's offsets",
+            false => "Name a new topic for the state. Or, to go on with this one, set the group's offsets",
+        };
+        check_unused(cluster, config, &plan.group, changelog, remedy)?;
     }
     let answers = cluster.settings_of_topics(names, &[CLEANUP_POLICY, TOMBSTONE_RETENTION]);
     let settings = match answers.and_then(|answers| answers.into_values().next().transpose()) {
@@ -62,7 +68,7 @@ pub(super) fn provide(
 }
 
 /// State is committed with offsets. So any that a group without offsets finds is another's, or has outlived them.
-fn check_unused(cluster: &mut Cluster, config: &Config, group: &str, changelog: &str) -> Result<()> {
+fn check_unused(cluster: &mut Cluster, config: &Config, group: &str, changelog: &str, remedy: &str) -> Result<()> {
     let starts = cluster.topic_offsets(changelog, Isolation::Committed, EARLIEST)?;
     let ends = cluster.topic_offsets(changelog, Isolation::Committed, LATEST)?;
     let ranges = (0..).zip(starts).zip(ends).map(|((index, start), end)| ((changelog.to_owned(), index), start..end));
@@ -77,7 +83,6 @@ fn check_unused(cluster: &mut Cluster, config: &Config, group: &str, changelog: 
         return Ok(());
     }
     let cause = format_args!("'{changelog}' holds state, and group '{group}' has no offsets that it could belong to");
-    let remedy = "Name a new topic for the state. Or, to go on with this one, set the group's offsets";
     Err(Error::new(ErrorKind::Refused, cause, remedy).in_topic(changelog))
 }
 

@@ -8,12 +8,12 @@ use super::warn_of;
 use crate::admin::{Cluster, ClusterShape, Settings, TopicDescription};
 use crate::error::{ErrorKind, Result};
 
-const REPLICAS_MIN: usize = 3;
-const IN_SYNC_MIN: usize = 2;
+pub(crate) const REPLICAS_MIN: usize = 3;
+pub(crate) const IN_SYNC_MIN: usize = 2;
 
 const OFFSETS: &str = "__consumer_offsets";
 /// Each topic, and the broker setting that gives its replicas. Brokers create them on first use.
-const INTERNAL: [(&str, &str); 2] = [
+pub(crate) const INTERNAL: [(&str, &str); 2] = [
     (OFFSETS, "offsets.topic.replication.factor"),
     ("__transaction_state", "transaction.state.log.replication.factor"),
 ];
@@ -111,6 +111,6 @@ pub(super) fn warn(written: &ClusterShape, settings: &ByTopic, internal: &Intern
     );
 }
 
-fn replicas(topic: &TopicDescription) -> usize {
+pub(crate) fn replicas(topic: &TopicDescription) -> usize {
     topic.partitions.iter().map(|partition| partition.replicas.len()).min().unwrap_or(0)
 }

@@ -4,11 +4,11 @@
 //! finds, or is not allowed to find out, is a warning: one line for each kind, however many topics share it.
 
 mod changelog;
-mod durability;
+pub(crate) mod durability;
 mod history;
 mod identity;
 mod limits;
-mod settings;
+pub(crate) mod settings;
 mod tails;
 
 pub(crate) use identity::Slots;
@@ -99,7 +99,7 @@ pub(crate) fn check(
     }
     let has_run = placed.iter().flatten().any(|partitions| !partitions.is_empty());
     let tombstone_retention =
-        changelog::provide(cluster, config, plan, &partition_counts[..plan.inputs.len()], has_run)?;
+        changelog::provide(cluster, config, plan, &partition_counts[..plan.inputs.len()], has_run, intent.is_replay)?;
 
     let slots = Slots::claim(cluster_id.as_deref(), plan, shards);
     Ok(Clearance { ids: slots.ids(cluster)?, slots, placed, tombstone_retention })

@@ -17,8 +17,8 @@ pub(super) const TIMESTAMP_AFTER: &str = "message.timestamp.after.max.ms";
 /// Both bounds in one, until Kafka 4.0.
 pub(super) const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
 pub(super) const TIERED_STORAGE: [&str; 3] = ["remote.storage.enable", "local.retention.ms", "local.retention.bytes"];
-pub(super) const MIN_IN_SYNC: &str = "min.insync.replicas";
-pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
+pub(crate) const MIN_IN_SYNC: &str = "min.insync.replicas";
+pub(crate) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 
 pub(super) const KEYS: &[&str] = &[
     CLEANUP_POLICY,

@@ -56,10 +56,10 @@ pub(super) fn form(fields: &[(&str, &str)]) -> String {
 pub(super) fn read_text(path: &Path, purpose: &str) -> Result<String> {
     let mut text = String::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(TEXT_BYTES_MAX + 1).read_to_string(&mut text));
-    let flaw = match read {
-        Ok(len) if len as u64 <= TEXT_BYTES_MAX => return Ok(text.trim().to_owned()),
-        Ok(_) => "it is larger than 4 MiB".into(),
-        Err(error) => error.to_string(),
-    };
-    Err(Error::config(format_args!("cannot read {purpose} {}: {flaw}", path.display()), "Check the path"))
+    let what = format!("{purpose} {}", path.display());
+    match read {
+        Ok(len) if len as u64 <= TEXT_BYTES_MAX => Ok(text.trim().to_owned()),
+        Ok(_) => Err(Error::config(format_args!("cannot read {what}: it is larger than 4 MiB"), "Check the path")),
+        Err(error) => Err(Error::unreadable_file(what, error)),
+    }
 }

@@ -6,6 +6,8 @@ use std::ops::Range;
 use oms_protocol::wire::{Encode, Writer};
 use rand_distr::{Distribution, Zipf};
 
+use crate::format::document::Document;
+
 /// Small enough to stay in the first-level cache.
 pub(super) const NOISE_BYTES: usize = 8 << 10;
 
@@ -115,6 +117,16 @@ impl Payloads {
             start += line.len() + 1;
         }
         if lines.is_empty() { Err("has no payloads") } else { Ok(Self { text, lines }) }
+    }
+
+    /// The error is the number of the first line that is no JSON document, and what is wrong with it.
+    pub fn check_json(&self) -> Result<(), (usize, String)> {
+        let mut index = Default::default();
+        self.lines.iter().try_for_each(|line| {
+            let (before, rest) = self.text.split_at(line.start as usize);
+            let number = || before.iter().filter(|byte| **byte == b'\n').count() + 1;
+            Document::json(&rest[..line.len()], &mut index).map(drop).map_err(|flaw| (number(), flaw.to_string()))
+        })
     }
 
     pub fn mean_bytes(&self) -> usize {

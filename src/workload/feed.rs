@@ -92,6 +92,21 @@ impl<N: Copy> FeedChunk<N> {
         self.read += 1;
     }
 
+    pub fn notes(&self) -> &[N] {
+        &self.notes
+    }
+
+    /// The notes of the records that have been passed.
+    pub fn passed_notes(&self) -> &[N] {
+        &self.notes[..self.read]
+    }
+
+    /// The record that was passed last, and its note.
+    pub fn last_passed(&self) -> Option<(Record<'_>, N)> {
+        let index = self.read.checked_sub(1)?;
+        Some((self.records.get(index)?, self.notes[index]))
+    }
+
     /// The next record and its note, for a reader that never has to leave one for later.
     #[inline]
     pub fn take(&mut self) -> Option<(Record<'_>, N)> {

@@ -316,7 +316,7 @@ impl<S: Source> Load<S> {
 impl<S: Source> Job for Load<S> {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         self.measured_from = orders.measured_from;
-        let ending = self.producer.receive(client)?;
+        let ending = self.producer.receive(client, None)?;
         let failed_batch = self.account(client);
         let failed_transaction = ending.and_then(|ending| self.conclude(client, ending));
         if let Some(error) = failed_transaction.or(failed_batch).filter(|_| !self.has_failed) {

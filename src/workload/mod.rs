@@ -19,5 +19,5 @@ pub(crate) use generator::{Generator, Shape};
 pub(crate) use ledger::{CounterSet, Findings, Ledger, Sighting};
 pub(crate) use load::{Load, Source, Supply};
 pub(crate) use plan::LoadPlan;
-pub(crate) use printer::{Outlet, Printer, PrinterPlan, Returned};
+pub(crate) use printer::{Choice, Outlet, Printer, PrinterPlan, Returned};
 pub(crate) use verifier::Verifier;

@@ -1,18 +1,20 @@
-//! The consuming job: turns records into JSON Lines, and commits an offset only once its line is written.
+//! The consuming job: turns records into lines, and commits an offset only once its line is written.
 //!
 //! Lines go to the writing thread on a few pages that come back when written. While all are away, reading
 //! waits and heartbeats go on.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::client::Client;
-use crate::client::consumer::{Checkpoint, Consumer, Flow, Membership};
+use crate::client::consumer::{Checkpoint, Consumer, Flow, Membership, TopicPattern};
+use crate::client::metadata::PartitionRef;
 use crate::client::waits::{Obstacle, Reason, Wait};
 use crate::error::{Error, Result};
-use crate::format::RecordFormat;
 use crate::format::jsonl::{LineWriter, Naming};
 use crate::format::registry::SchemaWaits;
+use crate::format::{Layout, RecordFormat};
+use crate::rules::{Condition, Filter};
 use crate::shard::{Job, JobState, Orders, Status};
 use crate::stats::Count;
 use crate::time::Time;
@@ -44,15 +46,29 @@ pub(crate) struct PrinterPlan {
     pub format: RecordFormat,
     pub naming: Naming,
     pub records_max: Option<u64>,
+    pub choice: Choice,
+    /// In place of JSON Lines.
+    pub layout: Option<Layout>,
+}
+
+/// Which records are printed. By default, all from where `auto.offset.reset` says.
+#[derive(Clone, Default)]
+pub(crate) struct Choice {
+    /// Adds topics as they are created.
+    pub pattern: Option<TopicPattern>,
+    /// By topic and index, for this shard's partitions. `None` leaves the start to `auto.offset.reset`.
+    pub starts: BTreeMap<(String, i32), Option<i64>>,
+    pub condition: Option<Condition>,
 }
 
 pub(crate) struct Printer {
     consumer: Consumer,
+    filter: Option<Filter>,
     lines: LineWriter,
     schema_waits: SchemaWaits,
     plan: PrinterPlan,
     pages: Pages,
-    /// The records read, by this job and its predecessors.
+    /// The records printed, by this job and its predecessors.
     taken: u64,
     /// When a page last came back, or none was away.
     output_moved_at: Time,
@@ -109,9 +125,21 @@ impl Printer {
         let mut consumer =
             Consumer::new(client, &Vec::from_iter(plan.topics.iter().map(String::as_str)), &plan.membership)?;
         consumer.set_weights(client, &plan.weights)?;
+        if let Some(pattern) = &plan.choice.pattern {
+            consumer.watch(client, pattern.clone());
+        }
+        for ((name, index), start) in &plan.choice.starts {
+            let partition = PartitionRef { topic: client.metadata.expect(name)?, index: *index };
+            match start {
+                Some(_) => consumer.assign(client, partition, *start),
+                None => consumer.assign_where_left(client, partition),
+            }
+        }
+        let bytes_max = client.context.config.receive_bytes_max;
         Ok(Self {
             consumer,
-            lines: LineWriter::new(&plan.format, plan.naming.clone(), client.context.config.receive_bytes_max),
+            filter: plan.choice.condition.clone().map(|condition| Filter::new(condition, &plan.format, bytes_max)),
+            lines: LineWriter::new(&plan.format, plan.naming.clone(), bytes_max),
             schema_waits: SchemaWaits::default(),
             plan,
             pages: Pages {
@@ -167,21 +195,48 @@ impl Printer {
             if self.pages.is_current_full() || self.has_enough() {
                 return Ok(());
             }
-            self.fill_page(client)?;
+            if self.filter.is_none() && self.plan.layout.is_none() {
+                self.fill_page::<true>(client)?;
+            } else {
+                self.fill_page::<false>(client)?;
+            }
             if !self.pages.is_current_full() {
                 return Ok(());
             }
         }
     }
 
-    fn fill_page(&mut self, client: &mut Client) -> Result<()> {
+    /// A plain run has no condition and no layout. It gets a loop of its own, which does not pay for them.
+    #[inline(never)]
+    fn fill_page<const IS_PLAIN: bool>(&mut self, client: &mut Client) -> Result<()> {
         let plan = &self.plan;
         let records_max = plan.records_max.unwrap_or(u64::MAX);
+        let is_guessed = matches!(plan.naming, Naming::Guessed { .. });
         self.consumer.deliver(client, |client, fetched| {
             let record = &fetched.record;
             let page = self.pages.outlet.is_some().then_some(&mut self.pages.current);
             let topic = client.metadata.name(fetched.partition.topic);
-            let is_decoded = match self.lines.write(page, topic, fetched.partition.index, record) {
+            let index = fetched.partition.index;
+            let finding = self.filter.as_mut().filter(|_| !IS_PLAIN).map(|filter| {
+                if is_guessed {
+                    filter.guess_format(record);
+                }
+                filter.test(topic, index, record)
+            });
+            let printed = match (finding.transpose(), page, plan.layout.as_ref().filter(|_| !IS_PLAIN)) {
+                (Ok(Some(finding)), ..) if !finding.matches => {
+                    let stats = &mut client.context.stats;
+                    stats[Count::Consumed] += 1;
+                    stats[Count::Unmatched] += 1;
+                    stats[Count::ConsumedBytes] += record.payload_len() as u64;
+                    stats[Count::Undecodable] += u64::from(!finding.is_decoded && !is_guessed);
+                    return Ok(Flow::Taken);
+                }
+                (Ok(_), Some(page), Some(layout)) => self.lines.write_as(layout, page, topic, index, record),
+                (Ok(_), page, _) => self.lines.write(page, topic, index, record),
+                (Err(awaited), ..) => Err(awaited),
+            };
+            let is_decoded = match printed {
                 Ok(is_decoded) => is_decoded,
                 Err(awaited) => {
                     self.schema_waits.hold(fetched.partition, *awaited);

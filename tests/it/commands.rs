@@ -32,8 +32,10 @@ fn an_unknown_topic_is_an_error_and_is_not_created() {
     let brokers = Kafka::shared().bootstrap.clone();
     let name = unique("missing");
     let commands = ["produce --topic", "consume --topic", "route --group g --from", "replay --from"];
-    for running in commands.map(|command| engine(&format!("{command} {name} -b {brokers}"))) {
-        running.exits(1).says(&format!("topic '{name}' does not exist")).says("--create-topics");
+    let remedies = ["--create-topics", "topics create", "--create-topics", "topics create"];
+    let runs = commands.map(|command| engine(&format!("{command} {name} -b {brokers}")));
+    for (running, remedy) in runs.into_iter().zip(remedies) {
+        running.exits(1).says(&format!("topic '{name}' does not exist")).says(remedy);
     }
     assert!(!admin::topic_names(&brokers).contains(&name));
 }

@@ -1,35 +1,52 @@
-//! The consumer handle. It asks its shard's `job` for one batch at a time.
+//! The consumer handle. It asks its shard's `job` for one batch at a time, through a `mailbox`.
 
+mod batch;
+mod builder;
 #[cfg(test)]
 pub(super) mod harness;
 mod job;
+mod mailbox;
+mod offsets;
+mod orders;
 mod schemas;
+mod views;
+mod wishes;
 
-use std::collections::BTreeMap;
+pub use batch::{Batch, OwnedMessage};
+pub use builder::ConsumerBuilder;
+pub use offsets::Offsets;
+pub(super) use offsets::{SourceConsumer, TransactionOffsets};
+pub use views::PartitionPosition;
+
 use std::fmt;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::check_id;
-use super::engine_handle::{self, EngineHandle};
-use super::pending::{Completion, block_for};
-use crate::admin::Cluster;
-use crate::client::consumer::{Membership, check_weights};
-use crate::client::request::LATEST;
-use crate::config::{Config, Reset};
+use futures_lite::Stream;
+
+use super::engine_handle::{self, EngineHandle, closed};
+use super::pending::{Completion, Ticket, block_for};
+use crate::admin::Admin;
+use crate::background::Pending;
+use crate::config::Config;
 use crate::engine::{JobSet, lock};
-use crate::error::{Error, ErrorKind, PartitionLabel, Result};
-use crate::format::{Decoder, Format, Message, PartFormat, RecordFormat, Schemas, Undecoded};
-use crate::registry::{self, Caller};
+use crate::error::{Error, ErrorKind, Result};
+use crate::position::Position;
 use crate::stats::Meter;
-use job::{ConsumerJob, Mailbox, PreparedBatch};
+use job::ConsumerJob;
+use mailbox::{Commit, Mailbox, Order, rebalanced};
+use views::Change;
 
 /// Reads topics in batches, and commits only what it is told to. Each message is read at least once.
 ///
 /// A thread of its own fetches ahead and keeps the group membership alive. A rebalance waits until the last
 /// batch is committed or the next is asked for, for up to half of `max.poll.interval.ms`. What is not committed
 /// by then is read again.
+///
+/// It is also a [`Stream`] of single messages, which ends when it is closed.
 ///
 /// ```no_run
 /// use std::time::Duration;
@@ -48,65 +65,28 @@ use job::{ConsumerJob, Mailbox, PreparedBatch};
 pub struct Consumer {
     mailbox: Arc<Mutex<Mailbox>>,
     settings: ConsumerBuilder,
-    inflated_bytes_max: usize,
+    /// For questions about the cluster. It is connected for the first.
+    admin: Arc<Mutex<(Config, Option<Admin>)>>,
+    has_stream_failed: bool,
     engine_handle: EngineHandle,
 }
 
-/// What a [`Consumer`] is to read.
-#[derive(Debug, Clone, Default)]
-#[must_use = "nothing runs before `connect`"]
-pub struct ConsumerBuilder {
-    topics: Vec<String>,
-    weights: BTreeMap<String, u32>,
-    group: Option<String>,
-    instance: Option<String>,
-    format: RecordFormat,
+/// Messages, or a change in the partitions that the group gives this member. Each of those is a topic and an index.
+#[derive(Debug)]
+#[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a batch")]
+pub enum ConsumerEvent {
+    /// What [`Consumer::poll`] would give.
+    Batch(Batch),
+    /// These are read from now on. A [`seek`](Consumer::seek) now comes before their first message.
+    Assigned(Vec<(String, i32)>),
+    /// No more comes from these. They can be committed until the next event is asked for, and are handed over then.
+    Revoking(Vec<(String, i32)>),
+    /// These may be another member's already, and cannot be committed.
+    Lost(Vec<(String, i32)>),
 }
 
 impl ConsumerBuilder {
-    /// Adds a topic to read.
-    pub fn topic(mut self, topic: &str) -> Self {
-        self.topics.retain(|known| known != topic);
-        self.topics.push(topic.to_owned());
-        self
-    }
-
-    /// Adds one of up to five topics, in their order of preference, with a weight from 1 to 1,000. While several have a
-    /// backlog, each gets its weight's share of the messages. A topic that is given none then has the weight 1.
-    pub fn weighted_topic(mut self, topic: &str, weight: u32) -> Self {
-        self.weights.insert(topic.to_owned(), weight);
-        self.topic(topic)
-    }
-
-    /// Shares the topics with this group's other members. Without one, every partition is read from where
-    /// `auto.offset.reset` says, and nothing can be committed.
-    pub fn group(self, group: &str) -> Self {
-        Self { group: Some(group.to_owned()), ..self }
-    }
-
-    /// Is a static member of the group under this name, and so keeps its partitions across a crash.
-    pub fn instance(self, name: &str) -> Self {
-        Self { instance: Some(name.to_owned()), ..self }
-    }
-
-    /// What the values are. The default is [`Format::Oms`].
-    pub fn format(mut self, format: Format) -> Self {
-        self.format.value.format = format;
-        self
-    }
-
-    /// The schemas that the format needs.
-    pub fn schemas(mut self, schemas: Schemas) -> Self {
-        self.format.value.schemas = schemas;
-        self
-    }
-
-    /// What the keys are, for [`Message::key_field`]. The default is [`Format::Raw`].
-    pub fn key_format(mut self, format: Format, schemas: Schemas) -> Self {
-        self.format.key = PartFormat { schemas, ..format.into() };
-        self
-    }
-
     /// Blocks until a broker has described the topics. Joining the group goes on in the background.
     ///
     /// With `auto.offset.reset=latest` it also waits to hear where each partition ends, so that whatever is sent after
@@ -116,50 +96,33 @@ impl ConsumerBuilder {
     ///
     /// If a setting is wrong, no broker answers, or a topic does not exist.
     pub fn connect(self, config: &Config) -> Result<Consumer> {
-        config.validate()?;
-        if self.group.is_some() {
-            config.validate_membership()?;
-            config.warn_of_auto_commit(false);
-        }
-        let format = registry::attach(&self.format, config, Caller::Shard)?;
-        self.group.iter().try_for_each(|group| check_id("group", group))?;
-        self.instance.iter().try_for_each(|instance| check_id("instance", instance))?;
-        let membership = match (self.group.clone(), self.instance.clone()) {
-            _ if self.topics.is_empty() => return Err(Error::config("the consumer has no topic", "Name one")),
-            (Some(group), instance) => Membership::Group { group, instance },
-            (None, None) => Membership::Share { part: 0, parts: 1 },
-            (None, Some(_)) => return Err(Error::config("an instance is a member of a group", "Name the group")),
-        };
-        let weighted = self.topics.iter().filter(|_| !self.weights.is_empty());
-        let weights = Vec::from_iter(weighted.map(|topic| self.weights.get(topic).copied().unwrap_or(1)));
-        check_weights(&weights)?;
-        let mut cluster = Cluster::connect(config)?;
-        self.topics.iter().try_for_each(|topic| cluster.partition_count(topic).map(drop))?;
-        let mut latest = Vec::new();
-        for topic in self.topics.iter().filter(|_| config.reset == Reset::Latest) {
-            latest.push((topic.clone(), cluster.topic_offsets(topic, config.isolation, LATEST)?));
-        }
-
-        let mailbox = Arc::<Mutex<Mailbox>>::default();
+        let subscription = self.subscription(config)?;
+        let mailbox = subscription.mailbox();
+        let assigned = Completion::of(self.first_orders().map(|order| lock(&mailbox).order(order)));
         let for_job = mailbox.clone();
         let winding_up = mailbox.clone();
-        let topics = self.topics.clone();
         let job_set = JobSet::new(Meter::CONSUMING, config.clone(), move |client, shard| {
             if shard.is_successor {
                 return Err(Error::new(ErrorKind::Stopped, "the consumer's shard died or stalled", "Connect again"));
             }
-            Ok(Box::new(
-                ConsumerJob::new(client, &topics, &weights, &membership, &latest, for_job.clone())?.reading(&format),
-            ))
+            lock(&for_job).job = Some(shard.waker.clone());
+            Ok(Box::new(ConsumerJob::new(client, &subscription, for_job.clone())?))
         });
-        let engine_handle =
-            EngineHandle::start(engine_handle::layout(config, None)?, config, job_set, move |reason| {
-                Mailbox::wind_up(&winding_up, reason)
-            })?;
-        Ok(Consumer { mailbox, settings: self, inflated_bytes_max: config.receive_bytes_max, engine_handle })
+        let wind_up = move |reason| Mailbox::wind_up(&winding_up, reason);
+        let engine_handle = EngineHandle::start(engine_handle::layout(config, None)?, config, job_set, wind_up)?;
+        assigned.wait()?;
+        let admin = Arc::new(Mutex::new((config.clone(), None)));
+        Ok(Consumer { mailbox, settings: self, admin, has_stream_failed: false, engine_handle })
+    }
+
+    /// Like [`connect`](Self::connect), without blocking.
+    pub fn connect_async(self, config: &Config) -> Pending<Consumer> {
+        let config = config.clone();
+        Pending::in_background(move || self.connect(&config))
     }
 }
 
+/// Reading and committing.
 impl Consumer {
     /// Starts from the defaults.
     pub fn builder() -> ConsumerBuilder {
@@ -177,20 +140,27 @@ impl Consumer {
 
     /// Like [`poll`](Self::poll), on any runtime and without a timeout. Cancelling it loses nothing.
     pub async fn next_batch(&mut self) -> Result<Batch> {
-        let prepared = poll_fn(|context| {
-            let mut mailbox = lock(&self.mailbox);
-            let was_asking = mailbox.is_asking();
-            let served = mailbox.ask(context.waker());
-            drop(mailbox);
-            // A shard that has been asked serves as soon as it can, so polling again need not wake it.
-            if served.is_pending() && !was_asking {
-                self.engine_handle.job_set.wake();
-            }
-            served
-        });
-        let mut prepared = prepared.await?;
-        let format = std::mem::take(&mut prepared.schemas).lend_to(&self.settings.format);
-        Ok(Batch { prepared, decoder: Decoder::new(&format, self.inflated_bytes_max) })
+        let take = |mailbox: &mut Mailbox| {
+            mailbox.ignore_changes();
+            mailbox.ready.take()
+        };
+        poll_fn(|context| Mailbox::ask(&self.mailbox, context.waker(), take)).await.map(Batch::new)
+    }
+
+    /// Like [`poll`](Self::poll), and tells of rebalances too, in order with the batches.
+    pub fn poll_event(&mut self, timeout: Duration) -> Result<Option<ConsumerEvent>> {
+        block_for(timeout, self.next_event()).transpose()
+    }
+
+    /// Like [`poll_event`](Self::poll_event), on any runtime and without a timeout. Cancelling it loses nothing.
+    pub async fn next_event(&mut self) -> Result<ConsumerEvent> {
+        let take = |mailbox: &mut Mailbox| match mailbox.take_change() {
+            Some(Change::Assigned(partitions)) => Some(ConsumerEvent::Assigned(partitions)),
+            Some(Change::Revoking(partitions)) => Some(ConsumerEvent::Revoking(partitions)),
+            Some(Change::Lost(partitions)) => Some(ConsumerEvent::Lost(partitions)),
+            None => mailbox.ready.take().map(Batch::new).map(ConsumerEvent::Batch),
+        };
+        poll_fn(|context| Mailbox::ask(&self.mailbox, context.waker(), take)).await
     }
 
     /// Commits all of `batch`, and all that this consumer returned before it.
@@ -198,9 +168,18 @@ impl Consumer {
     /// It fails with [`ErrorKind::Interrupted`] if the group has rebalanced since. The consumer goes on, and
     /// the messages come again, here or at another member.
     pub fn commit(&self, batch: &Batch) -> Completion {
-        let ticket = lock(&self.mailbox).commit(&batch.prepared.mark);
-        self.engine_handle.job_set.wake();
+        let origin = &batch.prepared.origin;
+        let is_own = std::ptr::eq(origin.mailbox.as_ptr(), Arc::as_ptr(&self.mailbox));
+        let ticket = Mailbox::post(&self.mailbox, |mailbox| match mailbox.check_can_commit() {
+            Ok(()) if !is_own => Ticket::failed(rebalanced()),
+            _ => mailbox.commit(Commit::UpTo(origin.checkpoint.clone())),
+        });
         Completion::of([ticket])
+    }
+
+    /// No offsets yet, for a commit of chosen ones.
+    pub fn offsets(&self) -> Offsets {
+        Offsets::new(Arc::downgrade(&self.mailbox))
     }
 
     /// Finishes the commits that were asked for, and leaves the group, within `timeout`. Dropping the consumer
@@ -210,45 +189,86 @@ impl Consumer {
     }
 }
 
+/// Steering. These calls take effect in their order, and before the next message is given, whether or not they are awaited.
+///
+/// They fail for a partition that is not this consumer's. Until the group has given it any, they wait.
+impl Consumer {
+    fn order(&self, order: Order) -> Completion {
+        Completion::of([Mailbox::post(&self.mailbox, |mailbox| mailbox.order(order))])
+    }
+
+    /// Adds a partition to a consumer that was built with [`ConsumerBuilder::assign`].
+    pub fn assign(&self, topic: &str, partition: i32) -> Completion {
+        self.order(Order::Assign((topic.to_owned(), partition)))
+    }
+
+    /// Takes a partition away from a consumer that was built with [`ConsumerBuilder::assign`].
+    pub fn unassign(&self, topic: &str, partition: i32) -> Completion {
+        self.order(Order::Unassign((topic.to_owned(), partition)))
+    }
+
+    /// Has a partition read from `position` on. An offset outside its log counts as `auto.offset.reset` says.
+    pub fn seek(&self, topic: &str, partition: i32, position: Position) -> Completion {
+        self.order(Order::Seek((topic.to_owned(), partition), position))
+    }
+
+    /// Goes back to the last commit in every partition, or to a seek that has followed it. What was read before can no longer be committed.
+    pub fn rewind(&self) -> Completion {
+        self.order(Order::Rewind)
+    }
+
+    /// Gives no messages of a partition until it is resumed, or a rebalance takes it away.
+    pub fn pause(&self, topic: &str, partition: i32) -> Completion {
+        self.order(Order::Pause((topic.to_owned(), partition)))
+    }
+
+    /// Goes on where the partition was paused.
+    pub fn resume(&self, topic: &str, partition: i32) -> Completion {
+        self.order(Order::Resume((topic.to_owned(), partition)))
+    }
+
+    /// This consumer's partitions, in order, and where it stands in each.
+    pub fn positions(&self) -> Pending<Vec<PartitionPosition>> {
+        let positions = Arc::<Mutex<Vec<_>>>::default();
+        let reported = self.order(Order::Report(positions.clone()));
+        Pending::of(async move { reported.await.map(|()| std::mem::take(&mut *lock(&positions))) })
+    }
+
+    /// By partition: the offset at which any topic ends now, for a consumer of this `isolation.level`.
+    pub fn ends(&self, topic: &str) -> Pending<Vec<i64>> {
+        let admin = self.admin.clone();
+        let topic = topic.to_owned();
+        Pending::in_background(move || {
+            let (config, admin) = &mut *lock(&admin);
+            match admin {
+                Some(admin) => admin.ends(&topic),
+                None => admin.insert(Admin::connect(config)?).ends(&topic),
+            }
+        })
+    }
+}
+
+/// A failure comes once, and is the last item.
+impl Stream for Consumer {
+    type Item = Result<OwnedMessage>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        // The rest of the batch stays in the mailbox, where a seek or a rebalance can take it back.
+        let take = |mailbox: &mut Mailbox| {
+            mailbox.ignore_changes();
+            let message = OwnedMessage::next_of(mailbox.ready.as_mut()?);
+            mailbox.ready.take_if(|prepared| prepared.records.peek_note().is_none());
+            message
+        };
+        Poll::Ready(match ready!(Mailbox::ask(&self.mailbox, context.waker(), take)) {
+            Err(error) if error == closed() || std::mem::replace(&mut self.has_stream_failed, true) => None,
+            item => Some(item),
+        })
+    }
+}
+
 impl fmt::Debug for Consumer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_tuple("Consumer").field(&self.settings).finish()
-    }
-}
-
-/// From one message to `max.poll.records`, in order within each partition.
-pub struct Batch {
-    prepared: PreparedBatch,
-    decoder: Decoder,
-}
-
-impl Batch {
-    /// The next message, which borrows the batch.
-    ///
-    /// # Errors
-    ///
-    /// A record that is not in the consumer's format gives an [`ErrorKind::Input`] that says where it is. The next
-    /// call goes on after it.
-    pub fn next_message(&mut self) -> Option<Result<Message<'_>>> {
-        let PreparedBatch { records, topics, .. } = &mut self.prepared;
-        let (mut record, (partition, offset)) = records.take()?;
-        let topic = &topics[&partition.topic];
-        record.offset = offset;
-        Some(self.decoder.decode(topic, partition.index, record).map_err(|failure| {
-            let flaw = match failure {
-                Undecoded::Invalid(flaw) => flaw,
-                Undecoded::NotYet(_) => unreachable!("a batch comes with the schemas of all its records"),
-            };
-            let label = PartitionLabel { topic: topic.clone(), index: partition.index };
-            let cause = format_args!("offset {offset} of {label} cannot be decoded: {flaw}");
-            Error::new(ErrorKind::Input, cause, "Check the format and the schemas, or go on to the next message")
-                .at_offset(&label, offset)
-        }))
-    }
-}
-
-impl fmt::Debug for Batch {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Batch").field("records", &self.prepared.records.len()).finish_non_exhaustive()
     }
 }

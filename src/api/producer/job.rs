@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use super::chunk::{Chunks, number_of, serial_of};
 use super::inbox::{Command, Inbox, Reader, Submission};
 use super::linger::Linger;
+use crate::api::consumer::{SourceConsumer, TransactionOffsets};
 use crate::api::engine_handle::check_deadline;
 use crate::api::pending::{Receipt, ResultTable, SettledRun};
+use crate::client::consumer::{MemberIdentity, Offsets};
+use crate::client::metadata::PartitionRef;
 use crate::client::producer::{Outcome, Refusal};
 use crate::client::transaction::{AnyProducer, Ending};
 use crate::client::{Client, TURN_BYTES};
@@ -16,6 +20,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, Orders, Status};
 use crate::stats::Gauge;
 use crate::time::Time;
+
+/// While a transaction has a consumer's offsets, that consumer's standing in its group is looked at this often.
+const MEMBERSHIP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct ProducerJob {
     producer: AnyProducer,
@@ -29,6 +36,11 @@ pub(super) struct ProducerJob {
     /// Whether the open transaction has records.
     has_records: bool,
     has_failed: bool,
+    /// Whose offsets were last given.
+    source: Option<SourceConsumer>,
+    /// After a commit with offsets has failed, records that follow it may be made from messages that come again. Only
+    /// the user knows when there will be no more of those.
+    needs_abort: bool,
 }
 
 /// Who waits for what.
@@ -57,6 +69,7 @@ impl Outstanding {
     /// Notes a record that the producer never took.
     fn refuse(&mut self, error: &Error) {
         self.inbox.note_failure(error);
+        self.inbox.note_fates(|fates| fates.failed += 1);
         if self.is_transactional {
             self.spoiled.get_or_insert_with(|| error.clone());
         }
@@ -75,6 +88,15 @@ impl Outstanding {
                 Outcome::Unknown(error) => Err(error.in_doubt()),
             };
             base.as_ref().err().inspect(|error| self.inbox.note_failure(error));
+            let records = u64::from(delivery.manifest.records);
+            self.inbox.note_fates(|fates| match delivery.outcome {
+                Outcome::Acknowledged { .. } => {
+                    fates.acknowledged += records;
+                    fates.acknowledged_bytes += delivery.manifest.payload_bytes as u64;
+                }
+                Outcome::Failed(_) => fates.failed += records,
+                Outcome::Unknown(_) => fates.in_doubt += records,
+            });
             let partition = delivery.partition.index;
             let mut position = 0;
             for runs in delivery.manifest.runs.chunk_by(|a, b| serial_of(a.tag) == serial_of(b.tag)) {
@@ -114,11 +136,14 @@ impl ProducerJob {
             ending: None,
             has_records: false,
             has_failed: false,
+            source: None,
+            needs_abort: false,
         })
     }
 
     fn work(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
-        if let Some(ending) = self.producer.receive(client)? {
+        let member = self.committing_member(client);
+        if let Some(ending) = self.producer.receive(client, member.as_ref())? {
             self.conclude(ending)?;
         }
         let is_drained = self.take_submissions(client, orders.stop_by.is_some())?;
@@ -152,6 +177,15 @@ impl ProducerJob {
         check_deadline(&mut client.context.clock, orders).map(|()| Status::Running)
     }
 
+    /// As whom the offsets of the commit that is under way are sent. If they no longer can be, it is aborted.
+    fn committing_member(&mut self, client: &mut Client) -> Option<MemberIdentity> {
+        let Command::CommitWith(offsets) = &self.ending.as_ref()?.command else { return None };
+        let next_check = client.now() + MEMBERSHIP_CHECK_INTERVAL;
+        client.context.clock.wake_at(next_check);
+        let producer = self.producer.transactional()?;
+        offsets.identity().map_err(|reason| producer.abort(client, reason)).ok()?
+    }
+
     fn conclude(&mut self, ending: Ending) -> Result<()> {
         self.outstanding.collect(&mut self.producer);
         self.has_records = false;
@@ -162,7 +196,7 @@ impl ProducerJob {
         };
         self.outstanding.spoiled = self.outstanding.spoiled.take().or(failure.clone());
         if let Some(submission) = self.ending.take() {
-            self.answer_ending(&submission);
+            self.answer_ending(submission);
         }
         // Claiming the id again could fence a successor, and only the user can know that there is none.
         let has_lost_id = self.producer.transactional().is_some_and(|producer| producer.unclaimed_id().is_some());
@@ -170,10 +204,26 @@ impl ProducerJob {
     }
 
     /// The transaction is over, and its failures are told of here or nowhere.
-    fn answer_ending(&mut self, submission: &Submission) {
+    fn answer_ending(&mut self, mut submission: Submission) {
         self.outstanding.inbox.take_failure();
-        let failure = self.outstanding.spoiled.take().filter(|_| matches!(submission.command, Command::Commit));
-        self.outstanding.conclude(submission, failure.map_or(Ok(()), Err));
+        let failure = self.outstanding.spoiled.take().filter(|_| submission.command.is_commit());
+        match &mut submission.command {
+            Command::CommitWith(offsets) => {
+                self.source = Some(offsets.consumer());
+                self.needs_abort |= failure.is_some();
+                offsets.settle(failure.is_none());
+            }
+            Command::Abort => {
+                self.needs_abort = false;
+                self.source.iter().for_each(SourceConsumer::rewind);
+            }
+            _ => {}
+        }
+        if self.needs_abort {
+            let remedy = "Drop the messages that are held, stop sending, and call abort";
+            self.outstanding.spoiled = Some(Error::new(ErrorKind::Refused, "a commit with offsets has failed", remedy));
+        }
+        self.outstanding.conclude(&submission, failure.map_or(Ok(()), Err));
     }
 
     /// The next submission. The open chunks are collected once in a turn if that is due, or for a last turn, every time.
@@ -236,8 +286,15 @@ impl ProducerJob {
                     self.outstanding.conclude(&submission, Err(error));
                 }
                 (command, Some(transaction)) => {
-                    if matches!(command, Command::Commit) && self.outstanding.spoiled.is_none() {
-                        transaction.commit(client, Vec::new());
+                    let mut offsets = Offsets::new();
+                    if let Command::CommitWith(wanted) = command {
+                        match locate(client, wanted) {
+                            Ok(located) => offsets = located,
+                            Err(reason) => _ = self.outstanding.spoiled.get_or_insert(reason),
+                        }
+                    }
+                    if command.is_commit() && self.outstanding.spoiled.is_none() {
+                        transaction.commit(client, offsets);
                     } else {
                         let reason = Error::new(ErrorKind::Stopped, "the transaction was aborted", "Send it again");
                         transaction.abort(client, reason);
@@ -289,6 +346,16 @@ impl ProducerJob {
         }
         true
     }
+}
+
+fn locate(client: &mut Client, wanted: &TransactionOffsets) -> Result<Offsets> {
+    wanted.identity()?;
+    let mut offsets = Offsets::new();
+    for (name, index, offset) in wanted.iter() {
+        offsets.push((PartitionRef { topic: client.metadata.track_named(name)?, index }, offset));
+    }
+    offsets.sort_unstable();
+    Ok(offsets)
 }
 
 /// A transaction's requests are repeated for ever, so the patience of a `submission` that waits for them is kept here.

@@ -6,7 +6,10 @@ pub(super) mod harness;
 mod inbox;
 mod job;
 mod linger;
+mod statistics;
 mod timestamp;
+
+pub use statistics::ProducerStatistics;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -16,9 +19,11 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::check_id;
+use super::consumer::{Offsets, TransactionOffsets};
 use super::engine_handle::{self, EngineHandle, closed};
 use super::pending::{Completion, Delivery, block_on};
 use crate::admin::Cluster;
+use crate::background::Pending;
 use crate::config::{Config, Partitioner};
 use crate::engine::JobSet;
 use crate::error::{Error, ErrorKind, Printable, Result};
@@ -113,12 +118,23 @@ impl ProducerBuilder {
             Producer(Arc::new(Shared { inboxes, partitioner: config.partitioner, keyless: 0.into(), engine_handle }));
         producer.flush().wait().map(|()| producer)
     }
+
+    /// Like [`connect`](Self::connect), without blocking.
+    pub fn connect_async(self, config: &Config) -> Pending<Producer> {
+        let config = config.clone();
+        Pending::in_background(move || self.connect(&config))
+    }
 }
 
 impl Producer {
     /// A producer with one shard and no transactions. See [`ProducerBuilder::connect`].
     pub fn connect(config: &Config) -> Result<Self> {
         Self::builder().connect(config)
+    }
+
+    /// Like [`connect`](Self::connect), without blocking.
+    pub fn connect_async(config: &Config) -> Pending<Self> {
+        Self::builder().connect_async(config)
     }
 
     /// For transactions, or more shards.
@@ -140,6 +156,27 @@ impl Producer {
     pub async fn send_async(&self, record: Record<'_>) -> Delivery {
         let inbox = self.inbox_for(&record);
         Delivery(poll_fn(|context| inbox.offer(&record, context.waker())).await)
+    }
+
+    /// Like [`send`](Self::send), and never waits.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::QueueFull`] while the producer's memory is full. Nothing is sent then, and no flush or commit fails.
+    pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
+        match self.inbox_for(&record).offer(&record, Waker::noop()) {
+            Poll::Ready(ticket) => Ok(Delivery(ticket)),
+            Poll::Pending => Err(Error::new(
+                ErrorKind::QueueFull,
+                "the producer's memory is full",
+                "Try later, or raise buffer.memory",
+            )),
+        }
+    }
+
+    /// What it has done so far.
+    pub fn statistics(&self) -> ProducerStatistics {
+        ProducerStatistics::of(&self.0.engine_handle.job_set, self.0.inboxes.iter().map(|inbox| inbox.fates()))
     }
 
     /// A key always has the same shard, which keeps its order. It is the same hash as for partitions, so
@@ -172,7 +209,19 @@ impl Producer {
         Completion::of([self.0.inboxes[0].request(Command::Commit)])
     }
 
+    /// Like [`commit`](Self::commit), and commits a consumer's `offsets` in the same transaction.
+    ///
+    /// If this fails, drop the messages that are still held, stop sending, and call [`abort`](Self::abort). Until then
+    /// every record and commit fails. The messages come again. After an [`ErrorKind::Interrupted`], as from a
+    /// rebalance, both handles can go on.
+    pub fn commit_with(&self, offsets: Offsets) -> Completion {
+        Completion::of([self.0.inboxes[0].request(Command::CommitWith(TransactionOffsets::new(offsets)))])
+    }
+
     /// Aborts the records that any clone has handed in since the last commit or abort.
+    ///
+    /// It also [rewinds](crate::Consumer::rewind) the consumer of the last [`commit_with`](Self::commit_with). Before the
+    /// first, a consumer whose messages the records were made from has to be rewound by hand.
     pub fn abort(&self) -> Completion {
         Completion::of([self.0.inboxes[0].request(Command::Abort)])
     }

@@ -15,6 +15,7 @@ use std::time::Duration;
 use super::check_id;
 use super::engine_handle::{self, EngineHandle};
 use crate::admin::Cluster;
+use crate::background::Pending;
 use crate::client::consumer::{Ends, check_weights};
 use crate::client::metadata::check_topic_name;
 use crate::client::request::LATEST;
@@ -393,6 +394,12 @@ impl Topology {
         let (job_set, claims) = self.into_job_set(config, survey)?;
         let engine_handle = EngineHandle::start(Layout { metrics, ..layout }, config, job_set, move |_| drop(claims))?;
         Ok(RunningTopology { engine_handle, metrics_address })
+    }
+
+    /// Like [`start`](Self::start), without blocking.
+    pub fn start_async(self, config: &Config) -> Pending<RunningTopology> {
+        let config = config.clone();
+        Pending::in_background(move || self.start(&config))
     }
 
     /// These are no errors: such a topology does run, and may be meant.

@@ -23,6 +23,10 @@ pub(in crate::cli) struct ClusterArgs {
 }
 
 impl ClusterArgs {
+    pub fn is_given(&self) -> bool {
+        self.bootstrap_server.is_some() || self.command_config.is_some() || !self.properties.is_empty()
+    }
+
     pub fn config(&self) -> Result<Config> {
         let named = env::var_os("OMS_COMMAND_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
         let mut config = self.command_config.clone().or(named).map_or(Ok(Config::default()), Config::from_file)?;

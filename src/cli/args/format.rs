@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::format::jsonl::Naming;
 use crate::format::{Format, Look, PartFormat, RecordFormat};
+use crate::rules::{Condition, Scope};
 
 #[derive(Args)]
 #[command(next_help_heading = "Format")]
@@ -116,12 +117,31 @@ impl FormatArgs {
         Ok((format, naming))
     }
 
-    /// The format, if the generator can write it.
-    pub fn generated(&self) -> Result<Format> {
+    /// `--where`, for records in `format`.
+    pub fn condition(&self, text: &str, format: &RecordFormat) -> Result<Condition> {
+        let parse = |format: &RecordFormat| Condition::parse("--where", text, &Scope { inputs: &[], format });
+        match self.format {
+            // Each record has the fields of whatever it turns out to be.
+            Some(FormatName::Auto) => {
+                let raw_keys = RecordFormat { key: self.load()?.key, ..format.clone() };
+                let as_format = |value: Format| RecordFormat { value: value.into(), ..raw_keys.clone() };
+                parse(&as_format(Format::Json)).or_else(|error| parse(&as_format(Format::Oms)).map_err(|_| error))
+            }
+            _ => parse(format),
+        }
+    }
+
+    /// The format, if the generator can write it. It makes up no JSON, and takes that from a payload file.
+    pub fn generated(&self, has_payloads: bool) -> Result<Format> {
         let is_plain = self.schemas.is_empty() && self.key_format.is_none();
         match self.format {
             None | Some(FormatName::Oms) if is_plain => Ok(Format::Oms),
             Some(FormatName::Raw) if is_plain => Ok(Format::Raw),
+            Some(FormatName::Json) if is_plain && has_payloads => Ok(Format::Json),
+            Some(FormatName::Json) if is_plain => Err(Error::config(
+                "generated load is of version 1, or raw",
+                "Give the documents by --payload-file or --input",
+            )),
             _ => Err(Error::config("generated load is of version 1, or raw", "Give the values by --input")),
         }
     }

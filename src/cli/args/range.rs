@@ -56,7 +56,7 @@ fn parse_offsets(text: &str) -> Result<OffsetRange, &'static str> {
 }
 
 /// Gives milliseconds since the epoch.
-fn parse_time(text: &str) -> Result<i64, String> {
+pub(in crate::cli) fn parse_time(text: &str) -> Result<i64, String> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let time = time_at(text.trim(), now)?;
     i64::try_from(time.as_millis()).map_err(|_| TIME_FORMS.into())

@@ -12,6 +12,16 @@ pub(in crate::cli) struct Sources {
 }
 
 impl Sources {
+    /// For an option that may be repeated.
+    pub fn join(all: &[Self]) -> Result<Self, String> {
+        let each = all.iter().flat_map(|sources| {
+            let weights =
+                sources.weights.iter().map(|weight| format!(":{weight}")).chain(std::iter::repeat(String::new()));
+            sources.topics.iter().zip(weights).map(|(topic, weight)| format!("{topic}{weight}"))
+        });
+        Self::parse(&Vec::from_iter(each).join(","))
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut topics = Vec::new();
         let mut weights = Vec::new();

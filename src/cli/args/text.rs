@@ -14,7 +14,7 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
     };
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(BYTES_MAX as u64 + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| wrong(&error, "Check the path"))? > BYTES_MAX {
+    if read.map_err(|error| Error::unreadable_file(format_args!("'{}'", path.display()), error))? > BYTES_MAX {
         return Err(wrong(&"it is larger than 4 MiB", "Check the path"));
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));

@@ -51,13 +51,18 @@ impl ShapeArgs {
             || self.keys.or(self.seed).is_some()
     }
 
+    pub fn has_payloads(&self) -> bool {
+        self.payload_file.is_some()
+    }
+
     pub fn shape(&self, format: Format) -> Result<Shape> {
         Ok(Shape {
-            format,
+            // Documents are checked once, and then sent as they are.
+            format: if format == Format::Json { Format::Raw } else { format },
             content_bytes: self.record_size.clone().unwrap_or(Shape::default().content_bytes),
             compressible_percent: self.compressibility.unwrap_or(0),
             compresses_bodies: false,
-            payloads: self.payload_file.as_deref().map(read_payloads).transpose()?.map(Arc::new),
+            payloads: self.payload_file.as_deref().map(|path| read_payloads(path, format)).transpose()?.map(Arc::new),
             keys: Keys::new(self.keys.unwrap_or(0), self.key_distribution.and_then(|law| law.0)),
             seed: self.seed.unwrap_or_else(|| fastrand::u64(..)),
             run: fastrand::u64(..1 << 44),
@@ -65,15 +70,22 @@ impl ShapeArgs {
     }
 }
 
-fn read_payloads(path: &Path) -> Result<Payloads> {
+fn read_payloads(path: &Path, format: Format) -> Result<Payloads> {
     let mut text = Vec::new();
     let name = path.display();
-    File::open(path).and_then(|file| file.take(Payloads::BYTES_MAX as u64 + 1).read_to_end(&mut text)).map_err(
-        |error| Error::config(format_args!("cannot read the payload file '{name}': {error}"), "Check the path"),
-    )?;
-    Payloads::parse(text).map_err(|flaw| {
+    File::open(path)
+        .and_then(|file| file.take(Payloads::BYTES_MAX as u64 + 1).read_to_end(&mut text))
+        .map_err(|error| Error::unreadable_file(format_args!("the payload file '{name}'"), error))?;
+    let payloads = Payloads::parse(text).map_err(|flaw| {
         Error::config(format_args!("the payload file '{name}' {flaw}"), "Give it one payload per line, in UTF-8")
-    })
+    })?;
+    if format == Format::Json {
+        payloads.check_json().map_err(|(line, flaw)| {
+            let remedy = "Give it one document per line, or send the lines as they are with --format raw";
+            Error::config(format_args!("line {line} of the payload file '{name}' is not JSON: {flaw}"), remedy)
+        })?;
+    }
+    Ok(payloads)
 }
 
 #[derive(Args)]

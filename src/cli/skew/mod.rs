@@ -43,7 +43,7 @@ pub(super) struct Skew {
     #[arg(long, value_name = "FILE", requires = "topic_rate", conflicts_with_all = ["bootstrap_server", "duration"])]
     assignment: Option<PathBuf>,
     /// Look only at this topic's partitions and threads. Other topics' load on those still counts. May be repeated
-    #[arg(long, value_parser = parse_topic)]
+    #[arg(short, long, value_parser = parse_topic)]
     topic: Vec<String>,
     /// How long to sample a cluster
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_sample)]

@@ -30,6 +30,14 @@ impl OffsetCommits {
         self.queued.extend(offsets);
     }
 
+    /// Gives up the offsets of other partitions, such as those of a deleted topic, which would be retried for ever.
+    pub fn retain(&mut self, keep: impl Fn(PartitionRef) -> bool) {
+        self.queued.retain(|partition, _| keep(*partition));
+        if self.committing.extract_if(.., |(partition, _)| !keep(*partition)).count() > 0 {
+            self.request = RetriedRequest::default();
+        }
+    }
+
     pub fn is_busy(&self) -> bool {
         !self.committing.is_empty() || !self.queued.is_empty()
     }

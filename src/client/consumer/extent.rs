@@ -47,12 +47,17 @@ impl Extent {
         self.high_watermark.saturating_sub(self.readable_end.max(position)).max(0) as u64
     }
 
+    /// Whether `offset` lies behind the first record of an open transaction.
+    pub fn is_within_transaction(&self, offset: i64) -> bool {
+        self.readable_end < offset && offset <= self.high_watermark
+    }
+
     /// For a partition that has been read up to the open transaction.
     pub fn note_open_transaction(&mut self, context: &mut Context, label: impl std::fmt::Display) {
         let Some(since) = self.held_since else { return };
         let obstacle = Obstacle::new(
             "the last stable offset does not move, so later records are held back",
-            "Have its producer commit or abort. If there is none, use kafka-transactions.sh find-hanging",
+            "Have its producer commit or abort. oms-engine transactions names it, and can abort a hanging one",
         );
         let place = format_args!("{label} at offset {}", self.readable_end);
         self.open_transaction.note_since(since, context, Reason::OpenTransaction, place, obstacle);

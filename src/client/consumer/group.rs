@@ -30,7 +30,7 @@ const PROMPT_RESTARTS_MAX: u32 = 5;
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What proves to the coordinator that a commit comes from a current member.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct MemberIdentity {
     pub group: GroupId,
     pub generation: i32,
@@ -71,6 +71,8 @@ enum RejoinReason {
 pub(super) struct Group {
     coordinator: Coordinator,
     topics: Vec<TopicRef>,
+    /// Whether they differ from those of the last join.
+    has_new_topics: bool,
     instance_id: Option<StrBytes>,
     member_id: StrBytes,
     generation: i32,
@@ -114,6 +116,8 @@ enum State {
         to_return: bool,
     },
     Left,
+    /// Never joins. A coordinator takes its commits while the group has no members.
+    Standalone,
 }
 
 impl Group {
@@ -121,6 +125,7 @@ impl Group {
         Self {
             coordinator: Coordinator::of_group(group),
             topics,
+            has_new_topics: false,
             instance_id: instance_id.map(text),
             member_id: StrBytes::new(),
             generation: -1,
@@ -137,13 +142,23 @@ impl Group {
         }
     }
 
+    pub fn standalone(group: &str) -> Self {
+        Self { state: State::Standalone, ..Self::new(group, None, Vec::new()) }
+    }
+
+    /// It takes effect with the next heartbeat.
+    pub fn subscribe(&mut self, topics: &[TopicRef]) {
+        self.topics = topics.to_vec();
+        self.has_new_topics = true;
+    }
+
     fn id(&self) -> GroupId {
         GroupId(self.coordinator.key().clone())
     }
 
     /// Whether the assignment is known, and nothing calls it into question.
     pub fn is_settled(&self) -> bool {
-        matches!(self.state, State::Stable { rejoin: None, .. })
+        matches!(self.state, State::Stable { rejoin: None, .. } | State::Standalone)
     }
 
     pub fn next_change(&mut self) -> Option<Change> {
@@ -166,7 +181,7 @@ impl Group {
     /// `None` while no commit would be accepted.
     pub fn identity(&self) -> Option<MemberIdentity> {
         let is_joining = match self.state {
-            State::Stable { rejoin: None | Some(RejoinReason::Rebalance), .. } => false,
+            State::Stable { rejoin: None | Some(RejoinReason::Rebalance), .. } | State::Standalone => false,
             State::Joining(_) if !self.owned.is_empty() => true,
             _ => return None,
         };
@@ -195,7 +210,7 @@ impl Group {
     /// Returns whether we are out.
     pub fn leave(&mut self, client: &mut Client) -> bool {
         match &mut self.state {
-            State::Left => return true,
+            State::Left | State::Standalone => return true,
             State::Leaving { to_return, .. } => *to_return = false,
             _ => self.start_leaving(client, false),
         }
@@ -218,7 +233,7 @@ impl Group {
                 self.heartbeat(client)?;
             }
             State::Leaving { .. } => self.say_goodbye(client)?,
-            State::Left => {}
+            State::Left | State::Standalone => {}
         }
         self.note_wait(client);
         Ok(())
@@ -234,7 +249,9 @@ impl Group {
             State::Syncing { .. } => Phase::Syncing,
             State::Stable { rejoin: Some(_), .. } => Phase::Settling,
             State::Stable { .. } if self.handout.needs_another_round(&client.metadata) => Phase::HandingOver,
-            State::Stable { .. } | State::Leaving { .. } | State::Left => return self.rebalance.end(),
+            State::Stable { .. } | State::Leaving { .. } | State::Left | State::Standalone => {
+                return self.rebalance.end();
+            }
         };
         self.rebalance.note(&mut client.context, self.coordinator.key(), phase);
     }
@@ -251,6 +268,7 @@ impl Group {
             retried,
             RequestOptions::within(config.rebalance_timeout + JOIN_MARGIN),
             |metadata| {
+                self.has_new_topics = false;
                 let topics = self.topics.iter().map(|topic| metadata.topic(*topic).name.0.clone()).collect();
                 let subscription =
                     Subscription { topics, owned: by_name(metadata, &self.owned), generation: self.owned_since };
@@ -427,7 +445,7 @@ impl Group {
         let sent_after = std::mem::replace(due, client.now() + config.heartbeat_interval);
         match answer.result {
             // Not before a heartbeat, so that the other members have had time to fetch their shares.
-            Ok(()) if self.handout.needs_another_round(&client.metadata) => {
+            Ok(()) if self.has_new_topics || self.handout.needs_another_round(&client.metadata) => {
                 self.require_rejoin(RejoinReason::Rebalance)
             }
             Ok(()) => self.confirmed_at = sent_after,
@@ -439,6 +457,14 @@ impl Group {
 
     /// A commit is refused as "rebalance in progress" only once the next generation has begun.
     pub fn commit_refused(&mut self, code: Code) -> Result<()> {
+        if matches!(self.state, State::Standalone) {
+            let error =
+                Error::refused(format_args!("commit offsets in group '{}'", self.coordinator.key()), code, None);
+            let has_members =
+                matches!(code, Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress);
+            let remedy = "A consumer that is assigned its partitions needs a group without members: name another";
+            return Err(if has_members { error.with_remedy(remedy) } else { error });
+        }
         self.evicted(
             ApiKey::OffsetCommit,
             if code == Code::RebalanceInProgress { Code::IllegalGeneration } else { code },

@@ -53,6 +53,16 @@ impl Member {
         }
     }
 
+    /// One that only keeps its offsets in `group`.
+    pub fn standalone(group: &str) -> Self {
+        Self { group: Group::standalone(group), ..Self::new(group, None, Vec::new()) }
+    }
+
+    pub fn subscribe(&mut self, topics: &[TopicRef]) {
+        self.group.subscribe(topics);
+        self.commits.retain(|partition| topics.contains(&partition.topic));
+    }
+
     pub fn identity(&self) -> Option<MemberIdentity> {
         self.group.identity()
     }

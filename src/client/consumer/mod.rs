@@ -18,6 +18,7 @@ mod lag;
 mod member;
 mod offsets;
 mod origins;
+mod pattern;
 mod queues;
 mod reading;
 mod rebalance;
@@ -26,6 +27,7 @@ mod reply;
 mod resets;
 mod session;
 mod setback;
+mod subscription;
 mod truncation;
 
 pub(crate) use assignor::Share;
@@ -33,6 +35,7 @@ pub(crate) use decoder::{Fetched, Flow};
 pub(crate) use group::MemberIdentity;
 pub(crate) use inputs::check_weights;
 pub(crate) use member::MembershipEvent;
+pub(crate) use pattern::TopicPattern;
 pub(crate) use reading::{Checkpoint, Offsets};
 
 use std::collections::BTreeMap;
@@ -44,6 +47,7 @@ use oms_protocol::code::Code;
 use super::Client;
 use super::metadata::{PartitionRef, TopicRef};
 use crate::error::{Error, ErrorKind, Result};
+use crate::position::Position;
 use crate::stats::Gauge;
 use crate::time::Time;
 use commits::OffsetCommits;
@@ -51,6 +55,7 @@ use inputs::Inputs;
 use lag::Surveys;
 use member::Member;
 use offsets::CommittedOffsets;
+use pattern::PatternWatch;
 use reading::{Place, Readings};
 use resets::Resets;
 use truncation::Validations;
@@ -81,10 +86,13 @@ pub(crate) enum Membership {
     },
     /// Without a group: every partition whose index leaves the remainder `part` when divided by `parts`.
     Share { part: usize, parts: usize },
+    /// Those that it is [assigned](Consumer::assign). It keeps its offsets in a `group` without joining that.
+    Assigned { group: Option<String> },
 }
 
 pub(crate) struct Consumer {
     topics: Vec<TopicRef>,
+    pattern: Option<Box<PatternWatch>>,
     source: Source,
     readings: Readings,
     resets: Resets,
@@ -125,9 +133,12 @@ impl Consumer {
                 Source::Group(Box::new(Member::new(group, instance.as_deref(), topics.clone())))
             }
             &Membership::Share { part, parts } => Source::Share { part, parts, as_of: None },
+            Membership::Assigned { group: Some(group) } => Source::Group(Box::new(Member::standalone(group))),
+            Membership::Assigned { group: None } => Source::Fixed,
         };
         Ok(Self {
             topics,
+            pattern: None,
             source,
             readings: Readings::default(),
             resets: Resets::default(),
@@ -155,14 +166,26 @@ impl Consumer {
 
     /// Reads the partitions of a changelog that it is [assigned](Self::assign), beside another consumer of `client`.
     pub fn restoring(client: &mut Client, topic: &str) -> Result<Self> {
-        let consumer = Self::new(client, &[topic], &Membership::Share { part: 0, parts: 1 })?;
-        Ok(Self { source: Source::Fixed, inputs: Inputs::restoring(client), ..consumer })
+        let consumer = Self::new(client, &[topic], &Membership::Assigned { group: None })?;
+        Ok(Self { inputs: Inputs::restoring(client), ..consumer })
     }
 
     /// Without a group: starts to read `partition` at `offset`, or at the start of its log.
     pub fn assign(&mut self, client: &Client, partition: PartitionRef, offset: Option<i64>) {
         let mut reading = self.readings.add(partition, Place::Start, client);
         offset.into_iter().for_each(|offset| reading.settle_at(offset));
+    }
+
+    /// Like [`assign`](Self::assign), at its group's offset or else where `auto.offset.reset` says.
+    pub fn assign_where_left(&mut self, client: &Client, partition: PartitionRef) {
+        if !self.topics.contains(&partition.topic) {
+            self.topics.push(partition.topic);
+        }
+        let place = self.member_mut().map_or(Place::Reset, |member| {
+            member.committed = CommittedOffsets::default();
+            Place::Committed
+        });
+        self.readings.add(partition, place, client);
     }
 
     pub fn unassign(&mut self, partition: PartitionRef) {
@@ -173,8 +196,7 @@ impl Consumer {
     pub fn over(client: &mut Client, ranges: &BTreeMap<(String, i32), Range<i64>>) -> Result<Self> {
         let mut names: Vec<_> = ranges.keys().map(|(name, _)| name.as_str()).collect();
         names.dedup();
-        let mut consumer =
-            Self { source: Source::Fixed, ..Self::new(client, &names, &Membership::Share { part: 0, parts: 1 })? };
+        let mut consumer = Self::new(client, &names, &Membership::Assigned { group: None })?;
         for ((name, index), range) in ranges {
             let partition = PartitionRef { topic: client.metadata.expect(name)?, index: *index };
             consumer.readings.add(partition, Place::Known, client).settle_at(range.start);
@@ -210,6 +232,7 @@ impl Consumer {
 
     /// Takes in replies, and keeps membership and positions up to date.
     pub fn receive(&mut self, client: &mut Client) -> Result<()> {
+        self.follow_pattern(client)?;
         for &topic in &self.topics {
             if let Some(count) = client.metadata.partition_count(topic, &mut client.context)? {
                 self.readings.origins.note_partition_count(topic, count);
@@ -358,6 +381,19 @@ impl Consumer {
         self.readings.seek(partition, offset);
     }
 
+    /// Like [`seek`](Self::seek). Returns false for a shift from a position that is not known yet.
+    pub fn seek_to(&mut self, partition: PartitionRef, to: Position) -> bool {
+        match (to, self.position(partition)) {
+            (Position::Offset(offset), _) => self.seek(partition, offset),
+            (Position::Shift(by), Some(position)) => self.seek(partition, position.saturating_add(by).max(0)),
+            (Position::Shift(_), None) => return false,
+            (Position::Earliest, _) => self.readings.seek_place(partition, Place::Start),
+            (Position::Latest, _) => self.readings.seek_place(partition, Place::End),
+            (Position::TimestampMs(time_ms), _) => self.readings.seek_place(partition, Place::Time(time_ms.max(0))),
+        }
+        true
+    }
+
     /// Seeks back to a record that was delivered and will not be finished. A hand-over then waits only for a commit of
     /// what lies before `finished_until`.
     pub fn take_back(&mut self, partition: PartitionRef, offset: i64, finished_until: Option<i64>) {
@@ -370,6 +406,25 @@ impl Consumer {
     /// The next offset to deliver, if the partition is ours and that is known.
     pub fn position(&self, partition: PartitionRef) -> Option<i64> {
         self.readings.get(partition).filter(|reading| reading.place == Place::Known).map(|reading| reading.position)
+    }
+
+    /// The group's offset, as last looked up or committed.
+    pub fn committed(&self, partition: PartitionRef) -> Option<i64> {
+        self.readings.get(partition)?.committed
+    }
+
+    /// The group's offset, as last looked up.
+    pub fn found_offset(&self, partition: PartitionRef) -> Option<i64> {
+        self.readings.get(partition)?.found
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = PartitionRef> {
+        self.readings.partitions()
+    }
+
+    /// Whether every partition has its position.
+    pub fn is_placed(&self) -> bool {
+        self.readings.unplaced().next().is_none()
     }
 
     pub fn partition_count(&self) -> usize {
@@ -436,9 +491,19 @@ impl Consumer {
 
 /// Finishing and committing.
 impl Consumer {
-    /// Where delivery stands now. Without a group it is empty.
+    /// Where delivery stands now. Without a group it has no positions.
     pub fn checkpoint(&mut self) -> Checkpoint {
-        if self.member().is_some() { self.readings.checkpoint() } else { Checkpoint::default() }
+        if self.member().is_some() { self.readings.checkpoint() } else { self.readings.empty_checkpoint() }
+    }
+
+    /// Each partition, with the serial of the first checkpoint that [covers](Self::is_covered_by) it.
+    pub fn tenures(&self) -> impl Iterator<Item = (PartitionRef, u64)> {
+        self.readings.tenures()
+    }
+
+    /// Changes whenever the [`tenures`](Self::tenures) do.
+    pub fn tenures_version(&self) -> u64 {
+        self.readings.tenures_version
     }
 
     /// Notes that the owner has finished with every record that was delivered before `checkpoint`. Returns false if
@@ -481,10 +546,25 @@ impl Consumer {
         self.readings.note_committed(offsets);
     }
 
+    /// Like [`note_committed`](Self::note_committed), for offsets that were never [finished](Self::finish) here.
+    pub fn adopt_committed(&mut self, offsets: &Offsets) {
+        self.readings.begin_commit_of(offsets);
+        self.readings.note_committed(offsets);
+    }
+
     /// Starts to commit what is finished, after any commit that is under way.
     pub fn commit(&mut self, client: &mut Client) {
         let offsets = self.begin_commit(client);
         if let Some(member) = self.member_mut().filter(|_| !offsets.is_empty()) {
+            member.commits.push(offsets);
+            client.context.clock.again();
+        }
+    }
+
+    /// Like [`commit`](Self::commit), for offsets that the owner has chosen. Their partitions must be ours.
+    pub fn commit_exactly(&mut self, client: &mut Client, offsets: Offsets) {
+        self.readings.begin_commit_of(&offsets);
+        if let Some(member) = self.member_mut() {
             member.commits.push(offsets);
             client.context.clock.again();
         }

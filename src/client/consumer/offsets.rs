@@ -56,6 +56,7 @@ impl CommittedOffsets {
             let obstacle = match answers.get(&partition) {
                 Some(&Ok(offset)) => {
                     reading.committed = (offset >= 0).then_some(offset);
+                    reading.found = reading.committed;
                     match reading.committed.or(reading.origin) {
                         _ if !require_stable => {}
                         Some(offset) => reading.settle_at(offset),

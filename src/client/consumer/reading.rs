@@ -39,6 +39,15 @@ impl Checkpoint {
         self.serial > other.serial
     }
 
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// The positions up to which records were delivered that the group has not committed.
+    pub fn offsets(&self) -> impl Iterator<Item = (PartitionRef, i64)> {
+        self.positions.iter().filter(|it| it.covers_records).map(|it| (it.partition, it.offset))
+    }
+
     /// Leaves out the records from the offset that `first_unfinished` gives for a partition.
     pub fn hold_back(&mut self, first_unfinished: impl Fn(PartitionRef) -> Option<i64>) {
         for position in &mut self.positions {
@@ -73,6 +82,10 @@ pub(super) enum Place {
     Reset,
     /// At the start of the log, which is being looked up.
     Start,
+    /// Likewise, at its end.
+    End,
+    /// Likewise, at the first record that is no older than this timestamp.
+    Time(i64),
     Known,
 }
 
@@ -112,6 +125,8 @@ pub(super) struct Reading {
     pub last_epoch: i32,
     pub validation: Validation,
     pub committed: Option<i64>,
+    /// What the group had when it was last asked.
+    pub found: Option<i64>,
     /// The latest offset whose commit has begun and has not ended.
     committing: Option<i64>,
     /// Where we began without a committed offset. A rewind goes back here: "latest" would have moved on.
@@ -163,6 +178,7 @@ impl Reading {
     /// Whether the offset to look up is the first, not the last. `None` if there is to be no reset.
     pub fn resets_to_start(&self, policy: Reset) -> Option<bool> {
         match (self.place, policy) {
+            (Place::End | Place::Time(_), _) => Some(false),
             (Place::Start, _) | (_, Reset::Earliest) => Some(true),
             (_, Reset::Latest) => Some(self.is_new && self.out_of_range.is_none()),
             (_, Reset::ByDuration(_)) => Some(false),
@@ -324,6 +340,8 @@ pub(super) struct Readings {
     pub origins: Origins,
     leases: u64,
     checkpoints: u64,
+    /// Counts the times that a partition was added or removed, or its earlier checkpoints were voided.
+    pub tenures_version: u64,
     has_shrunk: bool,
     /// When metadata was last compared with the readings.
     as_of: Time,
@@ -346,6 +364,7 @@ impl Readings {
     pub fn add(&mut self, partition: PartitionRef, place: Place, client: &Client) -> ReadingMut<'_> {
         let reading = self.by_partition.entry(partition).or_insert_with(|| {
             self.leases += 1;
+            self.tenures_version += 1;
             let mut reading = Reading {
                 place,
                 lease: Lease(self.leases),
@@ -357,6 +376,7 @@ impl Readings {
                 last_epoch: -1,
                 validation: Validation::DoneAt(-1),
                 committed: None,
+                found: None,
                 committing: None,
                 origin: self.origins.offset(client, partition),
                 is_new: self.origins.is_new(client, partition),
@@ -386,6 +406,7 @@ impl Readings {
             let is_kept = keep(*partition);
             if !is_kept {
                 self.has_shrunk = true;
+                self.tenures_version += 1;
                 if let Some(origin) = reading.origin {
                     self.origins.note_offset(*partition, origin);
                 }
@@ -485,6 +506,14 @@ impl Readings {
         }
     }
 
+    /// Like [`seek`](Self::seek), to a place whose offset has to be looked up.
+    pub fn seek_place(&mut self, partition: PartitionRef, place: Place) {
+        self.relocate(partition, place);
+        if let Some(mut reading) = self.get_mut(partition) {
+            reading.out_of_range = None;
+        }
+    }
+
     /// Voids what is fetched, and has it fetched again.
     pub fn refetch(&mut self, partition: PartitionRef) {
         if let Some(reading) = self.by_partition.get(&partition).filter(|reading| reading.place == Place::Known) {
@@ -513,6 +542,7 @@ impl Readings {
     }
 
     pub fn rewind(&mut self) {
+        self.tenures_version += 1;
         for partition in Vec::from_iter(self.partitions()) {
             self.relocate(partition, Place::Committed);
         }
@@ -535,6 +565,7 @@ impl Readings {
         let outdated = self.by_partition.iter().filter(|(at, reading)| reading.incarnation != incarnation(**at));
         for partition in Vec::from_iter(outdated.map(|(partition, _)| *partition)) {
             self.relocate(partition, Place::Start);
+            self.tenures_version += 1;
             let watermark = Watermark::after_checkpoint(self.checkpoints);
             let mut reading = self.get_mut(partition).expect("it was just listed");
             reading.watermark = watermark;
@@ -554,10 +585,20 @@ impl Readings {
             Position {
                 partition,
                 offset: reading.position,
-                covers_records: reading.delivered_until > reading.committed,
+                covers_records: reading.delivered_until > reading.committed
+                    || reading.delivered_until.is_some() && Some(reading.position) < reading.committed,
             }
         });
         Checkpoint { serial: self.checkpoints, positions: positions.collect() }
+    }
+
+    pub fn empty_checkpoint(&mut self) -> Checkpoint {
+        self.checkpoints += 1;
+        Checkpoint { serial: self.checkpoints, positions: Vec::new() }
+    }
+
+    pub fn tenures(&self) -> impl Iterator<Item = (PartitionRef, u64)> {
+        self.by_partition.iter().map(|(partition, reading)| (*partition, reading.watermark.first_valid))
     }
 
     pub fn is_covered_by(&self, partition: PartitionRef, checkpoint: &Checkpoint) -> bool {
@@ -591,6 +632,16 @@ impl Readings {
             Some((*partition, offset))
         });
         watermarks.collect()
+    }
+
+    /// Makes `offsets` the watermarks. Their partitions await that commit from now on.
+    pub fn begin_commit_of(&mut self, offsets: &Offsets) {
+        for (partition, offset) in offsets {
+            if let Some(reading) = self.by_partition.get_mut(partition) {
+                reading.watermark.offset = Some(*offset);
+                reading.committing = Some(*offset);
+            }
+        }
     }
 
     /// Whether a commit for `partition` is under way, or a record was delivered from it that no commit covers.

@@ -112,7 +112,12 @@ impl Reader<'_> {
                     Some(_) => self.retry(reading),
                     None => {
                         reading.is_in_range = true;
-                        reading.backoff.succeed();
+                        // Brokers answer a fetch past the last stable offset at once, so asking again would spin.
+                        if answer.batches.is_empty() && reading.extent.is_within_transaction(reading.fetch_offset) {
+                            reading.backoff.fail(&mut self.client.context);
+                        } else {
+                            reading.backoff.succeed();
+                        }
                     }
                 }
                 self.take_batches(partition, reading, answer)?;

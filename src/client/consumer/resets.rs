@@ -1,7 +1,5 @@
 //! Asks leaders where their logs start or end, for partitions without a usable offset.
 
-use std::time::Duration;
-
 use oms_protocol::code::Code;
 
 use super::reading::{Lease, Place, Reading, Readings};
@@ -30,9 +28,9 @@ type Lookup = (PartitionRef, i64, Sought);
 enum Sought {
     /// The offset to read from.
     Start,
-    /// The end of the log, to read from if no record is as young as this. It is looked up first, or a record that
-    /// arrived between the two lookups would be skipped.
-    End { age: Duration },
+    /// The end of the log, to read from if every record is older than this time. It is looked up first, or a record
+    /// that arrived between the two lookups would be skipped.
+    End { time_ms: i64 },
     /// The first record that is young enough.
     Young { end: i64 },
 }
@@ -45,7 +43,7 @@ impl Resets {
 
     fn ask(&mut self, client: &mut Client, readings: &mut Readings, mut wanted: Vec<Lookup>) -> Result<()> {
         for (partition, reading) in readings.unplaced() {
-            if !matches!(reading.place, Place::Reset | Place::Start)
+            if matches!(reading.place, Place::Committed | Place::Known)
                 || reading.is_busy
                 || !reading.backoff.elapsed(&mut client.context)
             {
@@ -64,8 +62,12 @@ impl Resets {
                     None => error.in_partition(&label),
                 });
             };
-            let sought = match client.context.config.reset {
-                Reset::ByDuration(age) if !to_start => Sought::End { age },
+            let sought = match (reading.place, client.context.config.reset) {
+                (Place::Time(time_ms), _) => Sought::End { time_ms },
+                (Place::Reset, Reset::ByDuration(age)) => {
+                    let age_ms = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
+                    Sought::End { time_ms: (client.now().millis() - age_ms).max(0) }
+                }
                 _ => Sought::Start,
             };
             wanted.push((partition, if to_start { EARLIEST } else { LATEST }, sought));
@@ -102,9 +104,8 @@ impl Resets {
             reading.is_busy = false;
             match outcome {
                 Outcome::Answered(offset) => match (sought, offset) {
-                    (Sought::End { age }, Some(end)) => {
-                        let age_ms = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
-                        follow_ups.push((partition, (client.now().millis() - age_ms).max(0), Sought::Young { end }));
+                    (Sought::End { time_ms }, Some(end)) => {
+                        follow_ups.push((partition, time_ms, Sought::Young { end }));
                         reading.is_busy = true;
                     }
                     (_, Some(offset)) | (Sought::Young { end: offset }, None) => {

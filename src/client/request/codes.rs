@@ -40,6 +40,9 @@ retriable! {
 
     FindCoordinatorRequest: |reply| [reply.error_code];
     ListGroupsRequest: |reply| [reply.error_code];
+    ListTransactionsRequest: |reply| [reply.error_code];
+    DescribeTransactionsRequest: |reply| reply.transaction_states.iter().map(|transaction| transaction.error_code);
+    DescribeClientQuotasRequest: |reply| [reply.error_code];
     DescribeLogDirsRequest: |reply| [reply.error_code];
     CreateTopicsRequest: |reply| reply.topics.iter().map(|topic| topic.error_code);
     DeleteTopicsRequest: |reply| reply.responses.iter().map(|topic| topic.error_code);

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use super::machine::Ending;
 use super::producer::{Claim, TransactionalProducer};
 use crate::client::Client;
+use crate::client::consumer::MemberIdentity;
 use crate::client::metadata::TopicRef;
 use crate::client::producer::{Producer, SettledBatch};
 use crate::config::Config;
@@ -32,10 +33,10 @@ impl AnyProducer {
         }
     }
 
-    pub fn receive(&mut self, client: &mut Client) -> Result<Option<Ending>> {
+    pub fn receive(&mut self, client: &mut Client, member: Option<&MemberIdentity>) -> Result<Option<Ending>> {
         match self {
             Self::Plain(producer) => producer.receive(client).map(|()| None),
-            Self::Transactional(producer) => producer.receive(client, None),
+            Self::Transactional(producer) => producer.receive(client, member),
         }
     }
 

@@ -55,6 +55,8 @@ pub(super) struct Transaction {
     draining_since: Option<Time>,
     /// Whether a transaction has been given up that the next [`initialize`](Self::initialize) is to abort.
     is_left_open: bool,
+    /// Whether the owner has a group confirm that it has no successor, before it claims the id again.
+    pub owner_asks_group: bool,
     /// The group's answer to offsets from a member that it has dropped, until the owner takes it.
     pub eviction: Option<Code>,
 }
@@ -105,6 +107,7 @@ impl Transaction {
             has_strays: false,
             draining_since: None,
             is_left_open: false,
+            owner_asks_group: true,
             eviction: None,
         }
     }
@@ -331,6 +334,8 @@ impl Transaction {
             return Ok(Advance::GoOn);
         }
 
+        // A program's producer may commit for one group after another.
+        self.group_coordinator.take_if(|coordinator| *coordinator.key() != member.group.0);
         let coordinator = self.group_coordinator.get_or_insert_with(|| Coordinator::of_offsets(&member.group));
         let answer = coordinator.run(client, &mut pending.commit, options, |metadata| {
             pending.sent_in = member.generation;
@@ -384,7 +389,7 @@ impl Transaction {
         let fence = codes.iter().find_map(|result| result.err().filter(|code| is_fence(*code)));
         // Any other error comes before the coordinator has looked at the epoch. An owner that commits offsets has its
         // group to ask instead. For the others, only an EndTxn can tell.
-        if fence.is_none() && codes != [Ok(())] && self.group_coordinator.is_none() {
+        if fence.is_none() && codes != [Ok(())] && (self.group_coordinator.is_none() || !self.owner_asks_group) {
             self.state = State::Ending(Some(reason), RetriedRequest::default());
             client.context.clock.again();
             return Ok(None);

@@ -35,6 +35,7 @@ impl TransactionalProducer {
     pub fn new(config: &Config, transactional_id: &str, claim: Claim) -> Result<Self> {
         let mut transaction = Transaction::new(transactional_id);
         if claim == Claim::Automatic {
+            transaction.owner_asks_group = false;
             transaction.initialize();
         }
         Ok(Self {

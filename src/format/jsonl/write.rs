@@ -8,6 +8,7 @@ use oms_protocol::wire::Encode;
 
 use crate::format::decoder::{Decoder, Invalid, Undecoded};
 use crate::format::document::Document;
+use crate::format::layout::Layout;
 use crate::format::look::Look;
 use crate::format::message::Message;
 use crate::format::print::Printer;
@@ -43,7 +44,7 @@ impl LineWriter {
 
     /// Appends the line to `out`, or without that only decodes. Returns false if the record is not in the format, and
     /// was printed as bytes. One whose schema is awaited gives no line.
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &mut self,
         out: Option<&mut Vec<u8>>,
@@ -104,6 +105,34 @@ impl LineWriter {
         Ok(is_fine)
     }
 
+    /// Like [`write`](Self::write), in the user's own layout. Only a format that was named or guessed is decoded.
+    #[inline]
+    pub fn write_as(
+        &mut self,
+        layout: &Layout,
+        out: &mut Vec<u8>,
+        topic: &str,
+        partition: i32,
+        record: &Record<'_>,
+    ) -> Result<bool, Box<Awaited>> {
+        match &self.naming {
+            Naming::Assumed(_) => self.decoder.format.value.format = Format::Raw,
+            Naming::Guessed { guesses_keys, hint } => {
+                guess(&mut self.decoder.format, record, *guesses_keys, hint);
+                self.retract_wrong_guesses(topic, partition, record, *guesses_keys);
+            }
+            Naming::Named => {}
+        }
+        let may_be_raw =
+            matches!(self.naming, Naming::Guessed { .. }) && self.decoder.format.value.format != Format::Registry;
+        let message = match self.decoder.decode(topic, partition, *record) {
+            Err(Undecoded::NotYet(awaited)) => return Err(awaited),
+            decoded => decoded.ok(),
+        };
+        layout.write(out, topic, partition, record, message.as_ref());
+        Ok(message.is_some() || may_be_raw)
+    }
+
     /// A wrong guess at the key or at the value is no reason to leave the other undecoded.
     fn retract_wrong_guesses(&mut self, topic: &str, partition: i32, record: &Record<'_>, guesses_keys: bool) {
         while self.decoder.format.key.format != Format::Raw {
@@ -119,17 +148,9 @@ impl LineWriter {
 }
 
 fn guess(format: &mut RecordFormat, record: &Record<'_>, guesses_keys: bool, hint: &Hint) {
-    let is_version = record.value.and_then(<[u8]>::first).is_some_and(|first| format.value.schemas.has(*first));
-    format.value.format = match Look::of(record).filter(|_| !is_version) {
-        None => Format::Oms,
-        Some(Look::Json) => Format::Json,
-        Some(Look::Text) => Format::Raw,
-        Some(Look::Registry) if format.value.registry.is_some() => Format::Registry,
-        Some(Look::Registry) => {
-            hint(Look::Registry);
-            Format::Raw
-        }
-    };
+    if format.value.guess(record) == Some(Look::Registry) && format.value.registry.is_none() {
+        hint(Look::Registry);
+    }
     if guesses_keys {
         // A binary number begins with a zero too. It is taken for an id only where the topic uses the registry.
         let may_be_framed = format.value.format == Format::Registry || record.value.is_none();

@@ -42,12 +42,14 @@ impl SchemaWaits {
         self.newest.take().map(|(_, awaited)| awaited)
     }
 
-    /// Call in every turn, after delivering.
+    /// Call in every turn, after delivering. Returns whether it may have resumed a partition.
     #[inline]
-    pub fn steer(&mut self, client: &mut Client, consumer: &mut Consumer) {
-        if self.newest.is_some() || !self.paused.is_empty() {
+    pub fn steer(&mut self, client: &mut Client, consumer: &mut Consumer) -> bool {
+        let has_waits = self.newest.is_some() || !self.paused.is_empty();
+        if has_waits {
             self.pause_and_resume(client, consumer);
         }
+        has_waits
     }
 
     fn pause_and_resume(&mut self, client: &mut Client, consumer: &mut Consumer) {

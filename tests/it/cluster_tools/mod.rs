@@ -1,9 +1,12 @@
 //! `topics`, `groups` and `skew`, and the admin API under them.
 
+mod doctor;
+mod group_changes;
 mod groups;
 mod skew;
 mod three_nodes;
 mod topics;
+mod transactions;
 
 use kafka_protocol::messages::{ApiKey, DescribeLogDirsResponse, FetchResponse};
 use oms_protocol::code::Code;

@@ -2,6 +2,7 @@
 
 mod groups;
 mod output;
+mod seeking;
 mod stalls;
 mod starts;
 

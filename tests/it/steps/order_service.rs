@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::java_reads;
 use crate::chaos::QUICK_FAILOVER;
-use crate::support::{Kafka, Running, Topic, admin, setting, wait_until};
+use crate::support::{Kafka, Running, Topic, admin, example, setting, wait_until};
 
 const PARTITIONS: usize = 4;
 const ORDERS_PER_ROUND: u64 = 1_500;
@@ -38,7 +38,7 @@ struct Scene {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn every_order_event_and_total_is_exact_on_three_nodes() {
-    let program = example();
+    let program = example("order_service");
     let kafka = Kafka::own(&format!("--nodes 3 {QUICK_FAILOVER}"));
     let [_high, _low, accepted, audit, errors] = ["high", "low", "accepted", "audit", "errors"]
         .map(|name| Topic::named(&format!("orders.{name}"), &kafka.bootstrap, PARTITIONS, ""));
@@ -80,13 +80,6 @@ fn every_order_event_and_total_is_exact_on_three_nodes() {
         assert_eq!(event, (customer, json!({"order": body["id"], "risk": "low", "total": total})));
     }
     println!("Java: {} orders and events once, in key order, with exact totals", seen.len());
-}
-
-/// `cargo test` builds the examples beside the tests, unless it is given a target.
-fn example() -> PathBuf {
-    let program = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join("order_service");
-    assert!(program.exists(), "run: cargo build --example order_service");
-    program
 }
 
 impl Scene {

@@ -45,3 +45,10 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(20));
     }
 }
+
+/// `cargo test` builds the examples beside the tests, unless it is given a target.
+pub fn example(name: &str) -> std::path::PathBuf {
+    let program = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
+    assert!(program.exists(), "run: cargo build --example {name}");
+    program
+}

@@ -15,7 +15,9 @@ use std::task::{Poll, Waker};
 use crossbeam_utils::CachePadded;
 
 use super::chunk::{CHUNK_RECORDS_MAX, Chunk, Chunks};
+use super::statistics::Fates;
 use super::timestamp::Timestamps;
+use crate::api::consumer::TransactionOffsets;
 use crate::api::pending::{Issuer, ResultTable, Ticket, wake_all};
 use crate::driver;
 use crate::engine::lock;
@@ -37,10 +39,15 @@ pub(super) enum Command {
     Reject(Error),
     Flush,
     Commit,
+    CommitWith(TransactionOffsets),
     Abort,
 }
 
 impl Command {
+    pub fn is_commit(&self) -> bool {
+        matches!(self, Self::Commit | Self::CommitWith(_))
+    }
+
     /// How much it counts towards [`CHUNKS_MAX`].
     fn weight(&self) -> usize {
         if let Self::Send(chunks) = self { chunks.chunks() } else { 1 }
@@ -69,11 +76,18 @@ pub(super) struct Inbox {
     /// How many records the open chunks hold. It changes only under a stripe's lock.
     open_records: CachePadded<AtomicU16>,
     queue: Mutex<Queue>,
+    fates: Mutex<Fates>,
 }
 
 impl Inbox {
     pub fn with_clock(clock: fn() -> Time) -> Self {
-        Self { clock, stripes: Default::default(), open_records: CachePadded::default(), queue: Mutex::default() }
+        Self {
+            clock,
+            stripes: Default::default(),
+            open_records: CachePadded::default(),
+            queue: Mutex::default(),
+            fates: Mutex::default(),
+        }
     }
 }
 
@@ -303,6 +317,14 @@ impl Inbox {
     /// Forgets a submission whose tickets are all settled.
     pub fn release(&self, serial: u64) {
         lock(&self.queue).taken.remove(&serial);
+    }
+
+    pub fn fates(&self) -> Fates {
+        *lock(&self.fates)
+    }
+
+    pub fn note_fates(&self, change: impl FnOnce(&mut Fates)) {
+        change(&mut lock(&self.fates));
     }
 
     pub fn note_failure(&self, error: &Error) {
