@@ -6,7 +6,7 @@ use oms_protocol::batch::Record;
 use oms_protocol::compression::Inflater;
 use oms_protocol::message::{Body, Header, MessageError};
 
-use super::avro::NotAvro;
+use super::avro::{self, NotAvro};
 use super::document::Document;
 use super::edits::{Edits, SavedEdits};
 use super::json::{self, NotJson};
@@ -122,7 +122,7 @@ impl Decoder {
                     let version = value.schemas.version(header.version);
                     let version = version.ok_or_else(|| refuse(MessageError::UnknownVersion(header.version)))?;
                     let datum = header.datum(rest, &mut self.inflater).map_err(refuse)?;
-                    let document = Document::avro(datum, version);
+                    let document = Document::indexed_avro(datum, version, &mut self.value.avro_index);
                     let document = document.map_err(|flaw| Undecoded::Invalid(Invalid::Datum(header.version, flaw)))?;
                     Payload::Registered(header, document, datum)
                 }
@@ -155,6 +155,7 @@ struct PartDecoder {
     name: &'static str,
     header: &'static str,
     index: json::Index,
+    avro_index: avro::Index,
     merged: Vec<u8>,
     /// This shard's own, so that a known schema costs no lock.
     cache: Cache,
@@ -162,7 +163,14 @@ struct PartDecoder {
 
 impl PartDecoder {
     fn new(name: &'static str, header: &'static str) -> Self {
-        Self { name, header, index: json::Index::default(), merged: Vec::new(), cache: Cache::default() }
+        Self {
+            name,
+            header,
+            index: json::Index::default(),
+            avro_index: avro::Index::default(),
+            merged: Vec::new(),
+            cache: Cache::default(),
+        }
     }
 
     fn decode<'a>(
@@ -197,7 +205,9 @@ impl PartDecoder {
         };
         let document = match schema {
             Schema::Json => Document::json(payload, &mut self.index).map_err(Flaw::from),
-            Schema::Avro(compiled) => Document::avro(payload, compiled).map_err(Flaw::from),
+            Schema::Avro(compiled) => {
+                Document::indexed_avro(payload, compiled, &mut self.avro_index).map_err(Flaw::from)
+            }
             Schema::Protobuf(schema) => {
                 Document::protobuf(payload, schema, message, Some(&mut self.merged)).map_err(Flaw::from)
             }

@@ -1,7 +1,7 @@
 //! A key or a body that has been checked, in whichever language.
 
 use super::action::Action;
-use super::avro::{Avro, Compiled, NotAvro};
+use super::avro::{self, Avro, Compiled, NotAvro};
 use super::json::{self, Json, NotJson};
 use super::protobuf::{self, MessageId, NotProtobuf, Protobuf};
 use super::value::{Scalar, Value};
@@ -35,6 +35,11 @@ impl<'a> Document<'a> {
 
     pub fn avro(bytes: &'a [u8], schema: &'a Compiled) -> Result<Self, NotAvro> {
         Ok(Self::Avro(schema.plan().check(bytes)?, schema))
+    }
+
+    /// Like [`avro`](Self::avro), for one whose fields are going to be read.
+    pub fn indexed_avro(bytes: &'a [u8], schema: &'a Compiled, index: &'a mut avro::Index) -> Result<Self, NotAvro> {
+        Ok(Self::Avro(schema.plan().check_noting(bytes, index)?, schema))
     }
 
     pub fn protobuf(

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use super::action::Action;
 pub(crate) use plan::Plan;
-pub(crate) use read::{Avro, NotAvro};
+pub(crate) use read::{Avro, Index, NotAvro};
 pub(crate) use rewrite::Change;
 pub(crate) use types::Schema;
 

@@ -34,9 +34,29 @@ pub(crate) struct Part<'a> {
     step: &'a Step,
     /// From its first byte to the end of the datum.
     bytes: &'a [u8],
+    /// Where in `bytes` each of the writer's fields begins, if that was noted when it was checked.
+    starts: &'a [usize],
 }
 
+/// Where the fields of a datum's outermost record are, in memory that is reused.
+#[derive(Default)]
+pub(crate) struct Index(Vec<usize>);
+
 impl Plan {
+    /// Like [`check`](Self::check), and makes reading a field cheap.
+    pub fn check_noting<'a>(&'a self, datum: &'a [u8], index: &'a mut Index) -> Result<Avro<'a>, NotAvro> {
+        let step @ Step::Record(record) = &self.steps[self.root] else { return self.check(datum) };
+        let mut walk = Walk::<true> { plan: self, empty_values_left: EMPTY_VALUES_MAX + datum.len() };
+        let mut reader = Reader::new(datum);
+        index.0.clear();
+        for field in &record.written {
+            index.0.push(datum.len() - reader.rest().len());
+            walk.value(&mut reader, *field, 1).map_err(|flaw| *flaw)?;
+        }
+        reader.finish()?;
+        Ok(Value::Container(Part { plan: self, step, bytes: datum, starts: &index.0 }))
+    }
+
     /// Checks that `datum` is one value that the reader can have.
     pub fn check<'a>(&'a self, datum: &'a [u8]) -> Result<Avro<'a>, NotAvro> {
         let mut walk = Walk::<true> { plan: self, empty_values_left: EMPTY_VALUES_MAX + datum.len() };
@@ -75,7 +95,7 @@ impl Plan {
             Step::Enum(symbols) => symbols[reader.varlong()? as usize].as_deref().map_or(Scalar::Null, Scalar::Text),
             Step::Union(branches) => return self.try_value(branches[reader.varlong()? as usize], reader),
             step @ (Step::Array(_) | Step::Map(_) | Step::Record(_)) => {
-                return Ok(Value::Container(Part { plan: self, step, bytes: reader.rest() }));
+                return Ok(Value::Container(Part { plan: self, step, bytes: reader.rest(), starts: &[] }));
             }
         }))
     }
@@ -144,6 +164,9 @@ impl<const CHECKS_TEXT: bool> Walk<'_, CHECKS_TEXT> {
             Step::Null => {}
             Step::Boolean if reader.u8()? > 1 => return Err(NotAvro::Invalid("a boolean is neither 0 nor 1").into()),
             Step::Boolean => {}
+            Step::Int(_) if skip_short_number::<4>(reader) => {}
+            Step::Long(_) if skip_short_number::<8>(reader) => {}
+            Step::String if CHECKS_TEXT && skip_short_ascii(reader) => {}
             Step::Int(_) => _ = reader.varint()?,
             Step::Long(_) => _ = reader.varlong()?,
             Step::Float(_) => _ = reader.take(4)?,
@@ -156,7 +179,11 @@ impl<const CHECKS_TEXT: bool> Walk<'_, CHECKS_TEXT> {
                     return Err(NotAvro::Mismatch(mismatch.as_str().into()).into());
                 }
             }
-            _ => self.container(reader, step, depth + 1)?,
+            _ => {
+                let mut rest = Reader::new(reader.rest());
+                self.container(&mut rest, step, depth + 1)?;
+                *reader = rest;
+            }
         }
         Ok(())
     }
@@ -168,9 +195,12 @@ impl<const CHECKS_TEXT: bool> Walk<'_, CHECKS_TEXT> {
         match step {
             Step::Record(record) => {
                 let before = reader.rest().len();
+                // A copy can stay in registers.
+                let mut rest = Reader::new(reader.rest());
                 for field in &record.written {
-                    self.value(reader, *field, depth)?;
+                    self.value(&mut rest, *field, depth)?;
                 }
+                *reader = rest;
                 self.count_if_empty(before, reader)
             }
             Step::Array(item) | Step::Map(item) => each_item(reader, |reader| {
@@ -195,6 +225,25 @@ impl<const CHECKS_TEXT: bool> Walk<'_, CHECKS_TEXT> {
     }
 }
 
+/// Passes a number of at most `BYTES` bytes, which cannot be out of range. Returns false for any other, and near the
+/// end. No branch depends on its length, which a processor cannot foresee.
+#[inline(always)]
+fn skip_short_number<const BYTES: usize>(reader: &mut Reader<'_>) -> bool {
+    let Some(word) = reader.rest().first_chunk().copied().map(u64::from_le_bytes) else { return false };
+    let len = (!word & u64::from_ne_bytes([0x80; 8])).trailing_zeros() as usize / 8 + 1;
+    len <= BYTES && reader.take(len).is_ok()
+}
+
+/// Likewise for a string of up to 15 characters of ASCII.
+#[inline(always)]
+fn skip_short_ascii(reader: &mut Reader<'_>) -> bool {
+    let Some(bytes) = reader.rest().first_chunk::<16>() else { return false };
+    // The first byte is twice the length, and odd for a negative one.
+    let len = usize::from(bytes[0] / 2) + 1;
+    let ascii_len = (u128::from_le_bytes(*bytes) & u128::from_ne_bytes([0x80; 16])).trailing_zeros() as usize / 8;
+    bytes[0] % 2 == 0 && len <= ascii_len && reader.take(len).is_ok()
+}
+
 #[inline(always)]
 fn choose<'a, T>(reader: &mut Reader<'_>, choices: &'a [T], flaw: &'static str) -> Result<&'a T, Box<NotAvro>> {
     let chosen = usize::try_from(reader.varlong()?).ok().and_then(|index| choices.get(index));
@@ -206,6 +255,9 @@ impl<'a> Part<'a> {
     fn field(self, record: &'a RecordStep, source: &'a Source, cursor: &mut (usize, Reader<'a>)) -> Avro<'a> {
         match source {
             Source::Default(step, datum) => self.plan.value(*step, datum),
+            Source::Written(place) if !self.starts.is_empty() => {
+                self.plan.value(record.written[*place], &self.bytes[self.starts[*place]..])
+            }
             Source::Written(place) => {
                 if cursor.0 > *place {
                     *cursor = (0, Reader::new(self.bytes));

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 /// As in Jackson.
 const DEPTH_MAX: usize = 1_000;
+/// A 1 in each byte.
+const ONES: u64 = u64::MAX / 0xff;
 
 /// Why some bytes are not JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -123,10 +125,31 @@ fn escape_end(bytes: &[u8], at: usize) -> Result<usize, NotJson> {
     }
 }
 
-/// The next quote, backslash or control character, eight bytes at a time.
+/// A bit for each quote, backslash and control character.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn specials(chunk: &[u8; 16]) -> u32 {
+    use std::arch::x86_64::*;
+    // SAFETY: every x86-64 processor has SSE2, and the load takes the 16 bytes of `chunk` at any alignment.
+    unsafe {
+        let bytes = _mm_loadu_si128(chunk.as_ptr().cast());
+        // Flipping bit 1 keeps the controls below 0x20, and puts the quote right after them.
+        let flipped = _mm_xor_si128(bytes, _mm_set1_epi8(2));
+        let low = _mm_cmpeq_epi8(_mm_min_epu8(flipped, _mm_set1_epi8(0x20)), flipped);
+        _mm_movemask_epi8(_mm_or_si128(low, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'\\' as i8)))) as u32
+    }
+}
+
+/// The next quote, backslash or control character, sixteen or eight bytes at a time.
 #[inline(always)]
 fn plain_end(bytes: &[u8], mut at: usize) -> usize {
-    const ONES: u64 = u64::MAX / 0xff;
+    #[cfg(target_arch = "x86_64")]
+    while let Some(found) = bytes.get(at..).and_then(<[u8]>::first_chunk).map(specials) {
+        if found != 0 {
+            return at + found.trailing_zeros() as usize;
+        }
+        at += 16;
+    }
     // Sets the top bit of each byte that is below `bound`. A borrow can mislead only about the bytes after the first.
     let below = |word: u64, bound: u64| word.wrapping_sub(ONES * bound) & !word;
     while let Some(word) = bytes.get(at..).and_then(<[u8]>::first_chunk).copied().map(u64::from_le_bytes) {
@@ -159,6 +182,17 @@ pub(super) fn number_end(bytes: &[u8], mut at: usize) -> Result<usize, NotJson> 
 #[inline(always)]
 fn digits_end(bytes: &[u8], start: usize) -> Result<usize, NotJson> {
     let mut at = start;
+    // A loop would have a branch on the number's length, which a processor cannot foresee.
+    if let Some(word) = bytes.get(at..).and_then(<[u8]>::first_chunk).copied().map(u64::from_le_bytes) {
+        let values = word ^ (ONES * u64::from(b'0'));
+        // Sets the top bit of each byte that is above 9. A carry can mislead only about the bytes after the first.
+        let others = (values.wrapping_add(ONES * (0x80 - 10)) | values) & (ONES << 7);
+        let digits = others.trailing_zeros() as usize / 8;
+        at += digits;
+        if (1..8).contains(&digits) {
+            return Ok(at);
+        }
+    }
     while peek(bytes, at).is_ascii_digit() {
         at += 1;
     }
