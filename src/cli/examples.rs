@@ -17,7 +17,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &[
             "-b kafka:9092 --topic orders --until-end > orders.jsonl",
             "-b kafka:9092 --topic orders.high --group billing",
-            "-b kafka:9092 -t logs --tail 10 --print '%p:%o %s\\n'",
+            "-b kafka:9092 -t logs --tail 10 --print '%p:%o\\t%s\\n'",
             "-b kafka:9092 -t orders --format json --since 10m --until-end --where 'body.total>100'",
         ],
     ),
