@@ -271,7 +271,7 @@ fn a_failed_transaction_goes_back_to_a_seek_until_a_commit_has_followed_it() {
         producer.commit_with(offsets).wait().unwrap_err();
         producer.abort().wait().unwrap();
     };
-    let last = (0..10).map(|_| next(&mut consumer)).last().unwrap();
+    let last = (0..9).map(|_| next(&mut consumer)).last().unwrap();
     producer.commit_with(last.offsets()).wait().unwrap();
 
     drop(consumer.seek(&topic.name, 0, Position::TimestampMs(THEN_MS + 3_000)));
