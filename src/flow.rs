@@ -10,8 +10,8 @@ use crate::engine::jobs::{self, LeadLimit};
 use crate::engine::{JobSet, Run, SharedLedger};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::{PriorityRoutes, RouterIds, RouterPlan};
-use crate::report::{Percentiles, Report, Verified};
-use crate::stats::{Count, Span};
+use crate::report::{Report, Verified};
+use crate::stats::Count;
 use crate::workload::{LoadPlan, Shape};
 
 const BACKLOG_RECORDS_PER_SHARD_MAX: usize = 500_000;
@@ -135,7 +135,6 @@ impl FlowJobs {
             produced: Some((&produced).into()),
             routed: Some((&self.routers.totals()).into()),
             verified: Some(verified),
-            end_to_end_us: self.verifiers.totals().span(Span::EndToEnd).map(Percentiles::from),
             ..Report::new("flow", run, config)
         }
     }

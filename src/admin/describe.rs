@@ -21,6 +21,7 @@ use crate::spelling::nearest;
 
 const ATTEMPT: &str = "describe the cluster";
 const SUGGESTION_PATIENCE: Duration = Duration::from_secs(2);
+const IDENTITY_PATIENCE: Duration = Duration::from_secs(5);
 
 fn request(topics: Option<&[String]>) -> MetadataRequest {
     let topic = |name: &String| MetadataRequestTopic::default().with_name(Some(TopicName(text(name))));
@@ -42,6 +43,13 @@ impl Cluster {
 
     pub fn id(&mut self) -> Result<Option<String>> {
         Ok(self.ask_any(ATTEMPT, &request(Some(&[])))?.cluster_id.map(|id| id.to_string()))
+    }
+
+    /// Its [`id`](Self::id) and what [`describe`](Self::describe) gives, from one answer that is not long waited for.
+    pub fn identify(&mut self, topics: &[String]) -> Result<(Option<String>, ClusterShape)> {
+        let patience = IDENTITY_PATIENCE.min(self.config.api_timeout);
+        let reply = self.within(patience, |cluster| cluster.ask_any(ATTEMPT, &request(Some(topics))))?;
+        Ok((reply.cluster_id.as_ref().map(|id| id.to_string()), ClusterShape::read(reply)?))
     }
 
     /// Fails unless every live broker answers at the address that it advertises.

@@ -18,7 +18,7 @@ use crate::pipeline::{PriorityRoutes, errors_topic};
 use crate::registry::{self, Caller};
 use crate::report::summary::aligned;
 use crate::report::units::counts;
-use crate::report::{REPORT_VERSION, ReportFiles};
+use crate::report::{About, Contents, REPORT_VERSION, ReportFiles, Workload};
 use crate::rules::{Rules, Scope};
 
 const RUNS_SHOWN: usize = 20;
@@ -60,6 +60,7 @@ struct Report<'a> {
     report_version: u32,
     command: &'static str,
     ok: bool,
+    about: &'a About,
     outputs: &'a [String],
     #[serde(flatten)]
     findings: &'a Findings,
@@ -80,12 +81,16 @@ struct Part<'a> {
 impl Audit {
     pub fn run(self) -> Result<Verdict> {
         let config = self.cluster.config()?;
-        let (files, audits) = ReportFiles::create(&self.report)?.after("audit", || {
+        let (files, (about, audits)) = ReportFiles::create(&self.report)?.after("audit", || {
             let run = |plan: AuditPlan| {
                 let findings = audit(&config, &plan, terminal::reading_progress())?;
                 check_usage(&plan, &findings).map(|()| (plan, findings))
             };
-            self.plans(&config)?.into_iter().map(run).collect::<Result<Vec<_>>>()
+            let plans = self.plans(&config)?;
+            let topics = BTreeSet::from_iter(plans.iter().flat_map(|plan| plan.outputs.iter().chain([&plan.input])));
+            let topics = Vec::from_iter(topics.into_iter().cloned());
+            let about = About::gather(&mut Cluster::connect(&config)?, &topics, Workload::default());
+            Ok((about, plans.into_iter().map(run).collect::<Result<Vec<_>>>()?))
         })?;
         let is_single = audits.len() == 1;
         let mut total = Findings::default();
@@ -96,14 +101,16 @@ impl Audit {
         let outputs = BTreeSet::from_iter(audits.iter().flat_map(|(plan, _)| plan.outputs.clone()));
         let parts =
             audits.iter().map(|(plan, findings)| Part { from: &plan.input, to: plan.only_route.as_deref(), findings });
-        files.write(&Report {
+        let report = Report {
             report_version: REPORT_VERSION,
             command: "audit",
             ok,
+            about: &about,
             outputs: &Vec::from_iter(outputs),
             findings: if is_single { &audits[0].1 } else { &total },
             parts: parts.filter(|_| !is_single).collect(),
-        })?;
+        };
+        files.write_with(&report, &Contents { about: about.rows(), ..Contents::default() })?;
         printed.map(|()| if ok { Verdict::Good } else { Verdict::Bad })
     }
 

@@ -22,10 +22,8 @@ use crate::control::capacity::{Cause, Evidence, Limit, Search, Slo};
 use crate::engine::{Drive, Interrupt, Layout, jobs};
 use crate::error::{Error, ErrorKind, Result};
 use crate::report::summary::aligned;
-use crate::report::units::rounded;
-use crate::report::units::{grouped, mebibytes, span};
-use crate::report::{Chart, Series};
-use crate::report::{Contents, Figure, Row};
+use crate::report::units::{self, grouped, mebibytes, rounded, span};
+use crate::report::{About, Chart, Contents, Figure, Row, Series, Workload};
 use crate::report::{Percentiles, REPORT_VERSION, ReportFiles, cpu_time, first_error};
 use crate::stats::{Count, Span};
 use crate::workload::{LoadPlan, Shape};
@@ -43,6 +41,9 @@ pub(super) struct Capacity {
     /// A bound on acknowledgement latency, such as 'p99<20ms'. May be repeated
     #[arg(long, required = true, value_delimiter = ',')]
     slo: Vec<Slo>,
+    /// Fail unless at least N records per second hold the SLO. N itself is always tried
+    #[arg(long, value_name = "N", value_parser = parse_rate)]
+    require: Option<f64>,
     /// Records per second in the first trial
     #[arg(long, value_name = "N", default_value_t = 1_000.0, value_parser = parse_rate)]
     throughput: f64,
@@ -75,6 +76,7 @@ struct Rig {
     layout: Layout,
     shape: Shape,
     interrupt: Interrupt,
+    about: About,
 }
 
 #[derive(Serialize)]
@@ -89,7 +91,7 @@ struct Trial {
     latency_us: Option<Percentiles>,
     /// Of each SLO's percentile.
     #[serde(skip)]
-    readings: Vec<u64>,
+    readings: Vec<Option<f64>>,
 }
 
 #[derive(Serialize)]
@@ -99,11 +101,14 @@ struct CapacityReport {
     ok: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
+    about: About,
     cores: Vec<usize>,
     shards: usize,
     driver: String,
     config: BTreeMap<String, String>,
     slo: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    required_per_second: Option<f64>,
     /// The highest rate that held, or zero.
     records_per_second: f64,
     bytes_per_second: f64,
@@ -115,24 +120,38 @@ struct CapacityReport {
 
 impl Capacity {
     pub fn run(self) -> Result<Verdict> {
+        self.check_goals()?;
         let config = self.cluster.config()?;
         config.validate_producing()?;
         let layout = self.engine.layout(&config, usize::MAX)?;
-        let shape = self.shape.shape(self.format.generated(self.shape.has_payloads())?)?;
+        let format = self.format.generated(self.shape.has_payloads())?;
+        let shape = self.shape.shape(format)?;
         if self.duration.as_secs_f64() * self.throughput.min(self.max_throughput.unwrap_or(RATE_MAX)) < 1.0 {
             return Err(Error::config("the first trial would measure no record", "Raise --duration or --throughput"));
         }
-        let (files, _) = ReportFiles::create(&self.engine.report)?.after("capacity", || {
+        let workload = self
+            .shape
+            .describe(&shape, format, Workload::default())
+            .with("duration_seconds", self.duration.as_secs_f64())
+            .with("warmup_seconds", self.warmup.as_secs_f64());
+        let (files, about) = ReportFiles::create(&self.engine.report)?.after("capacity", || {
             let topics = std::slice::from_ref(&self.topic);
-            self.create.provide(&mut Cluster::connect(&config)?, topics, CreateArgs::DEFAULT_PARTITIONS)
+            let mut cluster = Cluster::connect(&config)?;
+            self.create.provide(&mut cluster, topics, CreateArgs::DEFAULT_PARTITIONS)?;
+            Ok(About::gather(&mut cluster, topics, workload))
         })?;
-        let rig = Rig { config, layout, shape, interrupt: signals::catch()? };
+        let rig = Rig { config, layout, shape, interrupt: signals::catch()?, about };
         let mut trials = Vec::new();
         let limit = self.search(&rig, &mut trials);
 
         let failure = limit.as_ref().err().cloned();
         let report = self.report(&rig, trials, limit);
-        let contents = Contents { rows: self.rows(&report), figures: self.curve(&report.trials).into_iter().collect() };
+        let contents = Contents {
+            rows: self.rows(&report),
+            about: report.about.rows(),
+            figures: self.curve(&report.trials).into_iter().collect(),
+            ..Contents::default()
+        };
         // A reader that has gone away is no reason to lose the report.
         let _ = writeln!(std::io::stdout(), "{}", aligned(&contents.rows));
         let written = files.write_with(&report, &contents);
@@ -140,8 +159,26 @@ impl Capacity {
         Ok(if report.ok { Verdict::Good } else { Verdict::Bad })
     }
 
+    fn check_goals(&self) -> Result<()> {
+        if let Some(slo) = self.slo.iter().find(|slo| matches!(slo, Slo::Rate { .. })) {
+            let cause = format_args!("capacity searches for the rate, so '{slo}' cannot be its SLO");
+            return Err(Error::config(cause, format_args!("Give --require {}, and an --slo on latency", slo.bound())));
+        }
+        if let Some(slo) = self.slo.iter().find(|slo| slo.is_end_to_end()) {
+            let cause = format_args!("the trials read no record back, so '{slo}' cannot be measured");
+            return Err(Error::config(cause, "Bound the acknowledgement latency, as 'p99<20ms' does"));
+        }
+        match self.require.zip(self.max_throughput) {
+            Some((required, ceiling)) if required > ceiling => Err(Error::config(
+                format_args!("--require {required} is above --max-throughput {ceiling}, so it cannot be met"),
+                "Lower it, or raise --max-throughput",
+            )),
+            _ => Ok(()),
+        }
+    }
+
     fn search(&self, rig: &Rig, trials: &mut Vec<Trial>) -> Result<Limit> {
-        let mut search = Search::new(self.throughput, self.max_throughput.unwrap_or(RATE_MAX));
+        let mut search = Search::new(self.throughput, self.max_throughput.unwrap_or(RATE_MAX)).requiring(self.require);
         let mut held = None;
         let mut broken = None;
         while let Some(rate) = search.next_rate() {
@@ -194,18 +231,19 @@ impl Capacity {
         let latency = totals.span(Span::Acknowledgement);
         let missing: u64 = [Count::Unsent, Count::Unknown, Count::SequenceGaps].map(|count| totals[count]).iter().sum();
         let is_sustained = totals[Count::ThrottleMillis] == 0 || measured.records_per_second >= SUSTAINED * rate;
+        let readings = Vec::from_iter(self.slo.iter().map(|slo| slo.read(&run.totals(), None)));
         let trial = Trial {
             target_per_second: rate,
             records_per_second: measured.records_per_second,
             bytes_per_second: measured.bytes_per_second,
             holds: missing == 0
                 && is_sustained
-                && latency.is_some_and(|micros| self.slo.iter().all(|slo| slo.holds(micros))),
+                && self.slo.iter().zip(&readings).all(|(slo, reading)| reading.is_some_and(|micros| slo.holds(micros))),
             unsent: totals[Count::Unsent],
             throttle_ms: totals[Count::ThrottleMillis],
             cpu_share,
             latency_us: latency.map(Percentiles::from),
-            readings: self.slo.iter().filter_map(|slo| Some(slo.read(latency?))).collect(),
+            readings,
         };
         Ok((trial, Evidence { rate, totals, cpu_share }))
     }
@@ -217,13 +255,15 @@ impl Capacity {
         CapacityReport {
             report_version: REPORT_VERSION,
             command: "capacity",
-            ok: best.is_some() && limit.is_ok(),
+            ok: best.is_some() && limit.is_ok() && self.require.is_none_or(|required| rate >= required),
             error: limit.as_ref().err().map(Error::to_string),
+            about: rig.about.clone(),
             cores: rig.layout.used_cores(),
             shards: rig.layout.shards(),
             driver: rig.layout.driver.to_string(),
             config: rig.config.effective(),
             slo: self.slo.iter().map(Slo::to_string).collect(),
+            required_per_second: self.require,
             records_per_second: rate,
             bytes_per_second: best.map_or(0.0, |best| best.bytes_per_second),
             records_per_day: (rate * SECONDS_PER_DAY).round(),
@@ -237,7 +277,10 @@ impl Capacity {
         let mut parts = vec![format!("{:>11}/s {verdict}", rounded(trial.target_per_second))];
         parts.extend(trial.latency_us.map(|latency| format!("median {:>8}", span(latency.p50))));
         parts.extend(
-            self.slo.iter().zip(&trial.readings).map(|(slo, micros)| format!("{} {:>8}", slo.name(), span(*micros))),
+            self.slo
+                .iter()
+                .zip(&trial.readings)
+                .filter_map(|(slo, micros)| Some(format!("{} {:>8}", slo.name(), span((*micros)? as u64)))),
         );
         parts.push(format!("CPU {:>3.0}%", 100.0 * trial.cpu_share));
         parts.extend((trial.throttle_ms > 0).then(|| format!("throttled {}", span(1_000 * trial.throttle_ms))));
@@ -257,6 +300,12 @@ impl Capacity {
         } else {
             rows.push(("capacity", format!("no rate that was tried holds {slo}")));
         }
+        rows.extend(self.require.map(|required| {
+            (
+                "required",
+                format!("{} records/s: {}", units::rate(required), if rate >= required { "met" } else { "NOT MET" }),
+            )
+        }));
         rows.extend(report.limit.iter().map(|Limit { cause, evidence }| {
             let name = match cause {
                 Cause::Quota => "a quota",
@@ -274,8 +323,8 @@ impl Capacity {
 
     fn curve(&self, trials: &[Trial]) -> Option<Figure> {
         let series = self.slo.iter().enumerate().flat_map(|(index, slo)| {
-            let reading = |trial: &Trial| Some((trial.target_per_second, *trial.readings.get(index)? as f64 / 1e3));
-            let bound = |trial: &Trial| (trial.target_per_second, slo.bound.as_secs_f64() * 1e3);
+            let reading = |trial: &Trial| Some((trial.target_per_second, trial.readings[index]? / 1e3));
+            let bound = |trial: &Trial| (trial.target_per_second, slo.bound() / 1e3);
             [
                 Series::new(&slo.name(), trials.iter().filter_map(reading)),
                 Series::new(&slo.to_string(), trials.iter().map(bound)),

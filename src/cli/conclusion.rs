@@ -5,14 +5,14 @@ use serde_json::json;
 use super::terminal::say;
 use super::{Verdict, advice};
 use crate::error::{Error, Result};
-use crate::report::{Contents, REPORT_VERSION, Report, ReportFiles, first_error, summary};
+use crate::report::{REPORT_VERSION, Report, ReportFiles, first_error, summary};
 
 impl Report {
     /// Prints the summary, writes the files, and gives the command's result.
     pub(super) fn conclude(mut self, files: ReportFiles, failure: Option<Error>) -> Result<Verdict> {
-        self.ok = failure.is_none() && self.is_clean();
+        self.ok = failure.is_none() && self.is_clean() && self.holds_slos();
         self.error = failure.as_ref().map(|error| advice::with_flags(error).to_string());
-        let contents = Contents { rows: summary::rows(&self), figures: std::mem::take(&mut self.figures) };
+        let contents = summary::contents(&self);
         say(format_args!("\n{}", summary::aligned(&contents.rows)));
         let written = files.write_with(&self, &contents);
         first_error(failure.map_or(Ok(()), Err), written)?;

@@ -22,7 +22,7 @@ use crate::engine::{Page, jobs};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Layout;
 use crate::registry::{self, Caller};
-use crate::report::{Consumed, Report, ReportFiles};
+use crate::report::{About, Consumed, Report, ReportFiles, Workload};
 use crate::stats::Count;
 use crate::workload::{Choice, PrinterPlan};
 
@@ -91,13 +91,16 @@ impl Consume {
         });
         // One shard counts exactly, with no counter shared between cores.
         let cores = self.engine.layout(&config, if self.num_records.is_some() { 1 } else { usize::MAX })?;
-        let (files, (output, sources, found)) = ReportFiles::create(&self.engine.report)?.after("consume", || {
-            let output = (!self.quiet).then(open_output).transpose().map_err(unwritable)?;
-            let mut cluster = Cluster::connect(&config)?;
-            let sources = self.sources(&mut cluster, pattern.as_ref())?;
-            let found = cluster.search(&sources.topics, &search)?;
-            Ok((output, sources, found))
-        })?;
+        let (files, (output, sources, found, about)) =
+            ReportFiles::create(&self.engine.report)?.after("consume", || {
+                let output = (!self.quiet).then(open_output).transpose().map_err(unwritable)?;
+                let mut cluster = Cluster::connect(&config)?;
+                let sources = self.sources(&mut cluster, pattern.as_ref())?;
+                let found = cluster.search(&sources.topics, &search)?;
+                let about =
+                    About::gather(&mut cluster, &sources.topics, Workload::default().with("group", &self.group));
+                Ok((output, sources, found, about))
+            })?;
 
         let shards = cores.shards();
         let (page_sender, pages) = mpsc::channel();
@@ -146,7 +149,9 @@ impl Consume {
         if consumed.matched.is_some_and(|matched| consumed.undecodable > matched) {
             tracing::warn!("--where finds no fields in records that cannot be decoded. Check --format");
         }
-        Report { consumed: Some(consumed), ..Report::new("consume", &run, &config) }.conclude(files, failure)
+        Report { consumed: Some(consumed), ..Report::new("consume", &run, &config) }
+            .about(about)
+            .conclude(files, failure)
     }
 
     fn sources(&self, cluster: &mut Cluster, pattern: Option<&TopicPattern>) -> Result<Sources> {

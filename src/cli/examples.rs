@@ -39,7 +39,14 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         "audit",
         &["-b kafka:9092 --from orders --group routers", "-b kafka:9092 --from orders --group routers --since 2h"],
     ),
-    ("capacity", &["-b kafka:9092 --topic orders --slo 'p99<20ms'"]),
+    (
+        "capacity",
+        &[
+            "-b kafka:9092 --topic orders --slo 'p99<20ms'",
+            "-b kafka:9092 --topic orders --slo 'p99<20ms' --require 50000",
+        ],
+    ),
+    ("compare", &["before.json after.json", "before.json after.json --allow 5% --allow p99=25% --report changes.html"]),
     ("topics", &["-b kafka:9092", "-b kafka:9092 describe orders", "-b kafka:9092 create orders --partitions 12"]),
     (
         "groups",

@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::flow::FlowJobs;
 use crate::format::Format;
 use crate::pipeline::{PriorityRoutes, RouterPlan};
-use crate::report::ReportFiles;
+use crate::report::{About, ReportFiles, Workload};
 use crate::startup::{self, Intent};
 
 /// The backlog is stored twice, as input and as output, and must stay well within the embedded broker's memory.
@@ -76,6 +76,8 @@ impl Flow {
             Ok((cluster, interrupt, clearance))
         })?;
 
+        let workload = self.shape.describe(&shape, Format::Oms, Workload::of_load(&loads, drive.rate.as_ref()));
+        let about = About::gather(&mut cluster, &topics, workload);
         let backlog_bytes =
             if embedded.is_some() { EMBEDDED_BACKLOG_BYTES / shards } else { CLUSTER_BACKLOG_BYTES_PER_SHARD };
         let flow = FlowJobs::new(&config, shape, loads, &plan, clearance.ids, backlog_bytes);
@@ -87,7 +89,7 @@ impl Flow {
         flow.halt(&mut run, checked.is_ok());
         let logged = run.finish_log();
 
-        let report = flow.report(&run, &config, checked.is_ok());
+        let report = flow.report(&run, &config, checked.is_ok()).about(about);
         let failure = run.failure().or(checked.err());
         let is_clean = failure.is_none() && report.is_clean();
         if embedded.is_none() && (is_clean || flow.has_written_nothing()) {

@@ -7,6 +7,8 @@ mod args;
 mod audit;
 mod broker;
 mod capacity;
+mod command_line;
+mod compare;
 mod completions;
 mod conclusion;
 mod consume;
@@ -39,6 +41,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{ErrorKind, Result};
 use crate::printable::printable_lines;
+use crate::report::note_command_line;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,6 +80,7 @@ enum Command {
     Skew(skew::Skew),
     Doctor(doctor::Doctor),
     Capacity(capacity::Capacity),
+    Compare(compare::Compare),
     Broker(broker::Broker),
     Config(settings::Settings),
     Completions(completions::Completions),
@@ -100,6 +104,7 @@ pub fn main() -> ExitCode {
     let matches = root.try_get_matches_from_mut(std::env::args_os()).unwrap_or_else(|error| exit_with(&error));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_with(&error));
     advice::note_command(matches.subcommand_name().and_then(|name| root.find_subcommand(name)).unwrap_or(&root));
+    note_command_line(command_line::shown(&root, &matches, std::env::args_os().skip(1)));
     terminal::install_logger();
     match run(cli) {
         Ok(Verdict::Good) => ExitCode::SUCCESS,
@@ -135,6 +140,7 @@ fn run(cli: Cli) -> Result<Verdict> {
         Some(Command::Skew(command)) => command.run(),
         Some(Command::Doctor(command)) => command.run(),
         Some(Command::Capacity(command)) => command.run(),
+        Some(Command::Compare(command)) => command.run(),
         Some(Command::Broker(command)) => command.run(),
         Some(Command::Config(command)) => command.run(),
         Some(Command::Completions(command)) => command.run(),

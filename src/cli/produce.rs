@@ -12,10 +12,11 @@ use super::progress::{self, Shown};
 use super::signals;
 use super::stdin;
 use crate::admin::Cluster;
+use crate::control::capacity::Slo;
 use crate::engine::jobs;
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::report::{Produced, Report, ReportFiles};
+use crate::report::{About, Produced, Report, ReportFiles, Workload};
 use crate::workload::Shape;
 
 /// How long the other end of a pipe gets to write its first byte, before a load that no one asked for begins.
@@ -39,6 +40,9 @@ pub(super) struct Produce {
     /// Put each body in an LZ4 frame, if that makes it smaller
     #[arg(long)]
     compress_bodies: bool,
+    /// Fail unless this holds: 'p99<20ms', 'e2e-p99<50ms' or 'rate>=50000'. May be repeated
+    #[arg(long, value_delimiter = ',')]
+    slo: Vec<Slo>,
     #[command(flatten)]
     format: FormatArgs,
     #[command(flatten)]
@@ -76,18 +80,18 @@ impl Produce {
         let source = self.input.as_deref().map(Source::open).transpose()?;
         let (plans, drive) = self.load.plan(&self.topic, layout.shards(), is_generated)?;
         let shape = Shape { compresses_bodies: self.compress_bodies, ..self.shape.shape(format)? };
-        let (files, (input, partitions)) = ReportFiles::create(&self.engine.report)?.after("produce", || {
+        let workload = Workload::of_load(&plans, drive.rate.as_ref());
+        let workload = if is_generated { self.shape.describe(&shape, format, workload) } else { workload };
+        let (files, (input, partitions, about)) = ReportFiles::create(&self.engine.report)?.after("produce", || {
             let input = source.map(|source| -> Result<_> {
                 let lines = self.encoding.line_reader(&self.format, &self.topic, &config)?;
                 Ok(Input::new(source, lines.bare(self.bare).compressing(self.compress_bodies), &config))
             });
             let input = input.transpose()?;
-            let partitions = self.create.provide(
-                &mut Cluster::connect(&config)?,
-                std::slice::from_ref(&self.topic),
-                CreateArgs::DEFAULT_PARTITIONS,
-            )?;
-            Ok((input, partitions))
+            let mut cluster = Cluster::connect(&config)?;
+            let topics = std::slice::from_ref(&self.topic);
+            let partitions = self.create.provide(&mut cluster, topics, CreateArgs::DEFAULT_PARTITIONS)?;
+            Ok((input, partitions, About::gather(&mut cluster, topics, workload)))
         })?;
 
         let (input, feed) = input.map(Input::with_feed).unzip();
@@ -116,7 +120,8 @@ impl Produce {
             failure = failure.or(Some(ignored_input(cause)));
         }
         let failure = failure.or(run.finish_log().err());
-        Report { produced: Some(produced), ..Report::new("produce", &run, &config) }.conclude(files, failure)
+        let report = Report { produced: Some(produced), ..Report::new("produce", &run, &config) };
+        report.about(about).judged_by(&self.slo).conclude(files, failure)
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::{Arc, Once};
 
 use super::dialect::{self, Meaning};
 use super::providers::{self, Providers};
-use super::value::{Secret, shown_part};
+use super::url::Urls;
+use super::value::{Kind, Secret, Value, shown_part};
 use super::{Config, Protocol, disclosure, foreign, properties};
 use crate::error::{Error, Printable, Result};
 use crate::spelling;
@@ -138,6 +139,25 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    /// `KEY=VALUE` as it may be repeated. Only the valid value of a setting that is known to be no secret is shown.
+    pub(crate) fn shown_setting(text: &str) -> String {
+        let Some((key, value)) = text.split_once('=') else { return "[hidden]".into() };
+        let key = key.trim();
+        match Self::kind_of(dialect::our_key(key)) {
+            Some(kind) if kind != Kind::Secret && Self::default().apply(key, value).is_ok() => {
+                format!("{key}={}", shown_part(value.trim()))
+            }
+            None if !disclosure::looks_like_a_key(key) => "[hidden]".into(),
+            _ => format!("{key}=[hidden]"),
+        }
+    }
+
+    /// URLs as they may be repeated: without names, passwords and queries.
+    pub(crate) fn shown_urls(text: &str) -> String {
+        let urls = Urls::parse(text).ok().filter(|urls| urls.0.iter().all(|url| url.is_http()));
+        urls.map_or_else(|| "[hidden]".into(), |urls| urls.show())
     }
 
     fn apply(&mut self, given_key: &str, text: &str) -> Result<Outcome> {

@@ -39,6 +39,7 @@ pub(crate) use pages::Page;
 pub(crate) use pages::PageChannel;
 pub(crate) use run::{Drive, Observer, Run};
 pub(crate) use state_folder::StateFolder;
+pub(crate) use throughput::Measured;
 pub(crate) use timeline::Point;
 pub(crate) use wakers::SlotWakers;
 

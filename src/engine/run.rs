@@ -42,6 +42,8 @@ pub(crate) struct Run {
     started_at: Time,
     throughput: Throughput,
     timeline: Timeline,
+    /// Whether the main job set had ended when the current interval began.
+    has_load_ended: bool,
 }
 
 struct Steering {
@@ -63,6 +65,7 @@ impl Run {
             started_at: now,
             throughput: Throughput::new(now),
             timeline: Timeline::default(),
+            has_load_ended: false,
         })
     }
 
@@ -181,7 +184,8 @@ impl Run {
     }
 
     fn end_interval(&mut self) {
-        let target = self.main().pace().map(|pace| pace.target_per_second);
+        let target = self.main().pace().filter(|_| !self.has_load_ended).map(|pace| pace.target_per_second);
+        self.has_load_ended = self.main().is_stopping() || self.main().is_finished();
         self.timeline.add(self.elapsed(), self.main().records(), target, &self.totals());
     }
 }

@@ -3,31 +3,41 @@
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 
 use super::interval_log::IntervalLog;
 use crate::error::Result;
-use crate::stats::{Span, Stats};
+use crate::stats::{Count, Span, Stats};
 
 pub(super) const INTERVAL: Duration = Duration::from_millis(500);
 /// At this many, neighbours are merged, so that a run of days takes no more memory than one of minutes.
 const POINTS_MAX: usize = 1_000;
 
 /// One interval of a run.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Point {
     pub start: Duration,
     pub end: Duration,
     pub records: u64,
+    /// What the readers of the load read, if it has any.
+    pub consumed: Option<u64>,
+    /// `None` if the load has no rate, or has ended.
     pub target: Option<f64>,
     /// By [`Span`]: the median and the 99th percentile in microseconds. Of merged intervals, the worst.
     pub latencies: [Option<(u64, u64)>; Span::ALL.len()],
 }
 
 impl Point {
+    /// The rate of `records` in this interval.
+    pub fn per_second(&self, records: u64) -> f64 {
+        records as f64 / self.end.saturating_sub(self.start).as_secs_f64().max(1e-6)
+    }
+
     fn extend(&mut self, later: &Self) {
         self.end = later.end;
         self.records += later.records;
-        self.target = later.target;
+        self.consumed = self.consumed.into_iter().chain(later.consumed).reduce(|a, b| a + b);
+        self.target = later.target.or(self.target);
         for (own, other) in self.latencies.iter_mut().zip(later.latencies) {
             *own = own.iter().copied().chain(other).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)));
         }
@@ -35,11 +45,12 @@ impl Point {
 }
 
 #[derive(Default)]
-pub(super) struct Timeline {
+pub(crate) struct Timeline {
     pub points: Vec<Point>,
     /// An interval is added to the last point until that is this long.
     point_length: Duration,
     records: u64,
+    consumed: u64,
     /// By [`Span`]: the totals at the end of the last interval.
     spans: [Option<Histogram<u64>>; Span::ALL.len()],
     log: Option<IntervalLog>,
@@ -62,10 +73,13 @@ impl Timeline {
         self.points.last().map_or(Duration::ZERO, |point| point.end)
     }
 
-    /// Ends an interval at `end`. `records` and `job_sets` are totals since the start.
+    /// Ends an interval at `end`. `records` and `job_sets` are totals since the start. The job sets after the first are
+    /// its readers.
     pub fn add(&mut self, end: Duration, records: u64, target: Option<f64>, job_sets: &[Stats]) {
         let records = records.saturating_sub(std::mem::replace(&mut self.records, records));
-        let mut point = Point { start: self.end(), end, records, target, latencies: Default::default() };
+        let consumed = job_sets.iter().skip(1).map(|totals| totals[Count::Consumed]).reduce(|a, b| a + b);
+        let consumed = consumed.map(|total| total.saturating_sub(std::mem::replace(&mut self.consumed, total)));
+        let mut point = Point { start: self.end(), end, records, consumed, target, latencies: Default::default() };
         for &span in Span::ALL {
             let Some(total) = job_sets.iter().find_map(|totals| totals.span(span)) else { continue };
             let mut interval = total.clone();

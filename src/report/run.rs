@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::figures;
-use super::html::Figure;
+use super::about::About;
+use super::judgement::Judgement;
+use super::marks::Marks;
+use super::measurements::Measurements;
 use super::process::{cpu_time, peak_memory_bytes};
+use super::samples::as_timeline;
+use super::section::{Section, as_fields};
 use crate::config::Config;
 use crate::control::Pace;
+use crate::control::capacity::Slo;
 use crate::engine::Run;
 use crate::stats::{Count, Span, Stats};
 
@@ -23,6 +28,8 @@ pub(crate) struct Report {
     pub ok: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub about: Option<About>,
     pub cores: Vec<usize>,
     pub shards: usize,
     pub driver: String,
@@ -57,8 +64,15 @@ pub(crate) struct Report {
     /// Empty unless there are several.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, Input>,
-    #[serde(skip)]
-    pub figures: Vec<Figure>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slo_results: Vec<Judgement>,
+    #[serde(flatten, serialize_with = "as_fields")]
+    pub sections: Vec<Section>,
+    #[serde(flatten)]
+    pub marks: Marks,
+    /// What the charts are drawn from, and SLOs are judged by.
+    #[serde(rename = "timeline", serialize_with = "as_timeline")]
+    pub measurements: Measurements,
 }
 
 #[derive(Serialize)]
@@ -159,7 +173,7 @@ pub(crate) struct Verified {
     pub unexpected: u64,
 }
 
-#[derive(Serialize, Clone, Copy)]
+#[derive(Serialize, Deserialize, Clone, Copy)]
 pub(crate) struct Percentiles {
     pub p50: u64,
     pub p95: u64,
@@ -230,38 +244,64 @@ impl From<&Stats> for Consumed {
 impl Report {
     /// What every command reports. The rate and the latency are the main job set's.
     pub fn new(command: &'static str, run: &Run, config: &Config) -> Self {
-        let job_set = run.main();
-        let totals = job_set.totals();
-        let measured = run.measured();
-        let percentiles = |span| totals.span(span).map(Percentiles::from);
+        Self::from_measurements(command, Measurements::of(run), config)
+    }
+
+    /// The same from plain data. The CPU time and the memory are this process's.
+    pub fn from_measurements(command: &'static str, measurements: Measurements, config: &Config) -> Self {
+        let percentiles = |span| measurements.span(span).map(Percentiles::from);
         Self {
             report_version: REPORT_VERSION,
             command,
             ok: false,
             error: None,
-            cores: run.layout().used_cores(),
-            shards: run.layout().shards(),
-            driver: run.layout().driver.to_string(),
+            about: None,
+            cores: measurements.cores.clone(),
+            shards: measurements.shards,
+            driver: measurements.driver.clone(),
             config: config.effective(),
             produced: None,
             routed: None,
-            inputs: Input::all(&run.main().totals()),
+            inputs: measurements.totals.first().map(Input::all).unwrap_or_default(),
             replayed: None,
             consumed: None,
             verified: None,
-            rate_control: job_set.pace(),
-            shard_restarts: totals[Count::ShardRestarts],
-            seconds: measured.seconds,
-            records_per_second: measured.records_per_second,
-            bytes_per_second: measured.bytes_per_second,
+            rate_control: measurements.pace,
+            shard_restarts: measurements.count(Count::ShardRestarts),
+            seconds: measurements.measured.seconds,
+            records_per_second: measurements.measured.records_per_second,
+            bytes_per_second: measurements.measured.bytes_per_second,
             cpu_seconds: cpu_time().as_secs_f64(),
             peak_memory_bytes: peak_memory_bytes(),
-            latency_us: job_set.meter.latency.and_then(percentiles),
+            latency_us: measurements.meter.latency.and_then(percentiles),
             queue_us: percentiles(Span::Queue),
             broker_us: percentiles(Span::Broker),
-            end_to_end_us: None,
-            figures: figures::of_run(run),
+            end_to_end_us: percentiles(Span::EndToEnd),
+            slo_results: Vec::new(),
+            sections: Vec::new(),
+            marks: Marks::default(),
+            measurements,
         }
+    }
+
+    /// Says what ran.
+    pub fn about(mut self, about: About) -> Self {
+        // A load that is past its duration only waits for answers, however long those take.
+        if let Some(length) = about.workload.length {
+            let late = self.measurements.points.iter_mut().filter(|point| point.start >= length);
+            late.for_each(|point| point.target = None);
+        }
+        Self { about: Some(about), ..self }
+    }
+
+    /// Adds whether each of `slos` held. If one did not, the command fails.
+    pub fn judged_by(mut self, slos: &[Slo]) -> Self {
+        self.slo_results.extend(slos.iter().map(|slo| Judgement::of(slo, &self.measurements)));
+        self
+    }
+
+    pub fn holds_slos(&self) -> bool {
+        self.slo_results.iter().all(|result| result.holds)
     }
 
     /// Whether every record is accounted for, and where it should be.

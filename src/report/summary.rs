@@ -1,13 +1,25 @@
 //! The closing summary, for people.
 
-use super::html::Row;
+use super::figures;
+use super::html::{Contents, Row};
+use super::judgement::Judgement;
 use super::run::{Percentiles, Report};
 use super::units::{counts, grouped, mebibytes, rounded, span};
 use crate::control::RateControl;
 use crate::engine::CoreList;
 
-pub(crate) fn rows(report: &Report) -> Vec<Row> {
-    [handled(report), pace(report), closing(report)].concat()
+/// The summary, and what a page shows beside it.
+pub(crate) fn contents(report: &Report) -> Contents {
+    let added = report.sections.iter().flat_map(|section| section.rows.clone()).collect();
+    let slos = report.slo_results.iter().map(Judgement::row).collect();
+    let tables = report.sections.iter().flat_map(|section| section.tables.clone());
+    Contents {
+        rows: [handled(report), pace(report), added, slos, closing(report)].concat(),
+        about: report.about.iter().flat_map(|about| about.rows()).collect(),
+        figures: figures::of_run(&report.measurements, &report.marks.kept),
+        tables: tables.chain(report.marks.table()).collect(),
+        has_tables_first: false,
+    }
 }
 
 /// As lines for a terminal.
@@ -127,7 +139,14 @@ fn closing(report: &Report) -> Vec<Row> {
             &[(found.unexpected, "unexpected")],
         );
         row("verified", format!("{} verified, {lost}, {faults}", grouped(found.verified)));
-        row("verdict", if report.ok { "ok: every message arrived once, in order" } else { "FAILED" }.into());
+        let verdict = if report.ok {
+            "ok: every message arrived once, in order"
+        } else if report.error.is_none() && report.is_clean() && !report.holds_slos() {
+            "FAILED: an SLO is broken, though every message arrived once, in order"
+        } else {
+            "FAILED"
+        };
+        row("verdict", verdict.into());
     }
     rows
 }

@@ -24,6 +24,17 @@ pub(crate) fn rounded(number: f64) -> String {
     grouped(number.round() as u64)
 }
 
+/// `12,500`, `2.5`. A small rate keeps its fraction.
+pub(crate) fn rate(per_second: f64) -> String {
+    if per_second < 1e3 { ((per_second * 100.0).round() / 100.0).to_string() } else { rounded(per_second) }
+}
+
+/// Text from a file, cut to a length that a message or a cell can hold.
+pub(crate) fn shortened(text: &str) -> String {
+    const CHARACTERS_MAX: usize = 200;
+    text.char_indices().nth(CHARACTERS_MAX).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}
+
 /// `12 acknowledged, 0 failed`. Those in `if_any` are left out when zero.
 pub(crate) fn counts(always: &[(u64, &str)], if_any: &[(u64, &str)]) -> String {
     let shown = always.iter().chain(if_any.iter().filter(|(count, _)| *count > 0));

@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 use super::parse_id;
 use crate::error::{Error, Result};
 use crate::format::Format;
+use crate::report::Workload;
 use crate::workload::{Keys, LoadPlan, Payloads, Shape};
 
 const RECORD_BYTES_MAX: usize = 1 << 30;
@@ -49,6 +50,16 @@ impl ShapeArgs {
             || self.compressibility.is_some()
             || self.payload_file.is_some()
             || self.keys.or(self.seed).is_some()
+    }
+
+    /// Adds to `workload` what the records of `shape`, which these options made, are like.
+    pub fn describe(&self, shape: &Shape, format: Format, workload: Workload) -> Workload {
+        workload
+            .with_shape(shape)
+            .with("format", format!("{format:?}").to_lowercase())
+            .with("payload_file", self.payload_file.as_ref().map(|path| path.display().to_string()))
+            .with("keys", self.keys)
+            .with("zipf_exponent", self.key_distribution.and_then(|law| law.0))
     }
 
     pub fn has_payloads(&self) -> bool {

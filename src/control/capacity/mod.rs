@@ -18,17 +18,35 @@ const RATE_MIN: f64 = 1.0;
 pub(crate) struct Search {
     start: f64,
     ceiling: f64,
+    required: Option<f64>,
     held: Option<f64>,
     broken: Option<f64>,
 }
 
 impl Search {
     pub fn new(start: f64, ceiling: f64) -> Self {
-        Self { start: start.min(ceiling), ceiling, held: None, broken: None }
+        Self { start: start.min(ceiling), ceiling, required: None, held: None, broken: None }
+    }
+
+    /// Has the search try `required` itself, unless a higher rate has held or a lower one has not. Whether it holds is
+    /// then never left to the search's precision.
+    pub fn requiring(self, required: Option<f64>) -> Self {
+        Self { required, ..self }
     }
 
     /// Nothing when the search is over.
     pub fn next_rate(&self) -> Option<f64> {
+        let next = self.next_step();
+        let is_open = |required: &f64| {
+            self.held.is_none_or(|held| held < *required) && self.broken.is_none_or(|broken| broken > *required)
+        };
+        match (self.required.filter(is_open), next) {
+            (Some(required), Some(next)) if self.held.is_some() => Some(next.min(required)),
+            (required, next) => next.or(required),
+        }
+    }
+
+    fn next_step(&self) -> Option<f64> {
         match (self.held, self.broken) {
             (None, None) => Some(self.start),
             (Some(held), None) => (held < self.ceiling).then(|| (2.0 * held).min(self.ceiling)),
@@ -61,6 +79,19 @@ mod tests {
         for capacity in [20.0, 999.0, 1_000.0, 77_777.0, 3e6] {
             let (best, trials) = search(capacity, f64::MAX);
             assert!((capacity / PRECISION..=capacity).contains(&best.unwrap()) && trials <= 17, "{capacity}");
+        }
+    }
+
+    #[test]
+    fn a_required_rate_is_met_exactly_if_it_is_within_the_capacity() {
+        for capacity in [3.0, 20.0, 999.0, 1_000.0, 77_777.0] {
+            for required in [0.5, 0.999, 1.0, 1.001, 3.0].map(|share| share * capacity) {
+                let mut search = Search::new(1_000.0, f64::MAX).requiring(Some(required));
+                while let Some(rate) = search.next_rate() {
+                    search.note(rate, rate <= capacity);
+                }
+                assert_eq!(search.held >= Some(required), required <= capacity, "{required} of {capacity}");
+            }
         }
     }
 
