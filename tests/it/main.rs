@@ -12,6 +12,7 @@ mod data;
 mod dialects;
 mod errors;
 mod flow;
+mod gates;
 mod guest;
 mod handles;
 mod layers;
