@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{MarkKind, Measurements, Report, Section, Table, html, summary};
+use super::{About, MarkKind, Measurements, Report, Section, Table, Workload, html, summary};
 use crate::config::Config;
 use crate::control::Pace;
 use crate::engine::{Measured, Point};
 use crate::stats::{Count, Meter, Span, Stats};
+use crate::workload::LoadPlan;
 
 /// Ten seconds at 1,000 records a second, each acknowledged after 1 ms and read after 2 ms. The load ends after eight.
 fn measurements() -> Measurements {
@@ -66,6 +67,24 @@ fn what_was_not_measured_has_not_held() {
     for slo in ["p99<1h", "e2e-p99<1h", "rate>=1"] {
         assert!(!holds(Measurements { totals: vec![Stats::default()], ..measurements() }, slo), "{slo}");
     }
+}
+
+#[test]
+fn the_target_ends_with_the_load_though_answers_are_still_awaited() {
+    let plan =
+        LoadPlan { warmup: Duration::from_secs(2), duration: Some(Duration::from_secs(3)), ..LoadPlan::default() };
+    let about = About {
+        started_at: String::new(),
+        version: "",
+        command_line: String::new(),
+        topics: Vec::new(),
+        workload: Workload::of_load(&[plan], None),
+        cluster_id: None,
+        brokers: Vec::new(),
+    };
+    let points = report(measurements()).about(about).measurements.points;
+    let targeted = points.iter().filter(|point| point.target.is_some()).map(|point| point.end.as_secs());
+    assert_eq!(Vec::from_iter(targeted), [1, 2, 3, 4, 5]);
 }
 
 #[test]
