@@ -79,6 +79,8 @@ mod registry;
 #[cfg(feature = "cli")]
 mod report;
 mod rules;
+#[cfg(feature = "cli")]
+mod scenario;
 mod shard;
 #[cfg(feature = "testing")]
 #[cfg_attr(not(test), allow(dead_code, reason = "our own simulations use more of it than users' do"))]

@@ -11,7 +11,7 @@ pub(super) const PEM_BEGIN: &str = "-----BEGIN";
 /// The same in base64, as Kubernetes keeps secrets.
 const ENCODED_PEM_BEGIN: &str = "LS0tLS1CRUdJT";
 
-pub(super) fn has_key_characters(text: &str) -> bool {
+pub(crate) fn has_key_characters(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 

@@ -22,8 +22,9 @@ mod value;
 
 pub(crate) use address::Address;
 pub(crate) use choices::{Acks, Assignor, DriverName, Grant, Isolation, Mechanism, Partitioner};
+pub(crate) use disclosure::has_key_characters;
 pub(crate) use oauth::{AwsSettings, Provider, TokenEndpoint, TokenSettings};
-pub(crate) use properties::decode as decode_text;
+pub(crate) use properties::{decode as decode_text, parse_as_java as parse_java_properties, read_file};
 pub(crate) use registry::RegistryAccess;
 pub(crate) use reset::Reset;
 pub(crate) use security::{Credentials, Sasl};

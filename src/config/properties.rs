@@ -18,7 +18,7 @@ const FILE_BYTES_MAX: u64 = 16 << 20;
 /// How long a pipe is waited for in silence.
 const PIPE_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) struct Property {
+pub(crate) struct Property {
     pub line: usize,
     /// Empty if the line is not `KEY=VALUE`. Java passes over such a line, and its text may be a secret.
     pub key: String,
@@ -27,7 +27,7 @@ pub(super) struct Property {
 
 /// A line that cannot be read. Its text is left out, since it may hold a secret.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Flaw {
+pub(crate) struct Flaw {
     pub line: usize,
     pub what: &'static str,
     pub remedy: &'static str,
@@ -40,7 +40,7 @@ impl Flaw {
 }
 
 /// Reads a small file that `purpose` names.
-pub(super) fn read_file(path: &Path, purpose: &str) -> Result<Vec<u8>> {
+pub(crate) fn read_file(path: &Path, purpose: &str) -> Result<Vec<u8>> {
     if path.is_file() || !path.exists() {
         return read_to_end(path, purpose);
     }
@@ -91,7 +91,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Property>, Flaw> {
     parse_text(&text, !keys.any(|(key, _)| dialect::is_librdkafkas(key)))
 }
 
-pub(super) fn parse_as_java(bytes: &[u8]) -> Result<Vec<Property>, Flaw> {
+pub(crate) fn parse_as_java(bytes: &[u8]) -> Result<Vec<Property>, Flaw> {
     parse_text(&decode(bytes), true)
 }
 

@@ -22,7 +22,8 @@ const RECORD_OVERHEAD: usize = 16;
 const BACKLOG_POLL: Duration = Duration::from_millis(1);
 
 /// What generated records look like.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "super::serialized::ShapeData", into = "super::serialized::ShapeData")]
 pub(crate) struct Shape {
     pub format: Format,
     /// Of the content; in the raw format, of the whole value.
@@ -166,7 +167,7 @@ impl Source for Generator {
         // Drawing from a copy makes a refused record come out the same the next time.
         let mut random = self.random.clone();
         let content = self.shape.draw_content(&self.noise, &mut random);
-        let key = self.shape.keys.draw(&mut random).map(|number| {
+        let key = self.shape.keys.draw(self.counter, &mut random).map(|number| {
             self.key.clear();
             self.key.extend_from_slice(b"key-");
             self.key.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());

@@ -10,14 +10,17 @@ mod pacer;
 mod plan;
 mod printer;
 mod receipt;
+mod schedule;
+mod serialized;
 mod uncommitted;
 mod verifier;
 
-pub(crate) use content::{Keys, Payloads};
+pub(crate) use content::{Keys, Payloads, RECORD_BYTES_MAX, parse_key_distribution, parse_sizes};
 pub(crate) use feed::{BAD_LINES_SHOWN, Feed, FeedChunk, Line};
 pub(crate) use generator::{Generator, Shape};
 pub(crate) use ledger::{CounterSet, Findings, Ledger, Sighting};
 pub(crate) use load::{Load, Source, Supply};
 pub(crate) use plan::LoadPlan;
 pub(crate) use printer::{Choice, Outlet, Printer, PrinterPlan, Returned};
+pub(crate) use schedule::{RATE_MAX, Schedule, Timetable};
 pub(crate) use verifier::Verifier;

@@ -11,9 +11,7 @@ use clap::{Args, ValueEnum};
 use super::parse_id;
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::workload::{Keys, LoadPlan, Payloads, Shape};
-
-const RECORD_BYTES_MAX: usize = 1 << 30;
+use crate::workload::{Keys, LoadPlan, Payloads, Shape, parse_key_distribution, parse_sizes};
 
 #[derive(Args)]
 #[command(next_help_heading = "Generated records")]
@@ -122,19 +120,6 @@ impl SendingArgs {
     }
 }
 
-fn parse_sizes(text: &str) -> Result<RangeInclusive<usize>, String> {
-    let (least, most) = text.split_once("..").unwrap_or((text, text));
-    match (least.parse(), most.trim_start_matches('=').parse()) {
-        (Ok(least), Ok(most)) if least <= most && most <= RECORD_BYTES_MAX => Ok(least..=most),
-        _ => Err("write a number of bytes, or a range such as 100..5000, up to 1 GiB".into()),
-    }
-}
-
 fn parse_distribution(text: &str) -> Result<KeyDistribution, &'static str> {
-    match (text, text.strip_prefix("zipf:").and_then(|exponent| exponent.parse().ok())) {
-        ("uniform", _) => Ok(KeyDistribution(None)),
-        ("zipf", _) => Ok(KeyDistribution(Some(1.0))),
-        (_, Some(exponent @ 0.0..=10.0)) => Ok(KeyDistribution(Some(exponent))),
-        _ => Err("write uniform, zipf, or zipf with an exponent from 0 to 10, such as zipf:1.2"),
-    }
+    parse_key_distribution(text).map(KeyDistribution)
 }
