@@ -57,9 +57,13 @@ pub(crate) enum PhaseKind {
     Warmup(Duration),
     Timed(Duration),
     /// Consumers pause until they have this many bytes to read, summed over the groups.
-    Backlog { bytes: u64 },
+    Backlog {
+        bytes: u64,
+    },
     /// It lasts until this part of the last backlog, above 0 and up to 1, has been read.
-    Drain { ratio: f64 },
+    Drain {
+        ratio: f64,
+    },
 }
 
 impl Topics {
