@@ -18,6 +18,8 @@ const DEPTH_MAX: usize = 16;
 const NODES_MAX: usize = 100_000;
 const TEXT_BYTES_MAX: usize = 4 * FILE_BYTES_MAX;
 const MERGE_KEY: &str = "<<";
+/// Text from a web page has these. They look like spaces, and to YAML they are letters.
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// Where something was written: a file or an option, and perhaps a line of it.
 #[derive(Clone)]
@@ -112,7 +114,7 @@ pub(super) fn parse(text: &str, source: &Place) -> Result<Node> {
         return Err(source.at(index + 1).error("it holds a zero byte", "Save it as text, in UTF-8"));
     }
     let mut reader =
-        Reader { parser: Parser::new_from_str(text), source, anchors: BTreeMap::new(), used: Size::default() };
+        Reader { parser: Parser::new_from_str(text), text, source, anchors: BTreeMap::new(), used: Size::default() };
     let mut root = Node { place: source.clone(), value: Value::Null };
     loop {
         match reader.next()? {
@@ -138,6 +140,7 @@ struct Size {
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
+    text: &'a str,
     source: &'a Place,
     anchors: BTreeMap<usize, (Node, Size)>,
     used: Size,
@@ -147,10 +150,15 @@ impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Span)> {
         match self.parser.next_event() {
             Some(Ok(next)) => Ok(next),
-            Some(Err(flaw)) => Err(self.source.at(flaw.marker().line()).error(
-                format_args!("it is not YAML: {}", flaw.info()),
-                "Check this line and the one before. Indent with spaces, and write NAME: VALUE",
-            )),
+            Some(Err(flaw)) => {
+                let line = flaw.marker().line();
+                let mut suspects = (1..=line).zip(self.text.lines()).skip(line.saturating_sub(2));
+                if let Some((line, _)) = suspects.find(|(_, text)| text.contains(NO_BREAK_SPACE)) {
+                    return Err(no_break_space(&self.source.at(line)));
+                }
+                let remedy = "Check this line and the one before. Indent with spaces, and write NAME: VALUE";
+                Err(self.source.at(line).error(format_args!("it is not YAML: {}", flaw.info()), remedy))
+            }
             None => Err(self.source.error("it ends too early", "Check that it is whole")),
         }
     }
@@ -225,6 +233,9 @@ impl<'a> Reader<'a> {
             let Value::Text(key, _) = value else {
                 return Err(place.error("the name of a field is not text", "Write NAME: VALUE"));
             };
+            if key.contains(NO_BREAK_SPACE) {
+                return Err(no_break_space(&place));
+            }
             if !keys.insert(key.clone()) {
                 return Err(place.error(format_args!("{} is given twice", shown_key(&key)), "Remove one of the two"));
             }
@@ -239,6 +250,10 @@ impl<'a> Reader<'a> {
         entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
         Ok(entries)
     }
+}
+
+fn no_break_space(place: &Place) -> Error {
+    place.error("it holds a no-break space (U+00A0)", "Replace it with an ordinary space")
 }
 
 fn scalar(text: String, style: ScalarStyle, span: Span) -> Value {
@@ -284,6 +299,8 @@ mod tests {
         assert_eq!(cause("a: 1\n\0b: 2"), "f line 2: it holds a zero byte");
         assert_eq!(cause("a: &a [1, *a]"), "f line 1: an alias is inside what it stands for");
         assert_eq!(cause("[a]: 1"), "f line 1: the name of a field is not text");
+        assert_eq!(cause("a:\u{a0}1\nb: 2"), "f line 1: it holds a no-break space (U+00A0)");
+        assert_eq!(cause("a:\n\u{a0}b: 2"), "f line 2: it holds a no-break space (U+00A0)");
         assert!(cause("a: 1\nb: c: d").starts_with("f line 2: it is not YAML"));
     }
 
