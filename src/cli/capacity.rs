@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::Verdict;
 use super::args::{
-    ClusterArgs, CreateArgs, EngineArgs, FormatArgs, RATE_MAX, SendingArgs, ShapeArgs, parse_duration, parse_rate,
-    parse_topic,
+    ClusterArgs, CreateArgs, EngineArgs, FormatArgs, RATE_MAX, SendingArgs, ShapeArgs, SubjectArgs, parse_duration,
+    parse_rate, parse_topic,
 };
 use super::progress::{self, Shown};
 use super::signals;
@@ -57,6 +57,8 @@ pub(super) struct Capacity {
     warmup: Duration,
     #[command(flatten)]
     format: FormatArgs,
+    #[command(flatten)]
+    subjects: SubjectArgs,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -115,13 +117,14 @@ struct CapacityReport {
 
 impl Capacity {
     pub fn run(self) -> Result<Verdict> {
-        let config = self.cluster.config()?;
+        let config = self.format.complete(self.cluster.config()?)?;
         config.validate_producing()?;
         let layout = self.engine.layout(&config, usize::MAX)?;
-        let shape = self.shape.shape(self.format.generated(self.shape.has_payloads())?)?;
+        let mut shape = Shape { generators: layout.shards(), ..self.shape.shape(self.shape.format(&self.format)?)? };
         if self.duration.as_secs_f64() * self.throughput.min(self.max_throughput.unwrap_or(RATE_MAX)) < 1.0 {
             return Err(Error::config("the first trial would measure no record", "Raise --duration or --throughput"));
         }
+        shape.template = self.shape.template(&self.format, &self.subjects, &self.topic, &config)?;
         let (files, _) = ReportFiles::create(&self.engine.report)?.after("capacity", || {
             let topics = std::slice::from_ref(&self.topic);
             self.create.provide(&mut Cluster::connect(&config)?, topics, CreateArgs::DEFAULT_PARTITIONS)

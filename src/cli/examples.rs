@@ -9,6 +9,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &[
             "-b kafka:9092 --topic orders --throughput 100000 --duration 1m",
             "-b kafka:9092 --topic load --create-topics --num-records 1000000 --throughput -1",
+            "-b kafka:9092 --topic orders --template order.json --throughput 100000",
             "--command-config client.properties --topic orders --input orders.jsonl",
         ],
     ),

@@ -30,6 +30,7 @@ const TOPIC_CONFIGS: [(&str, &str); 2] = [("retention.ms", "3600000"), ("segment
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
+#[command(mut_arg("template", |arg| arg.hide(true)))]
 pub(super) struct Flow {
     #[command(flatten)]
     cluster: ClusterArgs,

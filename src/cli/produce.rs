@@ -68,14 +68,17 @@ impl Produce {
         if is_input_ignored(STDIN_PATIENCE) {
             return Err(ignored_input("standard input has data, but produce would send generated records instead"));
         }
-        let format =
-            if is_generated { self.format.generated(self.shape.has_payloads())? } else { self.format.value_format() };
+        let format = if is_generated { self.shape.format(&self.format)? } else { self.format.value_format() };
         if self.compress_bodies && format != Format::Oms {
             return Err(Error::config("only the oms format has bodies to compress", "Use -X compression.type"));
         }
         let source = self.input.as_deref().map(Source::open).transpose()?;
         let (plans, drive) = self.load.plan(&self.topic, layout.shards(), is_generated)?;
-        let shape = Shape { compresses_bodies: self.compress_bodies, ..self.shape.shape(format)? };
+        let mut shape = Shape { compresses_bodies: self.compress_bodies, ..self.shape.shape(format)? };
+        if is_generated {
+            shape.template = self.shape.template(&self.format, &self.encoding.subjects, &self.topic, &config)?;
+            shape.generators = plans.len();
+        }
         let (files, (input, partitions)) = ReportFiles::create(&self.engine.report)?.after("produce", || {
             let input = source.map(|source| -> Result<_> {
                 let lines = self.encoding.line_reader(&self.format, &self.topic, &config)?;

@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::given::Dialect;
 use super::json;
 use super::protobuf::MessageId;
@@ -12,11 +14,23 @@ use super::schemas::OnlySchema;
 
 pub(crate) struct BodyWriter {
     target: Target,
+    /// What the target was made of, and the name of its message.
+    source: Option<(Definition, Option<String>)>,
     pub dialect: Dialect,
     indexes: Option<Vec<usize>>,
     prefix: Vec<u8>,
     /// What a record's header is to hold in place of a prefix.
     header: Option<Vec<u8>>,
+}
+
+/// A writer's schema and framing as plain data, which needs neither a file nor a registry.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct WriterSchema {
+    pub definition: Definition,
+    pub message: Option<String>,
+    pub prefix: Vec<u8>,
+    /// What a record's header is to hold in place of a prefix.
+    pub header: Option<Vec<u8>>,
 }
 
 enum Target {
@@ -46,13 +60,14 @@ impl BodyWriter {
             Schema::Avro(_) => Target::Schema(schema, 0),
             Schema::Json => compile_json_schema(definition).map_err(|flaw| one_line(&*flaw))?,
         };
-        Ok(Self { target, dialect: Dialect::Plain, indexes, prefix: Vec::new(), header: None })
+        let source = Some((definition.clone(), message.map(str::to_owned)));
+        Ok(Self { target, source, dialect: Dialect::Plain, indexes, prefix: Vec::new(), header: None })
     }
 
     /// Writes any JSON as it is.
     pub fn json() -> Self {
         let target = Target::Schema(Arc::new(Schema::Json), 0);
-        Self { target, dialect: Dialect::Plain, indexes: None, prefix: Vec::new(), header: None }
+        Self { target, source: None, dialect: Dialect::Plain, indexes: None, prefix: Vec::new(), header: None }
     }
 
     pub fn framed(self, id: SchemaId, is_in_header: bool) -> Self {
@@ -64,6 +79,12 @@ impl BodyWriter {
 
     pub fn has_schema(&self) -> bool {
         !matches!(&self.target, Target::Schema(schema, _) if matches!(**schema, Schema::Json))
+    }
+
+    /// `None` for JSON without a schema.
+    pub fn schema(&self) -> Option<WriterSchema> {
+        let (definition, message) = self.source.clone()?;
+        Some(WriterSchema { definition, message, prefix: self.prefix.clone(), header: self.header.clone() })
     }
 
     pub fn header(&self) -> Option<&[u8]> {

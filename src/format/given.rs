@@ -199,6 +199,6 @@ pub(super) fn push_varint(out: &mut Vec<u8>, mut number: u64) {
     out.push(number as u8);
 }
 
-pub(super) fn push_zigzag(out: &mut Vec<u8>, number: i64) {
+pub(crate) fn push_zigzag(out: &mut Vec<u8>, number: i64) {
     push_varint(out, ((number << 1) ^ (number >> 63)) as u64);
 }

@@ -10,6 +10,7 @@ use oms_protocol::wire::Encode;
 
 use super::content::{Content, NOISE_BYTES};
 use super::message_id::IdText;
+use super::template::{Renderer, Template};
 use super::{Keys, Ledger, Payloads, Source, Supply};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
@@ -33,6 +34,10 @@ pub(crate) struct Shape {
     pub compresses_bodies: bool,
     /// Contents to draw from, in place of random ones.
     pub payloads: Option<Arc<Payloads>>,
+    /// Makes whole records, in place of the format and the contents. `keys` count only if it has no key.
+    pub template: Option<Arc<Template>>,
+    /// How many generators share the load. Each has a shard number below this, so that their counters never meet.
+    pub generators: usize,
     pub keys: Keys,
     /// The same seed gives each shard the same sizes, priorities, keys and contents.
     pub seed: u64,
@@ -65,6 +70,8 @@ impl Default for Shape {
             compressible_percent: 0,
             compresses_bodies: false,
             payloads: None,
+            template: None,
+            generators: 1,
             keys: Keys::None,
             seed: 0,
             run: 0,
@@ -83,6 +90,7 @@ pub(crate) struct Generator {
     key: Vec<u8>,
     lead: Option<Lead>,
     compressor: Option<BodyCompressor>,
+    renderer: Option<Box<Renderer>>,
 }
 
 /// Keeps a generator within some number of messages of the verifier.
@@ -102,6 +110,7 @@ impl Generator {
         metadata.set([("source", env!("CARGO_PKG_NAME")), ("threadId", &*shard.to_string())]);
         let id = IdText::new(shape.run, shard);
         let compressor = shape.compresses_bodies.then(BodyCompressor::default);
+        let renderer = shape.template.clone().map(|template| Box::new(Renderer::new(template, shape.keys)));
         Self {
             shape,
             shard,
@@ -113,6 +122,7 @@ impl Generator {
             key: Vec::new(),
             lead: None,
             compressor,
+            renderer,
         }
     }
 
@@ -126,6 +136,25 @@ impl Generator {
         let Some(lead) = self.lead.as_mut().filter(|lead| self.counter >= lead.counter_max) else { return false };
         lead.counter_max = lead.ledger.grant(self.shard, lead.slack);
         self.counter >= lead.counter_max
+    }
+
+    #[inline(never)]
+    fn append_from_template(
+        &mut self,
+        client: &mut Client,
+        producer: &mut Producer,
+        topic: TopicRef,
+        due: Time,
+    ) -> Result<Supply, Refusal> {
+        let renderer = self.renderer.as_mut().expect("the caller has seen it");
+        // Drawing from a copy makes a refused record come out the same the next time.
+        let mut random = self.random.clone();
+        let number = self.counter * self.shape.generators as u64 + u64::from(self.shard);
+        let record = renderer.record(random.u64(..), number, due);
+        producer.append(client, topic, Placement::Default, &record, due.nanos())?;
+        self.random = random;
+        self.counter += 1;
+        Ok(Supply::Appended(record.len_alone()))
     }
 
     #[inline(never)]
@@ -162,6 +191,9 @@ impl Source for Generator {
         if self.is_held_back() {
             client.context.clock.wake_at(client.now() + BACKLOG_POLL);
             return Ok(Supply::Dry);
+        }
+        if self.renderer.is_some() {
+            return self.append_from_template(client, producer, topic, due);
         }
         // Drawing from a copy makes a refused record come out the same the next time.
         let mut random = self.random.clone();
@@ -205,14 +237,16 @@ impl Source for Generator {
     }
 
     fn is_keyless(&self) -> bool {
-        matches!(self.shape.keys, Keys::None)
+        matches!(self.shape.keys, Keys::None) && !self.shape.template.as_deref().is_some_and(Template::has_key)
     }
 
     /// A bare value may be so cheap to make that finding its batch would be most of the cost.
     #[inline(always)]
     fn append_many(&mut self, producer: &mut Producer, topic: TopicRef, due: Time, limit: u64) -> (u32, usize) {
         match (self.shape.format, self.shape.keys, &self.lead) {
-            (Format::Raw, Keys::None, None) => self.append_bare_values(producer, topic, due, limit),
+            (Format::Raw, Keys::None, None) if self.renderer.is_none() => {
+                self.append_bare_values(producer, topic, due, limit)
+            }
             _ => (0, 0),
         }
     }

@@ -10,6 +10,7 @@ mod pacer;
 mod plan;
 mod printer;
 mod receipt;
+mod template;
 mod uncommitted;
 mod verifier;
 
@@ -20,4 +21,5 @@ pub(crate) use ledger::{CounterSet, Findings, Ledger, Sighting};
 pub(crate) use load::{Load, Source, Supply};
 pub(crate) use plan::LoadPlan;
 pub(crate) use printer::{Choice, Outlet, Printer, PrinterPlan, Returned};
+pub(crate) use template::{Encodings, PartEncoding, Template};
 pub(crate) use verifier::Verifier;

@@ -31,6 +31,7 @@ mod starting;
 mod steering;
 mod steps;
 mod support;
+mod templates;
 mod tokens;
 mod topology;
 mod traps;

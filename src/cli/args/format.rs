@@ -131,7 +131,17 @@ impl FormatArgs {
         }
     }
 
-    /// The format, if the generator can write it. It makes up no JSON, and takes that from a payload file.
+    /// Whether anything is said about what the values are.
+    pub fn describes_values(&self) -> bool {
+        self.format.is_some() || !self.schemas.is_empty()
+    }
+
+    /// Whether values are in a schema that they can be drawn from.
+    pub fn has_value_schema(&self) -> bool {
+        matches!(self.value_format(), Format::Avro | Format::Protobuf | Format::Registry)
+    }
+
+    /// The format, if the generator can write it without a template. It then takes JSON from a payload file.
     pub fn generated(&self, has_payloads: bool) -> Result<Format> {
         let is_plain = self.schemas.is_empty() && self.key_format.is_none();
         match self.format {
@@ -140,9 +150,11 @@ impl FormatArgs {
             Some(FormatName::Json) if is_plain && has_payloads => Ok(Format::Json),
             Some(FormatName::Json) if is_plain => Err(Error::config(
                 "generated load is of version 1, or raw",
-                "Give the documents by --payload-file or --input",
+                "Give the documents by --template, --payload-file or --input",
             )),
-            _ => Err(Error::config("generated load is of version 1, or raw", "Give the values by --input")),
+            _ => {
+                Err(Error::config("generated load is of version 1, or raw", "Give the values by --template or --input"))
+            }
         }
     }
 

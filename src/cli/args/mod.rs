@@ -16,7 +16,7 @@ mod values;
 mod workload;
 
 pub(super) use cluster::ClusterArgs;
-pub(super) use encoding::EncodingArgs;
+pub(super) use encoding::{EncodingArgs, SubjectArgs};
 pub(super) use engine::EngineArgs;
 pub(super) use format::FormatArgs;
 pub(super) use load::{LoadArgs, RATE_MAX, parse_rate};

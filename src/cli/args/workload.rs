@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 
-use super::parse_id;
+use super::text::read_text;
+use super::{FormatArgs, SubjectArgs, parse_id};
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::workload::{Keys, LoadPlan, Payloads, Shape};
+use crate::workload::{Keys, LoadPlan, Payloads, Shape, Template};
 
 const RECORD_BYTES_MAX: usize = 1 << 30;
 
@@ -27,6 +29,9 @@ pub(in crate::cli) struct ShapeArgs {
     /// Draw each record's content from the lines of FILE
     #[arg(long, value_name = "FILE", conflicts_with_all = ["record_size", "compressibility"])]
     payload_file: Option<PathBuf>,
+    /// Make each record from the template in FILE, as JSON unless --format says otherwise
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["record_size", "compressibility", "payload_file"])]
+    template: Option<PathBuf>,
     /// Give each record one of N keys [default: no keys]
     #[arg(long, value_name = "N")]
     keys: Option<u64>,
@@ -45,17 +50,68 @@ struct KeyDistribution(Option<f64>);
 impl ShapeArgs {
     /// Whether the user has said anything about generated records.
     pub fn is_given(&self) -> bool {
-        self.record_size.is_some()
-            || self.compressibility.is_some()
-            || self.payload_file.is_some()
-            || self.keys.or(self.seed).is_some()
+        self.has_contents() || self.template.is_some() || self.keys.or(self.seed).is_some()
     }
 
-    pub fn has_payloads(&self) -> bool {
-        self.payload_file.is_some()
+    fn has_contents(&self) -> bool {
+        self.record_size.is_some() || self.compressibility.is_some() || self.payload_file.is_some()
     }
 
+    fn is_templated(&self, args: &FormatArgs) -> bool {
+        self.template.is_some() || args.has_value_schema()
+    }
+
+    /// The format for [`shape`](Self::shape). To the generator, what a template makes is raw.
+    pub fn format(&self, args: &FormatArgs) -> Result<Format> {
+        if self.is_templated(args) { Ok(Format::Raw) } else { args.generated(self.payload_file.is_some()) }
+    }
+
+    /// The template that is given, or the one that a schema implies. Blocks while a registry is asked.
+    pub fn template(
+        &self,
+        args: &FormatArgs,
+        subjects: &SubjectArgs,
+        topic: &str,
+        config: &Config,
+    ) -> Result<Option<Arc<Template>>> {
+        if !self.is_templated(args) {
+            let refusal = Error::config("this format has no subjects or schema ids", "Give --format registry");
+            return if subjects.is_given() { Err(refusal) } else { Ok(None) };
+        }
+        if self.has_contents() {
+            let cause = "--record-size, --compressibility and --payload-file do not act on values in a schema";
+            return Err(Error::config(cause, "Give the fields by --template, or the values by --input"));
+        }
+        let (name, text) = match &self.template {
+            Some(path) => (format!("the template '{}'", path.display()), read_text(path)?),
+            None => ("the generated record".into(), Template::EMPTY.into()),
+        };
+        let mut format = args.for_writing()?;
+        if !args.describes_values() {
+            format.value = Format::Json.into();
+        }
+        let has_keys = self.keys.is_some();
+        if has_keys && format.key.format != Format::Raw {
+            return Err(Error::config("the keys of --keys are raw", "Leave it out, and give `key` in a template"));
+        }
+        let template = subjects.with_encodings(args, &format, topic, config, |encodings| {
+            let template = Template::new(&name, &text, encodings)?;
+            if has_keys && template.has_key() {
+                return Err(Error::config(format_args!("{name} has a key of its own"), "Leave out --keys"));
+            }
+            Ok(template)
+        })?;
+        Ok(Some(Arc::new(template)))
+    }
+
+    /// Without its [`template`](Self::template), and for one generator.
     pub fn shape(&self, format: Format) -> Result<Shape> {
+        if self.template.is_some() && format == Format::Oms {
+            return Err(Error::config(
+                "the whole flow makes its own messages",
+                "Give --template to produce or capacity",
+            ));
+        }
         Ok(Shape {
             // Documents are checked once, and then sent as they are.
             format: if format == Format::Json { Format::Raw } else { format },
@@ -63,6 +119,8 @@ impl ShapeArgs {
             compressible_percent: self.compressibility.unwrap_or(0),
             compresses_bodies: false,
             payloads: self.payload_file.as_deref().map(|path| read_payloads(path, format)).transpose()?.map(Arc::new),
+            template: None,
+            generators: 1,
             keys: Keys::new(self.keys.unwrap_or(0), self.key_distribution.and_then(|law| law.0)),
             seed: self.seed.unwrap_or_else(|| fastrand::u64(..)),
             run: fastrand::u64(..1 << 44),

@@ -16,7 +16,7 @@ use super::action::Action;
 pub(crate) use plan::Plan;
 pub(crate) use read::{Avro, Index, NotAvro};
 pub(crate) use rewrite::Change;
-pub(crate) use types::Schema;
+pub(crate) use types::{Logical, Meaning, RecordField, Schema, Type, TypeId};
 
 /// A writer's schema, ready for reading.
 #[derive(Debug)]

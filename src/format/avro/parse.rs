@@ -11,7 +11,7 @@ use apache_avro::error::Details;
 use apache_avro::schema::{Aliases, FixedSchema, InnerDecimalSchema, UuidSchema};
 use serde_json::{Map, Value, json};
 
-use super::types::{Logical, Name, RecordField, Schema, Type, TypeId};
+use super::types::{Logical, Meaning, Name, RecordField, Schema, Type, TypeId};
 
 const HIDDEN_DEFAULT: &str = "oms.default";
 /// It refuses an alias that is another field's name, which Java allows.
@@ -31,11 +31,11 @@ impl Schema {
         }
         let whole = json!({"type": "record", "name": "__whole", "fields": fields});
         let parsed = Parsed::parse_str(&whole.to_string()).map_err(|flaw| disguises.words(&flaw))?;
-        let mut table = Table { types: Vec::new(), by_name: BTreeMap::new(), disguises };
+        let mut table = Table { types: Vec::new(), meanings: BTreeMap::new(), by_name: BTreeMap::new(), disguises };
         let whole = table.add(&parsed)?;
         let Type::Record(_, parts) = &table.types[whole] else { unreachable!("it was made a record") };
         let root = parts.last().expect("there is the text's").kind;
-        Ok(Self { types: table.types, root })
+        Ok(Self { types: table.types, root, meanings: table.meanings })
     }
 }
 
@@ -127,8 +127,20 @@ impl Disguises {
     }
 }
 
+fn meaning(parsed: &Parsed) -> Option<Meaning> {
+    match parsed {
+        Parsed::Date => Some(Meaning::Date),
+        Parsed::TimestampMillis | Parsed::LocalTimestampMillis => Some(Meaning::TimestampMillis),
+        Parsed::TimestampMicros | Parsed::LocalTimestampMicros => Some(Meaning::TimestampMicros),
+        Parsed::TimestampNanos | Parsed::LocalTimestampNanos => Some(Meaning::TimestampNanos),
+        Parsed::Uuid(UuidSchema::String) => Some(Meaning::Uuid),
+        _ => None,
+    }
+}
+
 struct Table {
     types: Vec<Type>,
+    meanings: BTreeMap<TypeId, Meaning>,
     by_name: BTreeMap<String, TypeId>,
     disguises: Disguises,
 }
@@ -142,6 +154,7 @@ impl Table {
         // A record may refer to itself, so it has its place before its fields.
         let id = self.types.len();
         self.types.push(Type::Null);
+        self.meanings.extend(meaning(parsed).map(|meaning| (id, meaning)));
         self.types[id] = match parsed {
             Parsed::Null | Parsed::Ref { .. } => Type::Null,
             Parsed::Boolean => Type::Boolean,

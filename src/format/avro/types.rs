@@ -1,19 +1,32 @@
 //! A schema as a table of types that refer to each other by their places.
 
+use std::collections::BTreeMap;
+
 /// Records, arrays and maps inside each other. Each level takes stack.
 pub(super) const DEPTH_MAX: usize = 500;
 
-pub(super) type TypeId = usize;
+pub(crate) type TypeId = usize;
 
 #[derive(Debug)]
 pub(crate) struct Schema {
-    pub(super) types: Vec<Type>,
-    pub(super) root: TypeId,
+    pub types: Vec<Type>,
+    pub root: TypeId,
+    pub meanings: BTreeMap<TypeId, Meaning>,
+}
+
+/// What a number or a string stands for. It matters only where values are made up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Meaning {
+    Date,
+    TimestampMillis,
+    TimestampMicros,
+    TimestampNanos,
+    Uuid,
 }
 
 /// Dates, times and UUIDs in strings are their plain types: nothing about them is read or written differently.
 #[derive(Debug)]
-pub(super) enum Type {
+pub(crate) enum Type {
     Null,
     Boolean,
     Int,
@@ -32,7 +45,7 @@ pub(super) enum Type {
 
 /// What bytes stand for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Logical {
+pub(crate) enum Logical {
     Plain,
     Decimal { precision: usize, scale: i32 },
     BigDecimal,
@@ -40,13 +53,13 @@ pub(super) enum Logical {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Name {
+pub(crate) struct Name {
     pub full: String,
     pub aliases: Vec<String>,
 }
 
 #[derive(Debug)]
-pub(super) struct RecordField {
+pub(crate) struct RecordField {
     pub name: String,
     pub aliases: Vec<String>,
     pub kind: TypeId,

@@ -43,6 +43,12 @@ impl Schema {
         out.truncate(len);
         Err(flaw)
     }
+
+    /// The bytes of `text`, which is JSON, as a value of one of its types.
+    pub fn encode(&self, id: TypeId, text: &[u8]) -> Fit<Vec<u8>> {
+        let mut out = Vec::new();
+        write_plain(self, id, json::check(text).map_err(Misfit::new)?, &mut out).map(|()| out)
+    }
 }
 
 pub(super) fn write_plain(schema: &Schema, id: TypeId, value: Json<'_>, out: &mut Vec<u8>) -> Fit {

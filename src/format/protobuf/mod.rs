@@ -12,5 +12,6 @@ mod write;
 
 pub(crate) use compile::needed_imports;
 pub(crate) use read::Protobuf;
-pub(crate) use types::{MessageId, Schema};
-pub(crate) use wire::NotProtobuf;
+pub(crate) use types::{FieldType, Kind, Label, MessageId, Schema};
+pub(crate) use wire::{END_GROUP, NotProtobuf, SIZED};
+pub(crate) use write::push_tag;

@@ -9,14 +9,14 @@ pub(super) const DEPTH_MAX: usize = 100;
 
 #[derive(Debug)]
 pub(crate) struct Schema {
-    pub(super) messages: Vec<MessageType>,
-    pub(super) enums: Vec<Vec<(i32, String)>>,
+    pub messages: Vec<MessageType>,
+    pub enums: Vec<Vec<(i32, String)>>,
     /// The messages at the top of the file, in its order.
     pub(super) outermost: Vec<MessageId>,
 }
 
 #[derive(Debug)]
-pub(super) struct MessageType {
+pub(crate) struct MessageType {
     pub descriptor: MessageDescriptor,
     /// By rising number.
     pub fields: Vec<FieldType>,
@@ -26,7 +26,7 @@ pub(super) struct MessageType {
 }
 
 #[derive(Debug)]
-pub(super) struct FieldType {
+pub(crate) struct FieldType {
     pub name: String,
     pub json_name: String,
     pub number: u32,
@@ -36,7 +36,7 @@ pub(super) struct FieldType {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Label {
+pub(crate) enum Label {
     /// Left out, it reads as zero or empty.
     Implicit,
     /// Left out, it reads as null.
@@ -50,7 +50,7 @@ pub(super) enum Label {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Double,
     Float,
     Int32,

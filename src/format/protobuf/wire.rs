@@ -6,9 +6,9 @@ use super::types::{DEPTH_MAX, Kind};
 
 pub(super) const VARINT: u8 = 0;
 pub(super) const EIGHT_BYTES: u8 = 1;
-pub(super) const SIZED: u8 = 2;
+pub(crate) const SIZED: u8 = 2;
 pub(super) const START_GROUP: u8 = 3;
-pub(super) const END_GROUP: u8 = 4;
+pub(crate) const END_GROUP: u8 = 4;
 pub(super) const FOUR_BYTES: u8 = 5;
 
 /// Why bytes are no message of a schema.

@@ -9,13 +9,20 @@ use base64::prelude::BASE64_STANDARD_NO_PAD;
 use super::types::{DEPTH_MAX, FieldType, Kind, Label, MessageId, MessageType, Schema};
 use super::wire::{END_GROUP, SIZED};
 use crate::format::given::{self, Dialect, Fit, Misfit, push_varint, push_zigzag};
-use crate::format::json::Json;
+use crate::format::json::{self, Json};
 use crate::format::value::{Scalar, Value};
 
 impl Schema {
     /// Appends the message.
     pub fn write(&self, id: MessageId, value: Json<'_>, dialect: Dialect, out: &mut Vec<u8>) -> Fit {
         Writer { schema: self, dialect, depth: 0 }.message(&self.messages[id], value, out)
+    }
+
+    /// The bytes of `text`, which is JSON, as they follow the tag of a field of this kind.
+    pub fn encode(&self, kind: Kind, text: &[u8]) -> Fit<Vec<u8>> {
+        let writer = Writer { schema: self, dialect: Dialect::Plain, depth: 1 };
+        let mut out = Vec::new();
+        writer.payload(kind, json::check(text).map_err(Misfit::new)?, &mut out).map(|()| out)
     }
 
     /// Appends one field, or nothing if `value` is null or does not fit.
@@ -191,7 +198,7 @@ fn timestamp(text: &str, out: &mut Vec<u8>) -> Fit {
     Ok(())
 }
 
-pub(super) fn push_tag(out: &mut Vec<u8>, number: u32, wire_type: u8) {
+pub(crate) fn push_tag(out: &mut Vec<u8>, number: u32, wire_type: u8) {
     push_varint(out, u64::from(number) << 3 | u64::from(wire_type));
 }
 

@@ -6,6 +6,7 @@ mod confluent;
 mod fake;
 mod library;
 mod outage;
+mod templates;
 
 use serde_json::{Value, json};
 
