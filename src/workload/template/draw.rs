@@ -95,11 +95,12 @@ pub(super) enum Law {
         most: i64,
         ranks: Keys,
     },
-    /// When the record was due, moved by some microseconds.
+    /// When the record was due, moved by some microseconds. Seconds stop at `seconds_max`.
     Time {
         unit: TimeUnit,
         earliest_micros: i64,
         latest_micros: i64,
+        seconds_max: i64,
     },
 }
 
@@ -119,7 +120,12 @@ impl Number {
 
     /// When the record was due.
     pub fn now(unit: TimeUnit) -> Self {
-        Self::new(Law::Time { unit, earliest_micros: 0, latest_micros: 0 }, Stream::default())
+        Self::time(unit, 0..=0, Stream::default())
+    }
+
+    pub fn time(unit: TimeUnit, offsets_micros: RangeInclusive<i64>, stream: Stream) -> Self {
+        let (earliest_micros, latest_micros) = offsets_micros.into_inner();
+        Self::new(Law::Time { unit, earliest_micros, latest_micros, seconds_max: u32::MAX.into() }, stream)
     }
 
     /// The same time in another unit. Any other number stays as it is.
@@ -140,17 +146,18 @@ impl Number {
             Law::Counter { most, .. } => 0..=most,
             Law::Uniform { least, most } | Law::Ranked { least, most, .. } => least..=most,
             Law::Time { unit: TimeUnit::Days, .. } => 0..=i32::MAX.into(),
-            Law::Time { unit: TimeUnit::Seconds, .. } => 0..=u32::MAX.into(),
+            Law::Time { unit: TimeUnit::Seconds, seconds_max, .. } => 0..=seconds_max,
             Law::Time { .. } => 0..=i64::MAX,
         }
     }
 
-    /// This number for a type of whole numbers, if that holds it. A counter is made to wrap where the type ends.
+    /// This number for a type of whole numbers, if that holds it. Where the type ends, a counter is made to wrap and
+    /// seconds to stop: schemas do keep both in 32 bits.
     pub fn within(mut self, range: RangeInclusive<i64>) -> Option<Self> {
-        if let Law::Counter { first, most } = &mut self.law
-            && range.contains(first)
-        {
-            *most = *range.end();
+        match &mut self.law {
+            Law::Counter { first, most } if range.contains(first) => *most = *range.end(),
+            Law::Time { seconds_max, .. } => *seconds_max = *range.end(),
+            _ => {}
         }
         let bounds = self.bounds();
         (self.places == 0 && range.contains(bounds.start()) && range.contains(bounds.end())).then_some(self)
@@ -165,11 +172,11 @@ impl Number {
             Law::Ranked { least, most, ref ranks } => {
                 least.saturating_add_unsigned(ranks.draw(&mut random).unwrap_or(0)).min(most)
             }
-            Law::Time { unit, earliest_micros, latest_micros } => {
+            Law::Time { unit, earliest_micros, latest_micros, seconds_max } => {
                 let micros = (draws.due.micros() as i64 + random.i64(earliest_micros..=latest_micros)).max(0);
                 match unit {
                     TimeUnit::Days => micros / 86_400_000_000,
-                    TimeUnit::Seconds => micros / 1_000_000,
+                    TimeUnit::Seconds => (micros / 1_000_000).min(seconds_max),
                     TimeUnit::Millis => micros / 1_000,
                     TimeUnit::Micros => micros,
                     TimeUnit::Nanos => micros.saturating_mul(1_000),

@@ -151,7 +151,7 @@ fn time(words: &[&str], stream: Stream) -> Option<Kind> {
     };
     let earliest_micros = offset_micros(earliest)?;
     let latest_micros = offset_micros(latest).filter(|latest| *latest >= earliest_micros)?;
-    Some(Kind::Number(Number { is_text, ..Number::new(Law::Time { unit, earliest_micros, latest_micros }, stream) }))
+    Some(Kind::Number(Number { is_text, ..Number::time(unit, earliest_micros..=latest_micros, stream) }))
 }
 
 fn offset_micros(text: &str) -> Option<i64> {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use oms_protocol::wire::Reader;
+
 use super::output::Output;
 use super::{Encodings, PartEncoding, Renderer, Template};
 use crate::format::{BodyWriter, Schemas};
@@ -66,6 +68,17 @@ fn a_counter_of_32_bits_goes_on_from_zero() {
     let mut renderer = Renderer::new(Arc::new(template), Keys::None);
     assert_eq!(renderer.record(0, (1 << 31) - 1, DUE).value.unwrap(), [0xfe, 0xff, 0xff, 0xff, 0x0f]);
     assert_eq!(renderer.record(0, (1 << 31) + 1, DUE).value.unwrap(), [2]);
+}
+
+#[test]
+fn seconds_in_32_bits_stop_where_the_type_ends() {
+    let seconds = |offset| {
+        let text = serde_json::json!({"version": 1, "value": format!("{{{{time seconds {offset}}}}}")}).to_string();
+        let template = in_schema(&text, Schemas::new().avro("\"int\"").unwrap());
+        let mut renderer = Renderer::new(Arc::new(template), Keys::None);
+        Reader::new(renderer.record(0, 0, DUE).value.unwrap()).varint().unwrap()
+    };
+    assert_eq!([seconds("0s"), seconds("20y")], [1_772_366_400, i32::MAX]);
 }
 
 #[test]
