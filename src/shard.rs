@@ -8,6 +8,7 @@ use crate::client::consumer::Ends;
 use crate::error::{Error, ErrorKind, Result};
 use crate::stats::Gauge;
 use crate::time::Time;
+use crate::workload::{Account, ClockOffset, Timetable};
 
 /// The longest sleep, unless the orders allow a longer one.
 const TURN_INTERVAL_MAX: Duration = Duration::from_millis(250);
@@ -19,6 +20,13 @@ pub(crate) struct Orders {
     pub start: Option<Time>,
     /// This shard's share of the target, in records per second. `None` means no limit.
     pub rate: Option<f64>,
+    /// Takes the place of the rate. All of a load's producers share it.
+    pub timetable: Option<Arc<Timetable>>,
+    /// No record is due from this time on.
+    pub end: Option<Time>,
+    pub clock_offset: ClockOffset,
+    /// Has a reader keep its partitions, and read nothing.
+    pub is_paused: bool,
     /// Records that were due before this are the warm-up, and are left out of every distribution.
     pub measured_from: Time,
     /// Where reading stops.
@@ -44,6 +52,8 @@ pub(crate) struct JobState {
     pub is_ready: bool,
     /// Whether it has been a member of its group.
     pub has_joined: bool,
+    /// Whether it has read up to the ends, and waits for the order to stop.
+    pub is_at_end: bool,
     /// How many records it and its predecessors have taken on. A successor goes on from there.
     pub taken: u64,
     /// The records of a commit that is under way.
@@ -61,6 +71,11 @@ pub(crate) trait Job {
     /// As of the end of the last turn.
     fn state(&self) -> JobState {
         JobState::default()
+    }
+
+    /// What it has written or seen of a run's stamped records. It is asked once, after the last turn.
+    fn take_account(&mut self, _client: &Client) -> Account {
+        Account::default()
     }
 }
 
@@ -80,6 +95,10 @@ impl Task {
 
     pub fn state(&self) -> JobState {
         self.job.state()
+    }
+
+    pub fn take_account(&mut self) -> Account {
+        self.job.take_account(&self.client)
     }
 
     pub fn failure(&self) -> Option<&Error> {

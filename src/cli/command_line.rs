@@ -1,6 +1,7 @@
 //! The command as reports repeat it: quoted for a shell, and without secrets.
 //!
-//! An option is known to take secrets by the name of its value, `KEY=VALUE` or `URL`, so a new one is covered too.
+//! An option is known to take secrets by the name of its value, `KEY=VALUE`, `FIELD=VALUE` or `URL`, so a new one is
+//! covered too.
 
 use std::ffi::OsString;
 
@@ -37,6 +38,7 @@ fn sensitive_values(command: &Command, matches: &ArgMatches) -> Vec<(String, Str
     for option in command.get_arguments() {
         let show = match option.get_value_names().and_then(<[_]>::first).map(|name| name.as_str()) {
             Some("KEY=VALUE") => Config::shown_setting,
+            Some("FIELD=VALUE") => shown_field,
             Some("URL") => Config::shown_urls,
             _ => continue,
         };
@@ -48,6 +50,17 @@ fn sensitive_values(command: &Command, matches: &ArgMatches) -> Vec<(String, Str
         values.extend(command.find_subcommand(name).into_iter().flat_map(|inner| sensitive_values(inner, matches)));
     }
     values
+}
+
+/// A scenario's field may hold whole lists of settings. A value that is one plain word holds none.
+fn shown_field(given: &str) -> String {
+    let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_.,:/<>".contains(c));
+    match given.split_once('=').filter(|(field, _)| field.chars().all(|c| c.is_ascii_alphabetic())) {
+        Some((field, value)) if is_word(value) && !field.to_ascii_lowercase().contains("config") => given.to_owned(),
+        Some((field, "")) => format!("{field}="),
+        Some((field, _)) => format!("{field}=[hidden]"),
+        None => "[hidden]".into(),
+    }
 }
 
 fn quoted(word: &str) -> String {
@@ -70,6 +83,16 @@ mod tests {
         let line =
             shown(&["produce", "-t", "orders", "-X", "linger.ms=10", "--slo", "p99<20ms", "--report", "it's.json"]);
         assert_eq!(line, r"oms-engine produce -t orders -X linger.ms=10 --slo 'p99<20ms' --report 'it'\''s.json'");
+    }
+
+    #[test]
+    fn a_scenarios_settings_are_not_shown() {
+        for given in
+            ["producerConfig=ssl.key.password=hunter2", "commonConfig=sasl.password:hunter2", "sasl.password=hunter2"]
+        {
+            let line = shown(&["run", "a.yaml", "--set", given, "--set", "producerRate=5:1s"]);
+            assert!(!line.contains("hunter2") && line.ends_with("[hidden]' --set producerRate=5:1s"), "{line}");
+        }
     }
 
     #[test]

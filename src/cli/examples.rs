@@ -8,7 +8,9 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         "produce",
         &[
             "-b kafka:9092 --topic orders --throughput 100000 --duration 1m",
+            "-b kafka:9092 --topic orders --throughput 1000..50000:1m,50000:5m --verify",
             "-b kafka:9092 --topic load --create-topics --num-records 1000000 --throughput -1",
+            "-b kafka:9092 --topic orders --template order.json --throughput 100000",
             "--command-config client.properties --topic orders --input orders.jsonl",
         ],
     ),
@@ -46,6 +48,15 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "-b kafka:9092 --topic orders --slo 'p99<20ms' --require 50000",
         ],
     ),
+    (
+        "run",
+        &[
+            "checkout.yaml -b kafka:9092 --report run.html",
+            "workloads/1-topic-16-partitions-1kb.yaml --drivers driver-kafka/kafka-sync.yaml --workers 4",
+            "checkout.yaml --set producerRate=2000 --duration 30s --dry-run",
+        ],
+    ),
+    ("worker", &["-b kafka:9092", "--command-config client.properties --workers-bootstrap-server other:9092"]),
     ("compare", &["before.json after.json", "before.json after.json --allow 5% --allow p99=25% --report changes.html"]),
     ("topics", &["-b kafka:9092", "-b kafka:9092 describe orders", "-b kafka:9092 create orders --partitions 12"]),
     (

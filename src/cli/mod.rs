@@ -26,6 +26,7 @@ mod reload;
 mod replay;
 mod route;
 mod routing;
+mod run;
 mod settings;
 mod signals;
 mod skew;
@@ -34,6 +35,7 @@ mod table;
 mod terminal;
 mod topics;
 mod transactions;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -80,6 +82,8 @@ enum Command {
     Skew(skew::Skew),
     Doctor(doctor::Doctor),
     Capacity(capacity::Capacity),
+    Run(run::Run),
+    Worker(worker::Worker),
     Compare(compare::Compare),
     Broker(broker::Broker),
     Config(settings::Settings),
@@ -140,6 +144,8 @@ fn run(cli: Cli) -> Result<Verdict> {
         Some(Command::Skew(command)) => command.run(),
         Some(Command::Doctor(command)) => command.run(),
         Some(Command::Capacity(command)) => command.run(),
+        Some(Command::Run(command)) => command.run(),
+        Some(Command::Worker(command)) => command.run(),
         Some(Command::Compare(command)) => command.run(),
         Some(Command::Broker(command)) => command.run(),
         Some(Command::Config(command)) => command.run(),

@@ -17,6 +17,7 @@ use crate::engine::jobs;
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::report::{About, Produced, Report, ReportFiles, Workload};
+use crate::verdict::{ReadBack, Verification};
 use crate::workload::Shape;
 
 /// How long the other end of a pipe gets to write its first byte, before a load that no one asked for begins.
@@ -40,6 +41,12 @@ pub(super) struct Produce {
     /// Put each body in an LZ4 frame, if that makes it smaller
     #[arg(long)]
     compress_bodies: bool,
+    /// Read the records back, for end-to-end latency and a verdict on whether each arrived once and in order
+    #[arg(long)]
+    verify: bool,
+    /// Verify with N consumer groups, each of which reads every record [default: readers without a group]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    consumer_groups: Option<u8>,
     /// Fail unless this holds: 'p99<20ms', 'e2e-p99<50ms' or 'rate>=50000'. May be repeated
     #[arg(long, value_delimiter = ',')]
     slo: Vec<Slo>,
@@ -72,35 +79,53 @@ impl Produce {
         if is_input_ignored(STDIN_PATIENCE) {
             return Err(ignored_input("standard input has data, but produce would send generated records instead"));
         }
-        let format =
-            if is_generated { self.format.generated(self.shape.has_payloads())? } else { self.format.value_format() };
+        let format = if is_generated { self.shape.format(&self.format)? } else { self.format.value_format() };
         if self.compress_bodies && format != Format::Oms {
             return Err(Error::config("only the oms format has bodies to compress", "Use -X compression.type"));
         }
         let source = self.input.as_deref().map(Source::open).transpose()?;
-        let (plans, drive) = self.load.plan(&self.topic, layout.shards(), is_generated)?;
-        let shape = Shape { compresses_bodies: self.compress_bodies, ..self.shape.shape(format)? };
-        let workload = Workload::of_load(&plans, drive.rate.as_ref());
+        let (mut plans, drive) = self.load.plan(&self.topic, layout.shards(), is_generated)?;
+        let mut shape = Shape { compresses_bodies: self.compress_bodies, ..self.shape.shape(format)? };
+        if is_generated {
+            shape.template = self.shape.template(&self.format, &self.encoding.subjects, &self.topic, &config)?;
+            shape.generators = plans.len();
+        }
+        let groups = usize::from(self.consumer_groups.unwrap_or(0));
+        let is_verified = self.verify || groups > 0 || self.slo.iter().any(Slo::is_end_to_end);
+        plans.iter_mut().for_each(|plan| plan.stamped_run = is_verified.then_some(shape.run));
+        let topics = std::slice::from_ref(&self.topic);
+        let workload = Workload::of_load(&plans, drive.rate.as_ref())
+            .with("schedule", self.load.schedule())
+            .with("consumer_groups", self.consumer_groups);
         let workload = if is_generated { self.shape.describe(&shape, format, workload) } else { workload };
-        let (files, (input, partitions, about)) = ReportFiles::create(&self.engine.report)?.after("produce", || {
+        let checks = || {
             let input = source.map(|source| -> Result<_> {
                 let lines = self.encoding.line_reader(&self.format, &self.topic, &config)?;
                 Ok(Input::new(source, lines.bare(self.bare).compressing(self.compress_bodies), &config))
             });
             let input = input.transpose()?;
             let mut cluster = Cluster::connect(&config)?;
-            let topics = std::slice::from_ref(&self.topic);
             let partitions = self.create.provide(&mut cluster, topics, CreateArgs::DEFAULT_PARTITIONS)?;
-            Ok((input, partitions, About::gather(&mut cluster, topics, workload)))
-        })?;
+            let about = About::gather(&mut cluster, topics, workload);
+            let verification = is_verified.then(|| Verification::begin(&mut cluster, &config, shape.run, topics));
+            Ok((input, partitions, about, verification.transpose()?.zip(Some(cluster))))
+        };
+        let (files, (input, partitions, about, verifying)) =
+            ReportFiles::create(&self.engine.report)?.after("produce", checks)?;
+        let interrupt = signals::catch()?;
+        let read_back = verifying.map(|(verification, cluster)| {
+            ReadBack::new(verification.interrupted_by(interrupt.clone()), cluster, &config, groups, layout.shards())
+        });
 
         let (input, feed) = input.map(Input::with_feed).unzip();
         let job_set = match feed {
             Some(feed) => jobs::feeder(config.clone(), plans[0].clone(), feed),
             None => jobs::generators(config.split(plans.len()), plans, shape, None),
         };
-        let mut run = progress::start(layout, &config, vec![job_set.clone()], signals::catch()?, Shown::Always)?;
-        run.begin_load(drive, config.connect_timeout);
+        let job_sets = std::iter::once(job_set.clone()).chain(read_back.iter().flat_map(ReadBack::job_sets)).collect();
+        let mut run = progress::start(layout, &config, job_sets, interrupt, Shown::Always)?;
+        // A group takes longer to form than a connection.
+        run.begin_load(drive, if groups > 0 { config.api_timeout } else { config.connect_timeout });
         let reading = input
             .map(|input| {
                 input.start(job_set.clone(), run.interrupt().clone(), self.keep_partitions.then_some(partitions))
@@ -119,8 +144,10 @@ impl Produce {
             let cause = "data came on standard input while produce was sending generated records instead";
             failure = failure.or(Some(ignored_input(cause)));
         }
-        let failure = failure.or(run.finish_log().err());
-        let report = Report { produced: Some(produced), ..Report::new("produce", &run, &config) };
+        let (verdict, doubt) = read_back.map(|read_back| read_back.finish(&mut run)).unzip();
+        let failure = failure.or(run.failure()).or(doubt.flatten()).or(run.finish_log().err());
+        let mut report = Report { produced: Some(produced), ..Report::new("produce", &run, &config) };
+        verdict.into_iter().for_each(|verdict| verdict.add_to(&mut report));
         report.about(about).judged_by(&self.slo).conclude(files, failure)
     }
 }

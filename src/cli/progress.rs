@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use super::terminal;
 use crate::config::Config;
 use crate::engine::{Interrupt, JobSet, Layout, Observer, Run};
-use crate::error::Result;
+use crate::error::{Printable, Result};
 use crate::report::units::{grouped, mebibytes, span};
-use crate::stats::Gauge;
+use crate::scenario::Glimpse;
+use crate::stats::{Count, Gauge, Span, Stats};
 
 const LIVE_INTERVAL: Duration = Duration::from_millis(250);
 const PLAIN_INTERVAL: Duration = Duration::from_secs(2);
@@ -35,43 +36,92 @@ pub(super) fn start(
 }
 
 fn observer(shown: Shown) -> Observer {
-    let is_visible = match shown {
-        Shown::Always => true,
-        Shown::WhereErasable => terminal::is_live(),
-        Shown::BesideData => !std::io::stdout().is_terminal(),
-    };
-    let interval = if terminal::is_live() { LIVE_INTERVAL } else { PLAIN_INTERVAL };
-    let mut last = Sample { at: Instant::now(), records: 0, bytes: 0 };
-    let mut has_noticed_signal = false;
+    let mut line = Line::new(shown);
     Box::new(move |run| {
-        if !has_noticed_signal && run.interrupt().is_raised() {
-            has_noticed_signal = true;
-            terminal::say("finishing the work in progress; a second signal exits at once");
-        }
-        if is_visible && last.at.elapsed() >= interval {
-            last = show(run, &last);
+        if line.is_due(run.interrupt()) {
+            let totals = run.main().totals();
+            line.show(run.elapsed(), run.main().records(), totals[run.main().meter.bytes], details(run, &totals));
         }
     })
 }
 
-/// The main job set's totals when a line was shown.
-struct Sample {
-    at: Instant,
+pub(super) fn scenario_observer(interrupt: Interrupt, shown: Shown) -> impl FnMut(&Glimpse<'_>) {
+    // A backlog that drains is progress too.
+    let mut line = Line { is_always_news: true, ..Line::new(shown) };
+    move |&Glimpse { elapsed, phase, produced, consumed, backlog }| {
+        if !line.is_due(&interrupt) {
+            return;
+        }
+        let mut details = vec![format!("{} acknowledged", grouped(produced[Count::Acknowledged]))];
+        details.push(format!("{} read", grouped(consumed)));
+        details.extend(
+            produced.span(Span::Acknowledgement).map(|micros| format!("p99 {}", span(micros.value_at_quantile(0.99)))),
+        );
+        details.push(format!("backlog {}", grouped(backlog.records)));
+        details.push(Printable(phase).to_string());
+        line.show(elapsed, produced[Count::Acknowledged], produced[Count::AcknowledgedBytes], details);
+    }
+}
+
+/// The line of progress, and the main totals when it was last shown.
+struct Line {
+    is_visible: bool,
+    is_always_news: bool,
+    has_noticed_signal: bool,
+    shown_at: Instant,
     records: u64,
     bytes: u64,
 }
 
-fn show(run: &Run, last: &Sample) -> Sample {
+impl Line {
+    fn new(shown: Shown) -> Self {
+        let is_visible = match shown {
+            Shown::Always => true,
+            Shown::WhereErasable => terminal::is_live(),
+            Shown::BesideData => !std::io::stdout().is_terminal(),
+        };
+        Self {
+            is_visible,
+            is_always_news: false,
+            has_noticed_signal: false,
+            shown_at: Instant::now(),
+            records: 0,
+            bytes: 0,
+        }
+    }
+
+    /// It also answers a signal, the first time that it sees one.
+    fn is_due(&mut self, interrupt: &Interrupt) -> bool {
+        if !self.has_noticed_signal && interrupt.is_raised() {
+            self.has_noticed_signal = true;
+            terminal::say("finishing the work in progress; a second signal exits at once");
+        }
+        self.is_visible && self.shown_at.elapsed() >= if terminal::is_live() { LIVE_INTERVAL } else { PLAIN_INTERVAL }
+    }
+
+    fn show(&mut self, elapsed: Duration, records: u64, bytes: u64, details: Vec<String>) {
+        // A load may have begun since the last line.
+        let seconds = self.shown_at.elapsed().min(elapsed).as_secs_f64().max(1e-3);
+        let mut parts = vec![
+            format!("{:>4.0} s", elapsed.as_secs_f64()),
+            format!("{:>9}/s", grouped((records.saturating_sub(self.records) as f64 / seconds) as u64)),
+            format!("{:>6.1} MiB/s", mebibytes(bytes.saturating_sub(self.bytes) as f64) / seconds),
+        ];
+        parts.extend(details);
+        if terminal::is_live() {
+            terminal::redraw(&parts);
+        } else if records > self.records || self.is_always_news {
+            terminal::say(parts.join("  "));
+        }
+        self.shown_at = Instant::now();
+        self.records = records;
+        self.bytes = bytes;
+    }
+}
+
+fn details(run: &Run, totals: &Stats) -> Vec<String> {
     let main = run.main();
-    let totals = main.totals();
-    let sample = Sample { at: Instant::now(), records: main.records(), bytes: totals[main.meter.bytes] };
-    // A load may have begun since the last line.
-    let seconds = (sample.at - last.at).min(run.elapsed()).as_secs_f64().max(1e-3);
-    let mut parts = vec![
-        format!("{:>4.0} s", run.elapsed().as_secs_f64()),
-        format!("{:>9}/s", grouped((sample.records.saturating_sub(last.records) as f64 / seconds) as u64)),
-        format!("{:>6.1} MiB/s", mebibytes(sample.bytes.saturating_sub(last.bytes) as f64) / seconds),
-    ];
+    let mut parts = Vec::new();
     for job_set in run.job_sets() {
         parts.push(format!("{} {}", grouped(job_set.records()), job_set.meter.verb));
     }
@@ -87,10 +137,5 @@ fn show(run: &Run, last: &Sample) -> Sample {
     if run.active_shards() < run.layout().shards() && !main.is_finished() {
         parts.push(format!("{} of {} shards active", run.active_shards(), run.layout().shards()));
     }
-    if terminal::is_live() {
-        terminal::redraw(&parts);
-    } else if sample.records > last.records {
-        terminal::say(parts.join("  "));
-    }
-    sample
+    parts
 }

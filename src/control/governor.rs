@@ -13,6 +13,11 @@ use crate::stats::Count;
 /// For how long a sender makes up for time that it was held up, unless its rate is a schedule.
 pub(crate) const BURST: Duration = Duration::from_millis(100);
 
+pub(crate) const RATE_MAX: f64 = 1e12;
+const DEFAULT_RATE_PER_SHARD: f64 = 50_000.0;
+const DEFAULT_RATE_MIN_PER_SHARD: f64 = 1_000.0;
+const DEFAULT_LATENCY_TARGET: Duration = Duration::from_millis(50);
+
 /// How far the total may run over the target, and by how much all shares are then cut.
 const OVERRUN: f64 = 0.1;
 const ERROR_RATE_MAX: f64 = 0.001;
@@ -38,6 +43,17 @@ pub(crate) struct RatePlan {
 }
 
 impl RatePlan {
+    /// As fast as the default latency target allows.
+    pub fn following_latency(shards: usize) -> Self {
+        Self {
+            control: RateControl::Pid,
+            start: DEFAULT_RATE_PER_SHARD * shards as f64,
+            bounds: DEFAULT_RATE_MIN_PER_SHARD * shards as f64..=RATE_MAX,
+            latency_target: DEFAULT_LATENCY_TARGET,
+            bytes_per_second_max: None,
+        }
+    }
+
     pub fn fixed(rate: f64) -> Self {
         Self {
             control: RateControl::Fixed,

@@ -10,5 +10,5 @@ mod sizing;
 pub(crate) use breaker::Breaker;
 pub(crate) use bucket::TokenBucket;
 pub(crate) use feedback::TICK;
-pub(crate) use governor::{BURST, Governor, Pace, RateControl, RatePlan};
+pub(crate) use governor::{BURST, Governor, Pace, RATE_MAX, RateControl, RatePlan};
 pub(crate) use sizing::BatchSizer;

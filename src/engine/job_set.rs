@@ -1,4 +1,4 @@
-//! One kind of job across all shards: its orders, its totals, and how it ended.
+//! One kind of job across the shards: its orders, its totals, and how it ended.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -15,10 +15,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::shard::{Job, JobState, Orders};
 use crate::stats::{Count, Gauge, Meter, ShardStats, Stats};
 use crate::time::Time;
+use crate::workload::Account;
 
 /// Where a job is to work.
 pub(crate) struct ShardInfo {
-    /// Which shard, from zero.
+    /// Which member of its job set, from zero. Unless the set is [spread](JobSet::spread), that is also its shard.
     pub slot: usize,
     /// Whether an earlier job in this shard stalled or died.
     pub is_successor: bool,
@@ -44,11 +45,13 @@ pub(crate) struct JobSet {
     pub(super) config: Config,
     /// Called on the shard's own thread.
     pub(super) make_job: MakeJob,
+    /// `None` means one member on every shard.
+    spread: Option<Spread>,
     orders: Mutex<Orders>,
     /// Lets a shard see that the orders are unchanged without taking their lock.
     orders_version: AtomicU64,
     shard_wakers: OnceLock<Vec<Arc<ShardWaker>>>,
-    /// By slot.
+    /// By member.
     snapshots: Mutex<Vec<Arc<JobSnapshot>>>,
     /// Notified, under the lock of `snapshots`, when a member finishes or is written off.
     member_ended: Condvar,
@@ -57,6 +60,15 @@ pub(crate) struct JobSet {
     /// `None` unless the job set is a load with a rate.
     pace: Mutex<Option<Pace>>,
     failure: OnceLock<Error>,
+    /// What members that have ended handed in.
+    pub(super) account: Mutex<Account>,
+}
+
+/// A number of members that has nothing to do with the number of shards. They go to one shard after another.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Spread {
+    pub members: usize,
+    pub first_shard: usize,
 }
 
 /// One member's state and counters, as of its last turn. Only that member writes them.
@@ -70,6 +82,7 @@ pub(super) struct JobSnapshot {
     is_ready: AtomicBool,
     was_ready: AtomicBool,
     has_joined: AtomicBool,
+    is_at_end: AtomicBool,
     taken: AtomicU64,
     committing: AtomicU64,
     pub inheritance: Inheritance,
@@ -93,6 +106,7 @@ impl JobSnapshot {
             is_ready: false.into(),
             was_ready: false.into(),
             has_joined: false.into(),
+            is_at_end: false.into(),
             taken: inheritance.taken.into(),
             committing: 0.into(),
             inheritance,
@@ -106,6 +120,7 @@ impl JobSnapshot {
         self.taken.store(state.taken, Ordering::Relaxed);
         self.committing.store(state.committing, Ordering::Relaxed);
         self.has_joined.store(state.has_joined, Ordering::Relaxed);
+        self.is_at_end.store(state.is_at_end, Ordering::Relaxed);
         self.is_ready.store(state.is_ready, Ordering::Relaxed);
         if state.is_ready {
             self.was_ready.store(true, Ordering::Relaxed);
@@ -142,8 +157,19 @@ impl JobSet {
         config: Config,
         make_job: impl Fn(&mut Client, &ShardInfo) -> Result<Box<dyn Job>> + Send + Sync + 'static,
     ) -> Arc<Self> {
+        Self::spread(meter, config, None, make_job)
+    }
+
+    pub fn spread(
+        meter: Meter,
+        config: Config,
+        spread: Option<Spread>,
+        make_job: impl Fn(&mut Client, &ShardInfo) -> Result<Box<dyn Job>> + Send + Sync + 'static,
+    ) -> Arc<Self> {
         Arc::new(Self {
             meter,
+            spread,
+            account: Mutex::default(),
             config,
             make_job: Box::new(make_job),
             orders: Mutex::default(),
@@ -159,17 +185,27 @@ impl JobSet {
 
     pub(super) fn attach(&self, shard_wakers: &[Arc<ShardWaker>]) {
         let first = |_| JobSnapshot::of(&ShardStats::default(), Inheritance::default(), false);
-        *lock(&self.snapshots) = shard_wakers.iter().map(first).collect();
+        *lock(&self.snapshots) =
+            (0..self.spread.map_or(shard_wakers.len(), |spread| spread.members)).map(first).collect();
         self.shard_wakers.get_or_init(|| shard_wakers.to_vec());
     }
 
-    pub(super) fn snapshot(&self, slot: usize) -> Arc<JobSnapshot> {
-        lock(&self.snapshots)[slot].clone()
+    /// Those of the shard in `slot`.
+    pub(super) fn members_on(&self, slot: usize) -> Vec<(usize, Arc<JobSnapshot>)> {
+        let shards = self.shard_wakers.get().map_or(1, Vec::len);
+        let first_shard = self.spread.map_or(0, |spread| spread.first_shard % shards);
+        let first = (slot + shards - first_shard) % shards;
+        let snapshots = lock(&self.snapshots);
+        (first..snapshots.len()).step_by(shards).map(|member| (member, snapshots[member].clone())).collect()
     }
 
-    /// Closes the books of a member that is abandoned. What became of its work in progress can no longer be known.
+    /// Closes the books of a shard that is abandoned. What became of its work in progress can no longer be known.
     pub(super) fn write_off(&self, slot: usize, has_successor: bool) {
-        let snapshot = &mut lock(&self.snapshots)[slot];
+        self.members_on(slot).into_iter().for_each(|(member, _)| self.write_off_member(member, has_successor));
+    }
+
+    fn write_off_member(&self, member: usize, has_successor: bool) {
+        let snapshot = &mut lock(&self.snapshots)[member];
         let mut stats = snapshot.counts();
         let ended = stats[Count::Acknowledged] + stats[Count::Failed] + stats[Count::Unknown];
         stats[Count::Unknown] += stats[Count::Submitted].saturating_sub(ended);
@@ -266,6 +302,21 @@ impl JobSet {
         lock(&self.snapshots).iter().all(|snapshot| snapshot.is_ready.load(Ordering::Relaxed))
     }
 
+    /// Whether every member has read up to the ends.
+    pub fn is_at_end(&self) -> bool {
+        lock(&self.snapshots).iter().all(|snapshot| snapshot.is_at_end.load(Ordering::Relaxed))
+    }
+
+    /// What members have handed in since the last call. Each does so before it counts as finished.
+    pub fn take_account(&self) -> Account {
+        std::mem::take(&mut lock(&self.account))
+    }
+
+    /// Whether every member has been ready at some time.
+    pub fn was_ready(&self) -> bool {
+        lock(&self.snapshots).iter().all(|snapshot| snapshot.was_ready.load(Ordering::Relaxed))
+    }
+
     pub fn is_any_ready(&self) -> bool {
         lock(&self.snapshots).iter().any(|snapshot| snapshot.is_ready.load(Ordering::Relaxed))
     }
@@ -306,7 +357,7 @@ impl JobSet {
 
     /// Why a run that ends now has not done its work: a member is stalled, or has never been ready.
     pub fn shortfall(&self) -> Option<Error> {
-        if lock(&self.snapshots).iter().all(|snapshot| snapshot.was_ready.load(Ordering::Relaxed)) {
+        if self.was_ready() {
             return self.stall();
         }
         let now = driver::now();

@@ -6,14 +6,14 @@ use std::task::Waker;
 
 use super::pages::{Page, PageChannel};
 use super::watch::Watch;
-use super::{JobSet, SharedLedger, lock};
+use super::{JobSet, SharedLedger, Spread, lock};
 use crate::client::consumer::Membership;
-use crate::config::Config;
+use crate::config::{Config, Reset};
 use crate::driver;
 use crate::error::{Error, ErrorKind};
 use crate::pipeline::{PriorityRoutes, Router, RouterIds, RouterPlan, RouterShard, Steps};
 use crate::stats::Meter;
-use crate::workload::{Feed, Generator, Load, LoadPlan, Printer, PrinterPlan, Shape, Verifier};
+use crate::workload::{Feed, Generator, Load, LoadPlan, Printer, PrinterPlan, Reader, ReaderPlan, Shape, Verifier};
 
 /// Keeps each generator within `slack` messages of the verifiers.
 pub(crate) struct LeadLimit {
@@ -28,14 +28,47 @@ pub(crate) fn generators(
     shape: Shape,
     lead_limit: Option<LeadLimit>,
 ) -> Arc<JobSet> {
-    JobSet::new(Meter::PRODUCING, config, move |client, shard| {
-        let mut generator = Generator::new(shape.clone(), shard.slot as u16, shard.inheritance.taken);
+    spread_generators(config, plans, shape, lead_limit, 0)
+}
+
+/// Like [`generators`], for any number of `plans`.
+pub(crate) fn spread_generators(
+    config: Config,
+    plans: Vec<LoadPlan>,
+    shape: Shape,
+    lead_limit: Option<LeadLimit>,
+    first_shard: usize,
+) -> Arc<JobSet> {
+    let spread = Some(Spread { members: plans.len(), first_shard });
+    JobSet::spread(Meter::PRODUCING, config, spread, move |client, shard| {
+        let plan = plans[shard.slot].clone();
+        if shard.is_successor && plan.stamped_run.is_some() {
+            return Err(account_lost());
+        }
+        let mut generator = Generator::new(shape.clone(), plan.producer as u16, shard.inheritance.taken);
         if let Some(LeadLimit { ledger, slack }) = &lead_limit {
             // Records that a predecessor was still sending may never reach the verifier.
             generator = generator.limiting_lead(ledger.clone(), slack + shard.inheritance.in_doubt);
         }
-        Ok(Box::new(Load::new(client, plans[shard.slot].clone(), generator)?.after(shard.inheritance.taken)))
+        Ok(Box::new(Load::new(client, plan, generator)?.after(shard.inheritance.taken)))
     })
+}
+
+/// Reads a run's stamped records back. There may be any number of `plans`.
+pub(crate) fn readers(config: Config, plans: Vec<ReaderPlan>, first_shard: usize) -> Arc<JobSet> {
+    let spread = Some(Spread { members: plans.len(), first_shard });
+    // The plans say where the topics ended before the run.
+    JobSet::spread(Meter::CONSUMING, Config { reset: Reset::Latest, ..config }, spread, move |client, shard| {
+        if shard.is_successor {
+            return Err(account_lost());
+        }
+        Ok(Box::new(Reader::new(client, &plans[shard.slot])?))
+    })
+}
+
+fn account_lost() -> Error {
+    let cause = "a shard stalled, and its account of the run's records is lost";
+    Error::new(ErrorKind::Stopped, cause, "Use fewer shards per core, or raise stall.timeout.ms")
 }
 
 /// Sends the records of `feed`, from one shard.

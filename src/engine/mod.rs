@@ -1,6 +1,6 @@
 //! Threads: one per shard, and a supervisor.
 //!
-//! A [`Run`] has [`JobSet`]s. A job set is one kind of job, with one member on every shard. Only orders, snapshots
+//! A [`Run`] has [`JobSet`]s. A job set is one kind of job, as a rule with one member on every shard. Only orders, snapshots
 //! of counters and chunks of records ever cross between threads, and no job holds a lock or a channel for that itself.
 
 mod call_pool;
@@ -16,6 +16,7 @@ mod pages;
 mod run;
 mod state_folder;
 mod status;
+mod steering;
 mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -30,7 +31,7 @@ pub(crate) use call_pool::{CallPool, PoolCall};
 pub(crate) use cores::{CoreList, allowed_cores};
 pub(crate) use interrupt::Interrupt;
 pub(crate) use interval_log::IntervalLog;
-pub(crate) use job_set::{JobSet, ShardInfo};
+pub(crate) use job_set::{JobSet, ShardInfo, Spread};
 pub(crate) use layout::Layout;
 pub(crate) use ledger::SharedLedger;
 pub(crate) use metrics::MetricsServer;
@@ -39,8 +40,9 @@ pub(crate) use pages::Page;
 pub(crate) use pages::PageChannel;
 pub(crate) use run::{Drive, Observer, Run};
 pub(crate) use state_folder::StateFolder;
+pub(crate) use steering::Steering;
 pub(crate) use throughput::Measured;
-pub(crate) use timeline::Point;
+pub(crate) use timeline::{Point, Timeline};
 pub(crate) use wakers::SlotWakers;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -9,13 +9,14 @@ use std::time::Duration;
 use super::threads::Engine;
 use super::throughput::{Measured, Throughput};
 use super::timeline::{self, Point, Timeline};
-use super::{Interrupt, IntervalLog, JobSet, Layout};
+use super::{Interrupt, IntervalLog, JobSet, Layout, Steering};
 use crate::config::Config;
-use crate::control::{Governor, RatePlan, TICK};
+use crate::control::RatePlan;
 use crate::driver;
 use crate::error::{Error, Result};
-use crate::stats::Stats;
+use crate::stats::{Meter, Stats};
 use crate::time::Time;
+use crate::workload::Timetable;
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -24,6 +25,8 @@ const POLL: Duration = Duration::from_millis(20);
 pub(crate) struct Drive {
     /// `None` means no limit.
     pub rate: Option<RatePlan>,
+    /// Says when records are due. The rate is then only its mean.
+    pub timetable: Option<Arc<Timetable>>,
     pub warmup: Duration,
     pub log: Option<IntervalLog>,
 }
@@ -39,16 +42,12 @@ pub(crate) struct Run {
     interrupt: Interrupt,
     observer: Option<Observer>,
     steering: Option<Steering>,
+    timetable: Option<Arc<Timetable>>,
     started_at: Time,
     throughput: Throughput,
     timeline: Timeline,
     /// Whether the main job set had ended when the current interval began.
     has_load_ended: bool,
-}
-
-struct Steering {
-    governor: Governor,
-    ticked_at: Time,
 }
 
 impl Run {
@@ -62,6 +61,7 @@ impl Run {
             interrupt: Interrupt::default(),
             observer: None,
             steering: None,
+            timetable: None,
             started_at: now,
             throughput: Throughput::new(now),
             timeline: Timeline::default(),
@@ -97,12 +97,14 @@ impl Run {
         for job_set in &self.job_sets {
             job_set.order(|orders| orders.measured_from = now + drive.warmup);
         }
-        if let Some(plan) = drive.rate {
-            let governor = Governor::new(plan, self.layout.shards());
-            self.main().set_pace(governor.pace());
-            self.steering = Some(Steering { governor, ticked_at: now });
-        }
-        self.main().order(|orders| orders.start = Some(now));
+        let steering = drive.rate.map(|plan| Steering::begin(self.main(), plan, self.layout.shards(), now));
+        // A governor would take a burst for an overrun.
+        self.steering = steering.filter(|_| drive.timetable.is_none());
+        self.timetable.clone_from(&drive.timetable);
+        self.main().order(|orders| {
+            orders.timetable = drive.timetable;
+            orders.start = Some(now);
+        });
     }
 
     /// Waits for the main job set to finish, and stops it on an interrupt, a failure or `should_stop`. A run that
@@ -123,7 +125,7 @@ impl Run {
         self.main().stop();
         self.wait(|run| run.main().is_finished());
         // At a low rate the last record comes well before the end, and the wait after it is part of the rate.
-        if self.steering.is_some() {
+        if self.main().pace().is_some() {
             self.throughput.include_tail();
         }
         if self.is_warming_up() {
@@ -140,7 +142,7 @@ impl Run {
             if is_over {
                 return;
             }
-            let until_tick = self.steering.as_ref().map_or(POLL, |steering| steering.ticked_at + TICK - driver::now());
+            let until_tick = self.steering.as_ref().map_or(POLL, |steering| steering.until_tick(driver::now()));
             // A short run is timed more finely.
             std::thread::sleep(POLL.min(until_tick).min(self.elapsed() / 100).max(Duration::from_millis(1)));
         }
@@ -162,7 +164,9 @@ impl Run {
     fn poll(&mut self) {
         let now = driver::now();
         self.throughput.sample(&self.job_sets[0], now);
-        self.steer(now);
+        if let Some(steering) = &mut self.steering {
+            steering.tick(&self.job_sets[0], self.engine.active_shards(), now);
+        }
         if (now - self.started_at).saturating_sub(self.timeline.end()) >= timeline::INTERVAL {
             self.end_interval();
         }
@@ -172,19 +176,11 @@ impl Run {
         }
     }
 
-    fn steer(&mut self, now: Time) {
-        let Some(steering) = self.steering.as_mut().filter(|steering| now - steering.ticked_at >= TICK) else { return };
-        let elapsed = now - steering.ticked_at;
-        steering.ticked_at = now;
-        let load = &self.job_sets[0];
-        // Shards that have finished are not live, and the last to finish has no more to send for that.
-        if load.is_whole() {
-            load.set_pace(steering.governor.tick(elapsed, self.engine.active_shards(), |count| load.count(count)));
-        }
-    }
-
     fn end_interval(&mut self) {
-        let target = self.main().pace().filter(|_| !self.has_load_ended).map(|pace| pace.target_per_second);
+        let scheduled =
+            self.timetable.as_ref().map(|timetable| timetable.rate_between(self.timeline.end(), self.elapsed()));
+        let target =
+            self.main().pace().filter(|_| !self.has_load_ended).map(|pace| scheduled.unwrap_or(pace.target_per_second));
         self.has_load_ended = self.main().is_stopping() || self.main().is_finished();
         self.timeline.add(self.elapsed(), self.main().records(), target, &self.totals());
     }
@@ -226,14 +222,21 @@ impl Run {
         self.engine.active_shards()
     }
 
+    /// When the threads were started, or the load began.
+    pub fn started_at(&self) -> Time {
+        self.started_at
+    }
+
     /// Since the start, or since the load began.
     pub fn elapsed(&self) -> Duration {
         driver::now() - self.started_at
     }
 
-    /// Of the main job set, and of the last if it verifies. The routers between them know of no warm-up.
+    /// Of the main job set, and of all that read its load back. The routers between them know of no warm-up.
     pub fn totals(&self) -> Vec<Stats> {
-        self.job_sets[..1].iter().chain(self.job_sets[1..].last()).map(|job_set| job_set.totals()).collect()
+        let readers = self.job_sets[1..].iter().filter(|job_set| job_set.meter.bytes == Meter::CONSUMING.bytes);
+        let read = Vec::from_iter(readers.map(|job_set| job_set.totals()));
+        std::iter::once(self.main().totals()).chain((!read.is_empty()).then(|| read.iter().sum())).collect()
     }
 
     pub fn measured(&self) -> Measured {

@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::status::Status;
-use super::worker::{Pulse, Shard};
+use super::worker::{Member, Pulse, Shard};
 use super::{JobSet, Layout};
 use crate::client::waits::Warnings;
 use crate::config::Config;
@@ -121,7 +121,7 @@ impl Supervisor {
             driver: self.layout.driver,
             shard_waker: self.shard_wakers[slot].clone(),
             pulse: pulse.clone(),
-            snapshots: self.job_sets.iter().map(|job_set| (job_set.clone(), job_set.snapshot(slot))).collect(),
+            members: members_on(&self.job_sets, slot).collect(),
         };
         let notice = EndNotice { pulse: pulse.clone(), status: self.status.clone() };
         let thread = thread::Builder::new().name(format!("oms-shard-{slot}")).spawn(|| {
@@ -163,7 +163,7 @@ impl Supervisor {
         let Some(shard) = &mut self.shards[slot] else { return };
         shard.lateness.update(shard.pulse.turn_due(), now, slept);
         let has_ended = shard.pulse.has_ended.load(Ordering::Acquire);
-        if self.job_sets.iter().all(|job_set| job_set.snapshot(slot).is_finished.load(Ordering::Acquire)) {
+        if members_on(&self.job_sets, slot).all(|member| member.is_finished()) {
             self.shards[slot].take_if(|_| has_ended);
         } else if has_ended {
             self.replace(slot, "died".into());
@@ -201,6 +201,16 @@ impl Supervisor {
             }),
         }
     }
+}
+
+fn members_on(job_sets: &[Arc<JobSet>], slot: usize) -> impl Iterator<Item = Member> {
+    job_sets.iter().flat_map(move |job_set| {
+        job_set.members_on(slot).into_iter().map(|(index, snapshot)| Member {
+            job_set: job_set.clone(),
+            index,
+            snapshot,
+        })
+    })
 }
 
 impl Drop for Supervisor {

@@ -83,10 +83,9 @@ impl Timeline {
         for &span in Span::ALL {
             let Some(total) = job_sets.iter().find_map(|totals| totals.span(span)) else { continue };
             let mut interval = total.clone();
-            if let Some(earlier) = self.spans[span as usize].replace(total.clone()) {
-                interval.subtract(earlier).expect("totals only grow");
-            }
-            if !interval.is_empty() {
+            // Totals only grow, unless another process has sent wrong ones.
+            let earlier = self.spans[span as usize].replace(total.clone());
+            if earlier.is_none_or(|earlier| interval.subtract(earlier).is_ok()) && !interval.is_empty() {
                 point.latencies[span as usize] =
                     Some((interval.value_at_quantile(0.5), interval.value_at_quantile(0.99)));
                 self.log.iter_mut().for_each(|log| log.write(span, point.start..end, &interval));

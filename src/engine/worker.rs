@@ -46,7 +46,20 @@ pub(super) struct Shard {
     pub driver: Driver,
     pub shard_waker: Arc<ShardWaker>,
     pub pulse: Arc<Pulse>,
-    pub snapshots: Vec<(Arc<JobSet>, Arc<JobSnapshot>)>,
+    pub members: Vec<Member>,
+}
+
+/// One of a shard's jobs.
+pub(super) struct Member {
+    pub job_set: Arc<JobSet>,
+    pub index: usize,
+    pub snapshot: Arc<JobSnapshot>,
+}
+
+impl Member {
+    pub fn is_finished(&self) -> bool {
+        self.snapshot.is_finished.load(Ordering::Acquire)
+    }
 }
 
 impl Shard {
@@ -56,9 +69,8 @@ impl Shard {
         {
             tracing::warn!("shard {} could not be pinned to core {id}", self.slot);
         }
-        let unfinished = || self.snapshots.iter().filter(|(_, snapshot)| !snapshot.is_finished.load(Ordering::Acquire));
-        let workers =
-            unfinished().map(|(job_set, snapshot)| self.make_job(job_set, snapshot)).collect::<Result<Vec<_>>>();
+        let unfinished = || self.members.iter().filter(|member| !member.is_finished());
+        let workers = unfinished().map(|member| self.make_job(member)).collect::<Result<Vec<_>>>();
         let result = workers.and_then(|mut workers| {
             self.driver.run(&mut workers, &self.shard_waker).inspect_err(|error| {
                 for worker in workers.iter_mut().filter(|worker| !worker.snapshot.is_finished.load(Ordering::Acquire)) {
@@ -68,19 +80,19 @@ impl Shard {
             })
         });
         if let Err(error) = result {
-            for (job_set, snapshot) in unfinished() {
+            for Member { job_set, snapshot, .. } in unfinished() {
                 job_set.fail(error.clone());
                 job_set.finish(snapshot);
             }
         }
     }
 
-    fn make_job(&self, job_set: &Arc<JobSet>, snapshot: &Arc<JobSnapshot>) -> Result<Worker> {
+    fn make_job(&self, Member { job_set, index, snapshot }: &Member) -> Result<Worker> {
         let mut client = Client::new(job_set.config.clone(), fastrand::u64(..))?;
         client.context.stats = snapshot.counts();
         client.context.waits.report_to_engine();
         let shard = ShardInfo {
-            slot: self.slot,
+            slot: *index,
             is_successor: self.is_successor,
             inheritance: snapshot.inheritance,
             waker: self.shard_waker.clone().into(),
@@ -139,6 +151,7 @@ impl Worker {
             self.job_set.fail(failure.clone());
         }
         if is_last {
+            lock(&self.job_set.account).add(self.task.take_account());
             self.job_set.finish(&self.snapshot);
         }
         true

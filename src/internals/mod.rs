@@ -20,7 +20,7 @@ use crate::workload::{LoadPlan, Shape};
 /// Returns how many were acknowledged, and in what time.
 pub fn produce_without_sockets(cores: &[usize], records: u64) -> Result<(u64, Duration)> {
     let config = Config::new("127.0.0.1:1")?;
-    let plan = LoadPlan { topic: socketless::TOPIC.into(), records: Some(records), ..LoadPlan::default() };
+    let plan = LoadPlan { topics: vec![socketless::TOPIC.into()], records: Some(records), ..LoadPlan::default() };
     let job_set = jobs::generators(config.split(cores.len()), vec![plan; cores.len()], Shape::default(), None);
     let layout = Layout { cores: cores.to_vec(), driver: Driver::Socketless, metrics: None };
     let started = Instant::now();

@@ -67,6 +67,9 @@ fn percentiles(measurements: &Measurements) -> Option<String> {
 
 fn load(totals: &Stats, name: &str, key: fn(&Place) -> i32) -> Option<String> {
     let (ids, traffic): (Vec<_>, Vec<_>) = totals.traffic_by(key).into_iter().unzip();
+    if name == "partition" && ids.contains(&Place::ANY_PARTITION) {
+        return None;
+    }
     let bars = traffic.iter().enumerate().map(|(index, traffic)| (index as f64, traffic.records as f64));
     let label = |x| whole(x).and_then(|index| ids.get(index)).map_or(String::new(), i32::to_string);
     Chart::bars(name, "records", &label).svg(&[Series::new(name, bars)])

@@ -15,7 +15,7 @@ table{border-collapse:collapse;width:100%;font-variant-numeric:tabular-nums}\
 th,td{text-align:left;vertical-align:top;padding:.25rem 1rem .25rem 0;border-bottom:1px solid #e4e6eb}\
 th{font-weight:400;color:#566070;white-space:nowrap;width:1%}\
 td{font:13px/1.7 ui-monospace,monospace;white-space:pre-wrap;overflow-wrap:anywhere}\
-.columns th{width:auto}.columns .number{text-align:right}";
+.columns th{width:auto}.columns td{overflow-wrap:break-word}.columns .number{text-align:right}";
 /// A page shows this many rows of a table.
 const TABLE_ROWS_MAX: usize = 1_000;
 

@@ -50,6 +50,9 @@ fn lapse(measurements: &Measurements) -> Option<String> {
     if unsent > 0 {
         return Some(format!("{} of the due records were never sent", grouped(unsent)));
     }
+    if measurements.is_cut_short {
+        return Some("the run was cut short".into());
+    }
     let is_schedule = measurements.pace.is_some_and(|pace| pace.mode == RateControl::Fixed);
     // A shard's successor does not send what the shard owed.
     (is_schedule && measurements.count(Count::ShardRestarts) > 0).then(|| "a shard was replaced".into())

@@ -15,6 +15,8 @@ pub(crate) struct Measurements {
     pub measured: Measured,
     pub points: Vec<Point>,
     pub pace: Option<Pace>,
+    /// Whether a signal or a lost host kept it from doing all that was planned.
+    pub is_cut_short: bool,
     pub cores: Vec<usize>,
     pub shards: usize,
     pub driver: String,
@@ -28,6 +30,7 @@ impl Measurements {
             measured: run.measured(),
             points: run.intervals().to_vec(),
             pace: run.main().pace(),
+            is_cut_short: run.interrupt().is_raised(),
             cores: run.layout().used_cores(),
             shards: run.layout().shards(),
             driver: run.layout().driver.to_string(),

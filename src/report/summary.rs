@@ -130,8 +130,11 @@ fn closing(report: &Report) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut row = |label, text| rows.push((label, text));
     let shards = counts(&[(report.shards as u64, "shards")], &[(report.shard_restarts, "restarts")]);
-    let cores = CoreList(report.cores.clone());
-    row("engine", format!("{shards} on cores {cores}, {}, {:.1} CPU-seconds", report.driver, report.cpu_seconds));
+    let place = match &report.cores[..] {
+        [] => report.driver.clone(),
+        cores => format!("cores {}, {}", CoreList(cores.to_vec()), report.driver),
+    };
+    row("engine", format!("{shards} on {place}, {:.1} CPU-seconds", report.cpu_seconds));
     if let Some(found) = &report.verified {
         let lost = found.lost.map_or("not checked to the end".into(), |lost| format!("{} lost", grouped(lost)));
         let faults = counts(
@@ -139,7 +142,10 @@ fn closing(report: &Report) -> Vec<Row> {
             &[(found.unexpected, "unexpected")],
         );
         row("verified", format!("{} verified, {lost}, {faults}", grouped(found.verified)));
-        let verdict = if report.ok {
+        let is_partial = report.produced.as_ref().is_some_and(|produced| produced.acknowledged > found.verified);
+        let verdict = if report.ok && is_partial {
+            "ok: in the topics that a group read, every message arrived once, in order"
+        } else if report.ok {
             "ok: every message arrived once, in order"
         } else if report.error.is_none() && report.is_clean() && !report.holds_slos() {
             "FAILED: an SLO is broken, though every message arrived once, in order"

@@ -30,6 +30,7 @@ fn measurements() -> Measurements {
         measured: Measured { seconds: 10.0, records_per_second: 1_000.0, bytes_per_second: 1e6 },
         points: (0..10).map(point).collect(),
         pace: Some(Pace::default()),
+        is_cut_short: false,
         cores: vec![0],
         shards: 1,
         driver: "epoll".into(),

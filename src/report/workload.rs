@@ -34,8 +34,8 @@ impl Workload {
 
     /// Adds what generated records look like.
     pub fn with_shape(self, shape: &Shape) -> Self {
-        let is_random = shape.payloads.is_none();
-        self.with("content_bytes_mean", shape.mean_content_bytes())
+        let is_random = shape.payloads.is_none() && shape.template.is_none();
+        self.with("content_bytes_mean", shape.template.is_none().then(|| shape.mean_content_bytes()))
             .with("content_bytes_min", is_random.then_some(shape.content_bytes.start()))
             .with("content_bytes_max", is_random.then_some(shape.content_bytes.end()))
             .with("compressible_percent", is_random.then_some(shape.compressible_percent))

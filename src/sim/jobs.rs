@@ -37,7 +37,7 @@ pub(super) fn spawn_load(
     rate: f64,
 ) -> Pid {
     let shape = Shape { content_bytes, keys: Keys::new(keys, None), seed: 1, run: 1, ..Shape::default() };
-    let plan = LoadPlan { topic: INPUT.into(), ..LoadPlan::default() };
+    let plan = LoadPlan { topics: vec![INPUT.into()], ..LoadPlan::default() };
     let pid = world.spawn(world.config(settings), |client| Load::new(client, plan, Generator::new(shape, 0, 0)));
     let now = world.now();
     world.order(pid, |orders| (orders.start, orders.rate) = (Some(now), Some(rate)));

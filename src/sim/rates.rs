@@ -41,7 +41,7 @@ impl Rig {
         world.cluster.create_topic(TOPIC, PARTITIONS);
         let spawn = |slot| {
             let transactional_id = plan.transactional_id.as_ref().map(|id| format!("{id}-{slot}"));
-            let plan = LoadPlan { topic: TOPIC.into(), transactional_id, ..plan.clone() };
+            let plan = LoadPlan { topics: vec![TOPIC.into()], transactional_id, ..plan.clone() };
             let generator = Generator::new(shape.clone(), slot as u16, 0);
             world.spawn(world.config(settings), |client| Load::new(client, plan, generator))
         };
@@ -130,7 +130,7 @@ fn a_load_sends_the_same_values_whatever_its_rate_and_batch_size() {
     let values = |settings, rate| {
         let mut world = World::new(1, 1, |_| ());
         world.cluster.create_topic(TOPIC, PARTITIONS);
-        let plan = LoadPlan { topic: TOPIC.into(), records: Some(5_003), ..LoadPlan::default() };
+        let plan = LoadPlan { topics: vec![TOPIC.into()], records: Some(5_003), ..LoadPlan::default() };
         let generator = Generator::new(Shape { content_bytes: 0..=300, ..sized(0) }, 0, 0);
         let load = world.spawn(world.config(settings), |it| Load::new(it, plan, generator));
         let now = world.now();

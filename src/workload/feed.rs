@@ -6,10 +6,10 @@ use oms_protocol::batch::{NewRecord, Record, RecordList};
 use oms_protocol::code;
 use oms_protocol::wire::Encode;
 
-use super::{Source, Supply};
+use super::{Appender, Source, Supply};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
-use crate::client::producer::{Outcome, Placement, Producer, Refusal, SettledBatch, TaggedRun};
+use crate::client::producer::{Outcome, Placement, Refusal, SettledBatch, TaggedRun};
 use crate::error::{Error, ErrorKind, Printable};
 use crate::format::Sink;
 use crate::time::Time;
@@ -148,7 +148,7 @@ impl Source for Feed {
     fn append_next(
         &mut self,
         client: &mut Client,
-        producer: &mut Producer,
+        producer: &mut impl Appender,
         topic: TopicRef,
         due: Time,
     ) -> Result<Supply, Refusal> {

@@ -10,7 +10,8 @@ use oms_protocol::wire::Encode;
 
 use super::content::{Content, NOISE_BYTES};
 use super::message_id::IdText;
-use super::{Keys, Ledger, Payloads, Source, Supply};
+use super::template::{Renderer, Template};
+use super::{Appender, Keys, Ledger, Payloads, Source, Supply};
 use crate::client::Client;
 use crate::client::metadata::TopicRef;
 use crate::client::producer::{Placement, Producer, Refusal};
@@ -22,7 +23,8 @@ const RECORD_OVERHEAD: usize = 16;
 const BACKLOG_POLL: Duration = Duration::from_millis(1);
 
 /// What generated records look like.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "super::serialized::ShapeData", into = "super::serialized::ShapeData")]
 pub(crate) struct Shape {
     pub format: Format,
     /// Of the content; in the raw format, of the whole value.
@@ -33,6 +35,10 @@ pub(crate) struct Shape {
     pub compresses_bodies: bool,
     /// Contents to draw from, in place of random ones.
     pub payloads: Option<Arc<Payloads>>,
+    /// Makes whole records, in place of the format and the contents. `keys` count only if it has no key.
+    pub template: Option<Arc<Template>>,
+    /// How many generators share the load. Each has a shard number below this, so that their counters never meet.
+    pub generators: usize,
     pub keys: Keys,
     /// The same seed gives each shard the same sizes, priorities, keys and contents.
     pub seed: u64,
@@ -65,6 +71,8 @@ impl Default for Shape {
             compressible_percent: 0,
             compresses_bodies: false,
             payloads: None,
+            template: None,
+            generators: 1,
             keys: Keys::None,
             seed: 0,
             run: 0,
@@ -83,6 +91,7 @@ pub(crate) struct Generator {
     key: Vec<u8>,
     lead: Option<Lead>,
     compressor: Option<BodyCompressor>,
+    renderer: Option<Box<Renderer>>,
 }
 
 /// Keeps a generator within some number of messages of the verifier.
@@ -102,6 +111,7 @@ impl Generator {
         metadata.set([("source", env!("CARGO_PKG_NAME")), ("threadId", &*shard.to_string())]);
         let id = IdText::new(shape.run, shard);
         let compressor = shape.compresses_bodies.then(BodyCompressor::default);
+        let renderer = shape.template.clone().map(|template| Box::new(Renderer::new(template, shape.keys)));
         Self {
             shape,
             shard,
@@ -113,6 +123,7 @@ impl Generator {
             key: Vec::new(),
             lead: None,
             compressor,
+            renderer,
         }
     }
 
@@ -126,6 +137,25 @@ impl Generator {
         let Some(lead) = self.lead.as_mut().filter(|lead| self.counter >= lead.counter_max) else { return false };
         lead.counter_max = lead.ledger.grant(self.shard, lead.slack);
         self.counter >= lead.counter_max
+    }
+
+    #[inline(never)]
+    fn append_from_template(
+        &mut self,
+        client: &mut Client,
+        producer: &mut impl Appender,
+        topic: TopicRef,
+        due: Time,
+    ) -> Result<Supply, Refusal> {
+        let renderer = self.renderer.as_mut().expect("the caller has seen it");
+        // Drawing from a copy makes a refused record come out the same the next time.
+        let mut random = self.random.clone();
+        let number = self.counter * self.shape.generators as u64 + u64::from(self.shard);
+        let record = renderer.record(random.u64(..), number, due);
+        producer.append(client, topic, Placement::Default, &record, due.nanos())?;
+        self.random = random;
+        self.counter += 1;
+        Ok(Supply::Appended(record.len_alone()))
     }
 
     #[inline(never)]
@@ -155,7 +185,7 @@ impl Source for Generator {
     fn append_next(
         &mut self,
         client: &mut Client,
-        producer: &mut Producer,
+        producer: &mut impl Appender,
         topic: TopicRef,
         due: Time,
     ) -> Result<Supply, Refusal> {
@@ -163,10 +193,13 @@ impl Source for Generator {
             client.context.clock.wake_at(client.now() + BACKLOG_POLL);
             return Ok(Supply::Dry);
         }
+        if self.renderer.is_some() {
+            return self.append_from_template(client, producer, topic, due);
+        }
         // Drawing from a copy makes a refused record come out the same the next time.
         let mut random = self.random.clone();
         let content = self.shape.draw_content(&self.noise, &mut random);
-        let key = self.shape.keys.draw(&mut random).map(|number| {
+        let key = self.shape.keys.draw(self.counter, &mut random).map(|number| {
             self.key.clear();
             self.key.extend_from_slice(b"key-");
             self.key.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
@@ -205,14 +238,16 @@ impl Source for Generator {
     }
 
     fn is_keyless(&self) -> bool {
-        matches!(self.shape.keys, Keys::None)
+        matches!(self.shape.keys, Keys::None) && !self.shape.template.as_deref().is_some_and(Template::has_key)
     }
 
     /// A bare value may be so cheap to make that finding its batch would be most of the cost.
     #[inline(always)]
     fn append_many(&mut self, producer: &mut Producer, topic: TopicRef, due: Time, limit: u64) -> (u32, usize) {
         match (self.shape.format, self.shape.keys, &self.lead) {
-            (Format::Raw, Keys::None, None) => self.append_bare_values(producer, topic, due, limit),
+            (Format::Raw, Keys::None, None) if self.renderer.is_none() => {
+                self.append_bare_values(producer, topic, due, limit)
+            }
             _ => (0, 0),
         }
     }

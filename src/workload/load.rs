@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::account::Account;
 use super::pacer::Pacer;
 use super::plan::LoadPlan;
 use super::receipt::BatchReceipt;
+use super::stamper::{Appender, Stamper, Stamping};
 use super::uncommitted::Uncommitted;
 use crate::client::metadata::TopicRef;
 use crate::client::producer::{Outcome, Producer, Refusal, SettledBatch, TaggedRun};
@@ -38,7 +40,7 @@ pub(crate) trait Source {
     fn append_next(
         &mut self,
         client: &mut Client,
-        producer: &mut Producer,
+        producer: &mut impl Appender,
         topic: TopicRef,
         due: Time,
     ) -> Result<Supply, Refusal>;
@@ -78,7 +80,10 @@ pub(crate) trait Source {
 pub(crate) struct Load<S> {
     source: S,
     producer: AnyProducer,
-    topic: TopicRef,
+    topics: Vec<TopicRef>,
+    /// Which of them gets the next record.
+    turn: usize,
+    stamper: Option<Box<Stamper>>,
     plan: LoadPlan,
     pacer: Pacer,
     sizer: Option<BatchSizer>,
@@ -99,13 +104,16 @@ pub(crate) struct Load<S> {
 
 impl<S: Source> Load<S> {
     pub fn new(client: &mut Client, plan: LoadPlan, source: S) -> Result<Self> {
+        let is_transactional = plan.transactional_id.is_some();
         Ok(Self {
             source,
             producer: AnyProducer::new(&client.context.config, plan.transactional_id.as_deref())?,
-            topic: client.metadata.expect(&plan.topic)?,
+            topics: plan.topics.iter().map(|topic| client.metadata.expect(topic)).collect::<Result<_>>()?,
+            turn: 0,
+            stamper: plan.stamped_run.map(|run| Box::new(Stamper::new(run, plan.producer, is_transactional))),
             pacer: Pacer::default(),
             sizer: plan.sizes_batches.then(BatchSizer::default),
-            uncommitted: plan.transactional_id.is_some().then(Uncommitted::default),
+            uncommitted: is_transactional.then(Uncommitted::default),
             transaction_begun_at: None,
             plan,
             measured_from: Time::default(),
@@ -128,6 +136,9 @@ impl<S: Source> Load<S> {
         let now = client.now();
         let mut first_error = None;
         self.producer.drain_deliveries(|delivery| {
+            if let Some(stamper) = &mut self.stamper {
+                stamper.settle(client, delivery);
+            }
             let Outcome::Acknowledged { .. } = delivery.outcome else {
                 let error = delivery.count(&mut client.context.stats);
                 // A transaction does not commit without all its records.
@@ -159,13 +170,16 @@ impl<S: Source> Load<S> {
     }
 
     /// Sends what is due, and keeps count of what could not be.
-    fn generate(&mut self, client: &mut Client, start: Time, rate: Option<f64>) -> Result<()> {
+    fn generate(&mut self, client: &mut Client, start: Time, orders: &Orders) -> Result<()> {
         let now = client.now();
         let taken_before = self.taken;
-        let end = self.pacer.follow(&self.plan, now, start, rate);
+        let (end, rate) = self.pacer.follow(&self.plan, now, start, orders);
         if let Some(sizer) = &mut self.sizer {
             let has_backlog = self.producer.backlog_bytes() > 0 || now - self.pacer.next_due(now) > LATENESS_MAX;
             self.producer.set_batch_bytes(sizer.bytes(now, rate, has_backlog));
+        } else if self.topics.len() > 1 {
+            // Every topic has a batch open, and as many again may be on their way.
+            self.producer.set_batch_bytes(Some(self.producer.pool().capacity() / (2 * self.topics.len())));
         }
         let result = self.append_due(client, end, rate);
         if self.uncommitted.is_some() && self.taken > taken_before {
@@ -192,6 +206,8 @@ impl<S: Source> Load<S> {
         let mut left = self.records_left();
         let Some(producer) = self.producer.appender() else { return Ok(()) };
         producer.linger_from(self.pacer.next_due(now));
+        let mut topic = self.topics[self.turn];
+        let is_plain = self.topics.len() == 1 && self.stamper.is_none();
         while left > 0 {
             let due = self.pacer.next_due(now);
             if due > now || due >= end {
@@ -199,7 +215,11 @@ impl<S: Source> Load<S> {
                 client.context.clock.wake_at(wake_time);
                 return Ok(());
             }
-            match self.source.append_next(client, producer, self.topic, due) {
+            let supply = match &mut self.stamper {
+                None => self.source.append_next(client, producer, topic, due),
+                Some(stamper) => append_stamped(&mut self.source, client, Stamping { stamper, producer, due }, topic),
+            };
+            match supply {
                 Ok(Supply::Appended(bytes)) => budget = budget.saturating_sub(bytes),
                 Ok(Supply::Dry) | Err(Refusal::Later) => return Ok(()),
                 Ok(Supply::Exhausted) => break,
@@ -214,8 +234,11 @@ impl<S: Source> Load<S> {
             }
             self.pacer.take();
             let mut appended = 1;
-            if rate.is_none() {
-                let (records, bytes) = self.source.append_many(producer, self.topic, due, left - 1);
+            if !is_plain {
+                self.turn = if self.turn + 1 < self.topics.len() { self.turn + 1 } else { 0 };
+                topic = self.topics[self.turn];
+            } else if rate.is_none() {
+                let (records, bytes) = self.source.append_many(producer, topic, due, left - 1);
                 appended += u64::from(records);
                 budget = budget.saturating_sub(bytes);
             }
@@ -248,20 +271,20 @@ impl<S: Source> Load<S> {
     /// About how long after the next record a batch will be full, and could leave.
     /// Sleeping past that would delay all of its records.
     fn time_to_fill(&self, client: &Client, rate: Option<f64>) -> Option<Duration> {
-        if !self.source.is_keyless() {
+        if !self.source.is_keyless() || self.topics.len() > 1 {
             // There is no telling which partition's batch is next to fill.
             return (client.now() - self.producer.last_filled_at() < FILLING_MEMORY).then_some(Duration::ZERO);
         }
         let stats = &client.context.stats;
         let record_bytes = stats[Count::BytesBeforeCompression].checked_div(stats[Count::Acknowledged])?;
-        let records = (self.producer.keyless_room(self.topic) as u64).checked_div(record_bytes)?;
+        let records = (self.producer.keyless_room(self.topics[0]) as u64).checked_div(record_bytes)?;
         Duration::try_from_secs_f64(records as f64 / rate?).ok()
     }
 
     fn follow(&mut self, client: &mut Client, orders: &Orders) -> Result<()> {
         match (orders.start, orders.stop_by) {
             (_, Some(_)) if self.source.is_owed() => {
-                self.generate(client, client.now(), None)?;
+                self.generate(client, client.now(), &Orders::default())?;
                 self.is_spent |= self.producer.is_idle();
             }
             (None, Some(_)) => self.is_spent = true,
@@ -269,11 +292,14 @@ impl<S: Source> Load<S> {
                 if stop_by.is_some() {
                     self.pacer.stop(client.now());
                 }
-                self.generate(client, start, orders.rate)?;
+                self.generate(client, start, orders)?;
             }
             (None, None) => {
                 self.pacer.await_start();
-                self.is_ready = self.producer.warm_up(client, self.topic)?;
+                self.is_ready = true;
+                for &topic in &self.topics {
+                    self.is_ready &= self.producer.warm_up(client, topic)?;
+                }
             }
         }
         Ok(())
@@ -293,6 +319,9 @@ impl<S: Source> Load<S> {
     /// Returns why the transaction did not commit. That ends a load, which cannot make its records again.
     fn conclude(&mut self, client: &mut Client, ending: Ending) -> Option<Error> {
         let uncommitted = self.uncommitted.as_mut()?;
+        if let Some(stamper) = &mut self.stamper {
+            stamper.end_transaction(matches!(ending, Ending::Committed));
+        }
         let (count, error) = match ending {
             Ending::Committed => {
                 uncommitted.count_as_acknowledged(client, self.measured_from);
@@ -313,9 +342,24 @@ impl<S: Source> Load<S> {
     }
 }
 
+/// It is kept apart, so that a load without stamps does not pay for them.
+#[inline(never)]
+fn append_stamped(
+    source: &mut impl Source,
+    client: &mut Client,
+    mut stamping: Stamping<'_>,
+    topic: TopicRef,
+) -> Result<Supply, Refusal> {
+    let due = stamping.due;
+    source.append_next(client, &mut stamping, topic, due)
+}
+
 impl<S: Source> Job for Load<S> {
     fn turn(&mut self, client: &mut Client, orders: &Orders) -> Result<Status> {
         self.measured_from = orders.measured_from;
+        if let Some(stamper) = &mut self.stamper {
+            stamper.begin_turn(client.now(), orders.clock_offset);
+        }
         let ending = self.producer.receive(client, None)?;
         let failed_batch = self.account(client);
         let failed_transaction = ending.and_then(|ending| self.conclude(client, ending));
@@ -357,5 +401,10 @@ impl<S: Source> Job for Load<S> {
 
     fn state(&self) -> JobState {
         JobState { is_ready: self.is_ready, taken: self.taken, ..JobState::default() }
+    }
+
+    fn take_account(&mut self, client: &Client) -> Account {
+        let written = self.stamper.as_mut().map(|stamper| stamper.take_account(client));
+        Account { written: written.unwrap_or_default(), ..Account::default() }
     }
 }

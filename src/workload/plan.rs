@@ -2,18 +2,29 @@
 
 use std::time::Duration;
 
-/// One shard's part of a load.
+/// One producer's part of a load.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct LoadPlan {
-    pub topic: String,
+    /// They get a record each in turn. There is at least one.
+    pub topics: Vec<String>,
     pub records: Option<u64>,
     /// Comes before the duration.
     pub warmup: Duration,
     pub duration: Option<Duration>,
     /// Whether no record that was due is ever skipped: each is sent, however late, or counted as unsent.
     pub is_schedule: bool,
-    /// By what fraction of the time between two records the first is put off, so that shards take turns.
-    pub phase: f64,
+    /// Which of the load's producers this is, from zero. They take turns.
+    pub producer: u32,
+    /// How many others there are.
+    pub other_producers: u32,
     pub sizes_batches: bool,
     pub transactional_id: Option<String>,
+    /// Has each record stamped as one of this run's.
+    pub stamped_run: Option<u64>,
+}
+
+impl LoadPlan {
+    pub fn producers(&self) -> u32 {
+        self.other_producers + 1
+    }
 }

@@ -195,10 +195,10 @@ impl Printer {
             if self.pages.is_current_full() || self.has_enough() {
                 return Ok(());
             }
-            if self.filter.is_none() && self.plan.layout.is_none() {
-                self.fill_page::<true>(client)?;
-            } else {
-                self.fill_page::<false>(client)?;
+            match (self.filter.is_none() && self.plan.layout.is_none(), self.pages.outlet.is_none()) {
+                (true, true) => self.fill_page::<true, true>(client)?,
+                (true, false) => self.fill_page::<true, false>(client)?,
+                (false, _) => self.fill_page::<false, false>(client)?,
             }
             if !self.pages.is_current_full() {
                 return Ok(());
@@ -206,9 +206,10 @@ impl Printer {
         }
     }
 
-    /// A plain run has no condition and no layout. It gets a loop of its own, which does not pay for them.
+    /// A plain run has no condition and no layout. It gets a loop of its own, which does not pay for them, and so does
+    /// a plain run that prints nothing.
     #[inline(never)]
-    fn fill_page<const IS_PLAIN: bool>(&mut self, client: &mut Client) -> Result<()> {
+    fn fill_page<const IS_PLAIN: bool, const IS_QUIET: bool>(&mut self, client: &mut Client) -> Result<()> {
         let plan = &self.plan;
         let records_max = plan.records_max.unwrap_or(u64::MAX);
         let is_guessed = matches!(plan.naming, Naming::Guessed { .. });
@@ -232,6 +233,7 @@ impl Printer {
                     stats[Count::Undecodable] += u64::from(!finding.is_decoded && !is_guessed);
                     return Ok(Flow::Taken);
                 }
+                (Ok(_), ..) if IS_QUIET => self.lines.check(topic, index, record),
                 (Ok(_), Some(page), Some(layout)) => self.lines.write_as(layout, page, topic, index, record),
                 (Ok(_), page, _) => self.lines.write(page, topic, index, record),
                 (Err(awaited), ..) => Err(awaited),

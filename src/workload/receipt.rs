@@ -58,7 +58,7 @@ impl BatchReceipt {
 }
 
 /// -1 if the partition has lost its leader since, as in Kafka's own metadata.
-fn leader_id(client: &Client, partition: PartitionRef) -> i32 {
+pub(super) fn leader_id(client: &Client, partition: PartitionRef) -> i32 {
     let leader = client.metadata.topic(partition.topic).leaders.get(partition.index as usize);
     leader.filter(|leader| leader.endpoint.is_some()).map_or(-1, |leader| leader.id)
 }

@@ -8,6 +8,7 @@ use oms_protocol::message::Message;
 use super::Ledger;
 use super::ledger::Sighting;
 use super::message_id::{MessageId, RUN_MASK};
+use super::table::grown;
 use crate::client::Client;
 use crate::client::consumer::{Consumer, Fetched, Flow, Membership};
 use crate::error::{Error, Result};
@@ -86,14 +87,6 @@ impl Inspector {
         *frontier = (id.counter + 1).max(*frontier);
         Some(Sighting { shard: id.shard, counter: id.counter, is_late })
     }
-}
-
-#[inline]
-fn grown<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
-    if table.len() <= index {
-        table.resize_with(index + 1, T::default);
-    }
-    &mut table[index]
 }
 
 impl Job for Verifier {

@@ -28,7 +28,11 @@ fn a_document_of_20_mb_is_routed_within_the_limit_on_memory() {
     let settings =
         "-X max.request.size=25000000 -X compression.type=lz4 -X buffer.memory=33554432 -X fetch.memory=8388608";
     let rules = "--route body.0.0==0:{t}.high --route default:{t}.low";
-    let routed = topic.run(&format!("route --until-end --format json {rules} {settings}")).exits(0);
+    // Without optimisation and on a busy machine, this one record can outlast the default timeouts.
+    let patience = ["request.timeout", "session.timeout", "transaction.timeout", "default.api.timeout"]
+        .map(|setting| format!("-X {setting}.ms=280000"))
+        .join(" ");
+    let routed = topic.run(&format!("route --until-end --format json {rules} {settings} {patience}")).exits(0);
     // The pools, the allowance, the inflated batch, and the record that is above half of its pool.
     let limit = (32 + 8 + 32) * MIB + 2 * document.len() as u64;
     assert!(routed.count("peak_memory_bytes") <= limit, "{:#}", routed.report);

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 
-use super::parse_id;
+use super::text::read_text;
+use super::{FormatArgs, SubjectArgs, parse_id};
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::report::Workload;
-use crate::workload::{Keys, LoadPlan, Payloads, Shape};
-
-const RECORD_BYTES_MAX: usize = 1 << 30;
+use crate::workload::{Keys, LoadPlan, Payloads, Shape, Template, parse_key_distribution, parse_sizes};
 
 #[derive(Args)]
 #[command(next_help_heading = "Generated records")]
@@ -28,6 +28,9 @@ pub(in crate::cli) struct ShapeArgs {
     /// Draw each record's content from the lines of FILE
     #[arg(long, value_name = "FILE", conflicts_with_all = ["record_size", "compressibility"])]
     payload_file: Option<PathBuf>,
+    /// Make each record from the template in FILE, as JSON unless --format says otherwise
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["record_size", "compressibility", "payload_file"])]
+    template: Option<PathBuf>,
     /// Give each record one of N keys [default: no keys]
     #[arg(long, value_name = "N")]
     keys: Option<u64>,
@@ -46,27 +49,79 @@ struct KeyDistribution(Option<f64>);
 impl ShapeArgs {
     /// Whether the user has said anything about generated records.
     pub fn is_given(&self) -> bool {
-        self.record_size.is_some()
-            || self.compressibility.is_some()
-            || self.payload_file.is_some()
-            || self.keys.or(self.seed).is_some()
+        self.has_contents() || self.template.is_some() || self.keys.or(self.seed).is_some()
     }
 
     /// Adds to `workload` what the records of `shape`, which these options made, are like.
     pub fn describe(&self, shape: &Shape, format: Format, workload: Workload) -> Workload {
         workload
             .with_shape(shape)
-            .with("format", format!("{format:?}").to_lowercase())
+            .with("format", shape.template.is_none().then(|| format!("{format:?}").to_lowercase()))
+            .with("template", self.template.as_ref().map(|path| path.display().to_string()))
             .with("payload_file", self.payload_file.as_ref().map(|path| path.display().to_string()))
             .with("keys", self.keys)
             .with("zipf_exponent", self.key_distribution.and_then(|law| law.0))
     }
 
-    pub fn has_payloads(&self) -> bool {
-        self.payload_file.is_some()
+    fn has_contents(&self) -> bool {
+        self.record_size.is_some() || self.compressibility.is_some() || self.payload_file.is_some()
     }
 
+    fn is_templated(&self, args: &FormatArgs) -> bool {
+        self.template.is_some() || args.has_value_schema()
+    }
+
+    /// The format for [`shape`](Self::shape). To the generator, what a template makes is raw.
+    pub fn format(&self, args: &FormatArgs) -> Result<Format> {
+        if self.is_templated(args) { Ok(Format::Raw) } else { args.generated(self.payload_file.is_some()) }
+    }
+
+    /// The template that is given, or the one that a schema implies. Blocks while a registry is asked.
+    pub fn template(
+        &self,
+        args: &FormatArgs,
+        subjects: &SubjectArgs,
+        topic: &str,
+        config: &Config,
+    ) -> Result<Option<Arc<Template>>> {
+        if !self.is_templated(args) {
+            let refusal = Error::config("this format has no subjects or schema ids", "Give --format registry");
+            return if subjects.is_given() { Err(refusal) } else { Ok(None) };
+        }
+        if self.has_contents() {
+            let cause = "--record-size, --compressibility and --payload-file do not act on values in a schema";
+            return Err(Error::config(cause, "Give the fields by --template, or the values by --input"));
+        }
+        let (name, text) = match &self.template {
+            Some(path) => (format!("the template '{}'", path.display()), read_text(path)?),
+            None => ("the generated record".into(), Template::EMPTY.into()),
+        };
+        let mut format = args.for_writing()?;
+        if !args.describes_values() {
+            format.value = Format::Json.into();
+        }
+        let has_keys = self.keys.is_some();
+        if has_keys && format.key.format != Format::Raw {
+            return Err(Error::config("the keys of --keys are raw", "Leave it out, and give `key` in a template"));
+        }
+        let template = subjects.with_encodings(args, &format, topic, config, |encodings| {
+            let template = Template::new(&name, &text, encodings)?;
+            if has_keys && template.has_key() {
+                return Err(Error::config(format_args!("{name} has a key of its own"), "Leave out --keys"));
+            }
+            Ok(template)
+        })?;
+        Ok(Some(Arc::new(template)))
+    }
+
+    /// Without its [`template`](Self::template), and for one generator.
     pub fn shape(&self, format: Format) -> Result<Shape> {
+        if self.template.is_some() && format == Format::Oms {
+            return Err(Error::config(
+                "the whole flow makes its own messages",
+                "Give --template to produce or capacity",
+            ));
+        }
         Ok(Shape {
             // Documents are checked once, and then sent as they are.
             format: if format == Format::Json { Format::Raw } else { format },
@@ -74,6 +129,8 @@ impl ShapeArgs {
             compressible_percent: self.compressibility.unwrap_or(0),
             compresses_bodies: false,
             payloads: self.payload_file.as_deref().map(|path| read_payloads(path, format)).transpose()?.map(Arc::new),
+            template: None,
+            generators: 1,
             keys: Keys::new(self.keys.unwrap_or(0), self.key_distribution.and_then(|law| law.0)),
             seed: self.seed.unwrap_or_else(|| fastrand::u64(..)),
             run: fastrand::u64(..1 << 44),
@@ -119,12 +176,17 @@ enum BatchSizing {
 }
 
 impl SendingArgs {
+    pub fn is_given(&self) -> bool {
+        self.batch_sizing != BatchSizing::Fixed || self.transactional_id.is_some()
+    }
+
     /// Each shard's part of `whole`, by slot.
     pub fn share(&self, whole: &LoadPlan, shards: usize) -> Vec<LoadPlan> {
         let shards = shards as u64;
         let part = |slot| LoadPlan {
             records: whole.records.map(|total| total / shards + u64::from(slot < total % shards)),
-            phase: slot as f64 / shards as f64,
+            producer: slot as u32,
+            other_producers: shards as u32 - 1,
             sizes_batches: self.batch_sizing == BatchSizing::Adaptive,
             transactional_id: self.transactional_id.as_ref().map(|id| format!("{id}-{slot}")),
             ..whole.clone()
@@ -133,19 +195,6 @@ impl SendingArgs {
     }
 }
 
-fn parse_sizes(text: &str) -> Result<RangeInclusive<usize>, String> {
-    let (least, most) = text.split_once("..").unwrap_or((text, text));
-    match (least.parse(), most.trim_start_matches('=').parse()) {
-        (Ok(least), Ok(most)) if least <= most && most <= RECORD_BYTES_MAX => Ok(least..=most),
-        _ => Err("write a number of bytes, or a range such as 100..5000, up to 1 GiB".into()),
-    }
-}
-
 fn parse_distribution(text: &str) -> Result<KeyDistribution, &'static str> {
-    match (text, text.strip_prefix("zipf:").and_then(|exponent| exponent.parse().ok())) {
-        ("uniform", _) => Ok(KeyDistribution(None)),
-        ("zipf", _) => Ok(KeyDistribution(Some(1.0))),
-        (_, Some(exponent @ 0.0..=10.0)) => Ok(KeyDistribution(Some(exponent))),
-        _ => Err("write uniform, zipf, or zipf with an exponent from 0 to 10, such as zipf:1.2"),
-    }
+    parse_key_distribution(text).map(KeyDistribution)
 }

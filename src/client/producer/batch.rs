@@ -36,6 +36,8 @@ pub(crate) struct Manifest {
     /// Of keys and values.
     pub payload_bytes: usize,
     pub opened_at: Time,
+    /// Since when keyless records had gone elsewhere, because the partition's leader could not be reached.
+    pub passed_over_since: Option<Time>,
     /// When it was last sent.
     pub sent_at: Option<Time>,
     /// The records that made the batch fail, if a broker has blamed any.
@@ -64,6 +66,7 @@ impl Manifest {
             records: 0,
             payload_bytes: 0,
             opened_at,
+            passed_over_since: None,
             sent_at: None,
             refused: Box::default(),
             transaction,

@@ -51,6 +51,8 @@ use window::Window;
 const FIRST_BUFFER_BYTES: usize = 1 << 10;
 /// About what a record takes in a batch beside its key and value.
 const RECORD_OVERHEAD_BYTES: usize = 48;
+/// Later in a batch, a record's two deltas and its length may each take more bytes.
+const RECORD_GROWTH_BYTES: usize = 16;
 
 /// How a record finds its partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -187,6 +189,29 @@ impl Producer {
         }
     }
 
+    /// Chooses the partition for a record of at most `record_len` bytes, for a caller that has to know it beforehand.
+    #[inline]
+    pub fn place(
+        &mut self,
+        client: &mut Client,
+        topic: TopicRef,
+        placement: Placement,
+        key: Option<&[u8]>,
+        record_len: usize,
+    ) -> Result<PartitionRef, Refusal> {
+        let queue_for = |producer: &Self| {
+            producer.topics.get(topic.index()).and_then(|state| state.queue_for(producer.partitioner, placement, key))
+        };
+        if let Some(queue) = queue_for(self).map(|queue| &self.queues[queue])
+            && let Some(open) = &queue.open
+            && open.records_len() + record_len + RECORD_GROWTH_BYTES <= open.buffer.len()
+        {
+            return Ok(queue.partition);
+        }
+        self.make_room(client, topic, placement, key, record_len)?;
+        Ok(self.queues[queue_for(self).expect("room was just made")].partition)
+    }
+
     /// Lets `write` append to the batch that keyless records go to, if one is open, without the search for it that
     /// [`append`](Self::append) makes each time. Returns how many records it wrote, and the room that they took.
     #[inline(always)]
@@ -262,8 +287,7 @@ impl Producer {
     ) -> Result<(), Refusal> {
         self.check(client, topic, placement, record_len)?;
         self.learn_partitions(client, topic);
-        // Later in a batch, a record's two deltas and its length may each take more bytes.
-        let needed = record_len + 16;
+        let needed = record_len + RECORD_GROWTH_BYTES;
         let batch_bytes_max = self.batch_bytes_for(topic);
         let is_sticky = placement == Placement::Default && self.partitioner.partition(key, 1).is_none();
 
@@ -300,12 +324,14 @@ impl Producer {
             return Err(Refusal::Later);
         };
         self.linger.is_starved = false;
+        let passed_over_since = self.queues[queue].passed_over_since.take();
         match &mut self.queues[queue].open {
             Some(open) => open.move_to(buffer),
             none => {
                 let opened_at = self.linger.opening_time(client.now());
                 let runs = self.spare_runs.pop().unwrap_or_default();
-                *none = Some(OpenBatch::new(buffer, Manifest::new(runs, opened_at, self.transactions.filling())));
+                let manifest = Manifest::new(runs, opened_at, self.transactions.filling());
+                *none = Some(OpenBatch::new(buffer, Manifest { passed_over_since, ..manifest }));
                 self.queues[queue].goes_along = !is_sticky;
                 let node = self.list(client, queue);
                 self.nodes.book(node, self.linger.deadline(opened_at));
@@ -406,10 +432,15 @@ impl Producer {
         let mut turns = (1..=state.partitions).map(|step| (state.sticky + step) % state.partitions);
         let fallback = turns.clone().next().filter(|_| must);
         let keeps_up = |index: &usize| {
-            let queue = &self.queues[state.queues[*index]];
-            queue.backlog() < 2
-                && (queue.is_empty() || queue.backoff.failures() == 0)
-                && is_reachable(client, queue.partition)
+            let queue = &mut self.queues[state.queues[*index]];
+            if queue.backlog() >= 2 || (!queue.is_empty() && queue.backoff.failures() > 0) {
+                return false;
+            }
+            let is_reachable = is_reachable(client, queue.partition);
+            if !is_reachable {
+                queue.passed_over_since.get_or_insert(client.now());
+            }
+            is_reachable
         };
         state.sticky = turns.find(keeps_up).or(fallback).unwrap_or(state.sticky);
     }

@@ -98,6 +98,8 @@ pub(super) struct Queue {
     /// Whether the open batch leaves early when another is due for its broker. One that takes all keyless records
     /// does not: the next would begin at once, so that would only make more and smaller batches.
     pub goes_along: bool,
+    /// For the next batch's [`Manifest::passed_over_since`].
+    pub passed_over_since: Option<Time>,
     /// Oldest first.
     batches: VecDeque<Batch>,
     in_flight: usize,
@@ -122,6 +124,7 @@ impl Queue {
             guarantee,
             open: None,
             goes_along: true,
+            passed_over_since: None,
             batches: VecDeque::new(),
             in_flight: 0,
             link: None,

@@ -42,6 +42,21 @@ impl LineWriter {
         Self { decoder, naming, metadata: MetadataBuffer::default(), encoded: Vec::new() }
     }
 
+    /// Like [`write`](Self::write) without a line. A sound record is only checked, and no message is put together.
+    #[inline(always)]
+    pub fn check(&mut self, topic: &str, partition: i32, record: &Record<'_>) -> Result<bool, Box<Awaited>> {
+        if matches!(self.naming, Naming::Named) && self.decoder.decode(topic, partition, *record).is_ok() {
+            return Ok(true);
+        }
+        self.check_slowly(topic, partition, *record)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn check_slowly(&mut self, topic: &str, partition: i32, record: Record<'_>) -> Result<bool, Box<Awaited>> {
+        self.write(None, topic, partition, &record)
+    }
+
     /// Appends the line to `out`, or without that only decodes. Returns false if the record is not in the format, and
     /// was printed as bytes. One whose schema is awaited gives no line.
     #[inline(always)]

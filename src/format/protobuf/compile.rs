@@ -1,6 +1,7 @@
 //! From a schema's text, or its descriptor in Base64 as some clients register it, to its tables.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -10,10 +11,12 @@ use protox::prost_reflect::prost_types::{
     DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto, UninterpretedOption,
 };
 use protox::prost_reflect::{Cardinality, EnumDescriptor, FieldDescriptor, MessageDescriptor, Syntax};
+use regex::Regex;
 
 use super::imports::built_in;
 use super::types::{FieldType, Kind, Label, MessageId, MessageType, Schema};
 
+const NESTING_MAX: usize = 64;
 const ROOT: &str = "the schema";
 
 impl Schema {
@@ -67,6 +70,22 @@ impl FileResolver for Files {
     }
 }
 
+/// protox recurses for each level of nesting, and has no limit of its own.
+fn parse_source(name: &str, text: &str) -> Result<File, protox::Error> {
+    // Braces in comments and strings are matched along with those, and so do not count.
+    static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"//[^\n]*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[{}]"#).expect("it is valid")
+    });
+    let mut depth = 0_usize;
+    for token in TOKENS.find_iter(text) {
+        depth = (depth + usize::from(token.as_str() == "{")).saturating_sub(usize::from(token.as_str() == "}"));
+        if depth > NESTING_MAX {
+            return Err(protox::Error::new(format!("{name} is nested over {NESTING_MAX} levels deep")));
+        }
+    }
+    File::from_source(name, text)
+}
+
 fn from_base64(text: &str) -> Option<FileDescriptorProto> {
     FileDescriptorProto::decode(&*BASE64_STANDARD.decode(text.trim()).ok()?).ok()
 }
@@ -77,14 +96,14 @@ fn spells_out_entries(text: &str) -> bool {
         let mut options = message.options.iter().flat_map(|options| &options.uninterpreted_option);
         options.any(|option| is_named(option, &["map_entry"])) || message.nested_type.iter().any(has_entry)
     }
-    File::from_source(ROOT, text).is_ok_and(|file| file.file_descriptor_proto().message_type.iter().any(has_entry))
+    parse_source(ROOT, text).is_ok_and(|file| file.file_descriptor_proto().message_type.iter().any(has_entry))
 }
 
 /// The file without its custom options. They change nothing on the wire, and registries often lack their definitions.
 fn describe(name: &str, text: &str) -> Result<FileDescriptorProto, protox::Error> {
     let mut file = match from_base64(text) {
         Some(file) => file,
-        None => File::from_source(name, text.trim_start_matches('\u{feff}'))?.file_descriptor_proto().clone(),
+        None => parse_source(name, text.trim_start_matches('\u{feff}'))?.file_descriptor_proto().clone(),
     };
     file.name = Some(name.to_owned());
     file.options = None;

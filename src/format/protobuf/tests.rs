@@ -102,3 +102,11 @@ fn a_file_that_only_passes_another_on_has_its_messages() {
     let schema = Schema::parse("syntax = 'proto3'; import public 'order.proto';", [("order.proto", ORDER)]).unwrap();
     assert_eq!(schema.messages[schema.message_at([0]).unwrap()].descriptor.full_name(), "shop.Order");
 }
+
+#[test]
+fn a_schema_that_is_nested_too_deep_is_refused() {
+    let nested = |levels| format!("{}{}", "message A { /* } */ // }\n".repeat(levels), "}".repeat(levels));
+    assert!(Schema::parse(&nested(20), []).is_ok());
+    let refusal = Schema::parse(&nested(100_000), []).err().unwrap();
+    assert!(refusal.contains("over 64 levels"), "{refusal}");
+}

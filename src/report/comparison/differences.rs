@@ -37,8 +37,8 @@ fn facts(run: &Saved) -> BTreeMap<String, String> {
         ("version", told(&run.about["version"])),
         ("cluster id", told(&run.about["cluster_id"])),
         ("brokers", run.about["brokers"].as_array().map(|brokers| brokers.len().to_string())),
-        // The whole flow makes up its topics' names.
-        ("topics", of_topics("name").filter(|_| run.command != "flow")),
+        // The whole flow makes up its topics' names, and a scenario may.
+        ("topics", of_topics("name").filter(|names| run.command != "flow" && !names.contains("oms-run-"))),
         ("partitions", of_topics("partitions")),
         ("replication factor", of_topics("replication_factor")),
         ("shards", run.shards.map(|shards| shards.to_string())),
@@ -50,11 +50,29 @@ fn facts(run: &Saved) -> BTreeMap<String, String> {
 
 /// Here a field that is missing was not asked for. Seeds are random unless one is given.
 fn workloads(a: &Saved, b: &Saved) -> Vec<Difference> {
-    let Some((a, b)) = a.about["workload"].as_object().zip(b.about["workload"].as_object()) else { return Vec::new() };
-    let names = BTreeSet::from_iter(a.keys().chain(b.keys()).filter(|name| *name != "seed"));
+    let [a, b] = [a, b].map(|run| leaves(&run.about["workload"]));
+    if a.is_empty() || b.is_empty() {
+        return Vec::new();
+    }
+    let names = BTreeSet::from_iter(a.keys().chain(b.keys()).filter(|name| name.rsplit('.').next() != Some("seed")));
     let field = |name: &String| {
-        let [a, b] = [a, b].map(|workload| workload.get(name).map_or_else(|| "-".into(), plain));
+        let [a, b] = [&a, &b].map(|workload| workload.get(name).map_or_else(|| "-".into(), |value| plain(value)));
         Difference { name: name.clone(), a, b }
     };
     names.into_iter().map(field).collect()
+}
+
+/// The plain values within `tree`, by paths such as `loads.0.rate`.
+fn leaves(tree: &Value) -> BTreeMap<String, &Value> {
+    let fields = tree.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), value));
+    let items = tree.as_array().into_iter().flatten().enumerate().map(|(index, value)| (index.to_string(), value));
+    let mut found = BTreeMap::new();
+    for (name, value) in fields.chain(items) {
+        if value.is_object() || value.is_array() {
+            found.extend(leaves(value).into_iter().map(|(path, leaf)| (format!("{name}.{path}"), leaf)));
+        } else {
+            found.insert(name, value);
+        }
+    }
+    found
 }

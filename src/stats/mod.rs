@@ -1,5 +1,7 @@
 //! What a shard counts. It adds to plain integers of its own, which others see only as snapshots.
 
+mod wire;
+
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};
 use std::time::Duration;
@@ -147,6 +149,10 @@ const MICROS_MAX: u64 = 3_600_000_000;
 pub(crate) struct Place {
     pub partition: i32,
     pub broker: i32,
+}
+
+impl Place {
+    pub const ANY_PARTITION: i32 = -1;
 }
 
 /// What was acknowledged somewhere.
@@ -311,6 +317,29 @@ impl Stats {
         }
     }
 
+    /// Adds the counts, spans and places of `other`.
+    pub fn add(&mut self, other: &Self) {
+        Count::ALL.iter().for_each(|&count| self[count] = self[count].saturating_add(other[count]));
+        for &span in Span::ALL {
+            other.span(span).into_iter().for_each(|source| add_into(self.histogram(span), source));
+        }
+        other.places.iter().for_each(|(place, traffic)| *self.places.entry(*place).or_default() += *traffic);
+    }
+
+    /// What was recorded after these totals were the `earlier` ones, if anything was.
+    pub fn span_since(&self, earlier: &Self, span: Span) -> Option<Histogram<u64>> {
+        let mut since = self.span(span)?.clone();
+        earlier.span(span).map_or(Ok(()), |earlier| since.subtract(earlier)).ok()?;
+        (!since.is_empty()).then_some(since)
+    }
+
+    /// Keeps the places apart by broker alone, under the partition [`Place::ANY_PARTITION`].
+    pub fn forget_partitions(&mut self) {
+        let by_broker = self.traffic_by(|place| place.broker).into_iter();
+        self.places =
+            by_broker.map(|(broker, traffic)| (Place { partition: Place::ANY_PARTITION, broker }, traffic)).collect();
+    }
+
     /// The places' traffic, summed by partition or by broker.
     pub fn traffic_by(&self, key: impl Fn(&Place) -> i32) -> BTreeMap<i32, Traffic> {
         let mut sums = BTreeMap::<i32, Traffic>::new();
@@ -319,9 +348,21 @@ impl Stats {
     }
 }
 
-fn move_into<C: Counter>(total: &mut Histogram<u64>, source: &mut Histogram<C>) {
+impl<'a> std::iter::Sum<&'a Self> for Stats {
+    fn sum<I: Iterator<Item = &'a Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|stats| sum.add(stats));
+        sum
+    }
+}
+
+fn add_into<C: Counter>(total: &mut Histogram<u64>, source: &Histogram<C>) {
     for bucket in source.iter_recorded() {
         total.saturating_record_n(bucket.value_iterated_to(), bucket.count_at_value().as_u64());
     }
+}
+
+fn move_into<C: Counter>(total: &mut Histogram<u64>, source: &mut Histogram<C>) {
+    add_into(total, source);
     source.reset();
 }
