@@ -57,6 +57,8 @@ pub(super) struct Transaction {
     is_left_open: bool,
     /// Whether the owner has a group confirm that it has no successor, before it claims the id again.
     pub owner_asks_group: bool,
+    /// Whether the group has refused this transaction's offsets because another process has joined as this member.
+    is_replaced: bool,
     /// The group's answer to offsets from a member that it has dropped, until the owner takes it.
     pub eviction: Option<Code>,
 }
@@ -108,6 +110,7 @@ impl Transaction {
             draining_since: None,
             is_left_open: false,
             owner_asks_group: true,
+            is_replaced: false,
             eviction: None,
         }
     }
@@ -246,6 +249,14 @@ impl Transaction {
         self.has_registered = false;
         self.has_strays = false;
         self.is_left_open = false;
+        self.is_replaced = false;
+    }
+
+    /// A coordinator that is asked for a new epoch ends the id's open transaction before it looks at who asks. So a
+    /// member that was replaced would fence its successor. It waits for its group instead, which tells it to stop.
+    fn renew_epoch(&mut self) {
+        let must_ask_group = self.is_replaced && self.owner_asks_group;
+        self.state = if must_ask_group { State::Dormant } else { State::Initializing(RetriedRequest::default()) };
     }
 
     fn advance(
@@ -359,6 +370,7 @@ impl Transaction {
             }
             Err(code) if member.has_overtaken(pending.sent_in, code) => pending.outdated = Some(pending.sent_in),
             Err(code) => {
+                self.is_replaced = code == Code::FencedInstanceId;
                 self.eviction = matches!(code, Code::UnknownMemberId | Code::IllegalGeneration).then_some(code);
                 return Ok(self.offsets_refused(code));
             }
@@ -434,13 +446,13 @@ impl Transaction {
                     self.open(producer);
                 } else {
                     producer.hold();
-                    self.state = State::Initializing(RetriedRequest::default());
+                    self.renew_epoch();
                 }
                 return Ok(Some(ending));
             }
             // None of our requests got through to open it.
             Err(Code::InvalidTxnState) if !is_commit => {
-                self.state = State::Initializing(RetriedRequest::default());
+                self.renew_epoch();
                 ending
             }
             Err(Code::TransactionAbortable) if is_commit && !answer.retried => {

@@ -50,6 +50,7 @@ scenarios! {
     a_router_that_wakes_after_its_eviction_commits_nothing,
     a_router_outlives_a_transaction_that_the_coordinator_timed_out,
     a_second_process_with_the_same_instance_fences_the_first,
+    a_member_that_may_have_been_replaced_asks_for_no_new_epoch,
     a_java_producer_with_the_same_id_fences_the_router_for_good,
 }
 
@@ -301,6 +302,25 @@ fn a_second_process_with_the_same_instance_fences_the_first(topic: &Topic, _: Tr
     feed(topic, &mut second);
     second.stop();
     topic.assert_routed_once(300);
+}
+
+/// The coordinator would end a successor's open transaction before it refused.
+fn a_member_that_may_have_been_replaced_asks_for_no_new_epoch(topic: &Topic, _: TransactionProtocol) {
+    let mut has_struck = false;
+    let faults = Faults::default().reply(ApiKey::TxnOffsetCommit, move |frame| {
+        if std::mem::replace(&mut has_struck, true) {
+            return None;
+        }
+        frame.edit(|reply: &mut TxnOffsetCommitResponse| {
+            reply.topics[0].partitions[0].error_code = Code::FencedInstanceId.code();
+        })
+    });
+    let proxy = faults.before(&topic.brokers);
+    let mut router = topic.run_via(&proxy.address, "route --instance a");
+    feed(topic, &mut router);
+    router.stop().says("FENCED_INSTANCE_ID");
+    assert!(proxy.requests::<InitProducerIdRequest>().iter().all(|request| request.producer_id.0 < 0));
+    topic.assert_routed_once(100);
 }
 
 fn a_java_producer_with_the_same_id_fences_the_router_for_good(topic: &Topic, _: TransactionProtocol) {
