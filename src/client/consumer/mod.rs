@@ -11,11 +11,13 @@ mod commits;
 mod decoder;
 mod extent;
 mod fetcher;
+mod finishing;
 mod group;
 mod handout;
 mod inputs;
 mod lag;
 mod member;
+mod membership;
 mod offsets;
 mod origins;
 mod pattern;
@@ -42,15 +44,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use oms_protocol::code::Code;
-
 use super::Client;
 use super::metadata::{PartitionRef, TopicRef};
 use crate::error::{Error, ErrorKind, Result};
 use crate::position::Position;
 use crate::stats::Gauge;
 use crate::time::Time;
-use commits::OffsetCommits;
 use inputs::Inputs;
 use lag::Surveys;
 use member::Member;
@@ -440,6 +439,11 @@ impl Consumer {
         self.resets.skipped_offsets
     }
 
+    /// Fails if this is a bounded run, and it has skipped offsets.
+    pub fn check_none_skipped(&self) -> Result<()> {
+        check_none_skipped(self.readings.ends().map_or(0, |_| self.resets.skipped_offsets))
+    }
+
     /// Whether the assignment is known, and nothing calls it into question.
     pub fn is_settled(&self) -> bool {
         match &self.source {
@@ -487,191 +491,12 @@ impl Consumer {
                 .for_each(|topic| stats.set_lag(client.metadata.name(*topic), self.readings.lag_of(*topic)));
         }
     }
-}
 
-/// Finishing and committing.
-impl Consumer {
-    /// Where delivery stands now. Without a group it has no positions.
-    pub fn checkpoint(&mut self) -> Checkpoint {
-        if self.member().is_some() { self.readings.checkpoint() } else { self.readings.empty_checkpoint() }
-    }
-
-    /// Each partition, with the serial of the first checkpoint that [covers](Self::is_covered_by) it.
-    pub fn tenures(&self) -> impl Iterator<Item = (PartitionRef, u64)> {
-        self.readings.tenures()
-    }
-
-    /// Changes whenever the [`tenures`](Self::tenures) do.
-    pub fn tenures_version(&self) -> u64 {
-        self.readings.tenures_version
-    }
-
-    /// Notes that the owner has finished with every record that was delivered before `checkpoint`. Returns false if
-    /// some of those can no longer be committed, as after a hand-over.
-    pub fn finish(&mut self, checkpoint: &Checkpoint) -> bool {
-        self.readings.finish(checkpoint)
-    }
-
-    /// Whether `partition` has been ours, and the same log, ever since `checkpoint`.
-    pub fn is_covered_by(&self, partition: PartitionRef, checkpoint: &Checkpoint) -> bool {
-        self.readings.is_covered_by(partition, checkpoint)
-    }
-
-    pub fn finish_all(&mut self) {
-        let checkpoint = self.checkpoint();
-        self.finish(&checkpoint);
-    }
-
-    /// Whether any position differs from what the group has.
-    pub fn has_uncommitted(&self) -> bool {
-        self.readings.has_uncommitted()
-    }
-
-    /// Whether `commit.interval.ms` has passed since the last commit began, or something waits for the next.
-    pub fn is_commit_due(&self, client: &mut Client) -> bool {
-        self.is_revoking() || self.is_at_end() || client.context.clock.reached(self.commit_due)
-    }
-
-    /// What is finished and not committed, for the owner to commit in its transaction.
-    pub fn begin_commit(&mut self, client: &Client) -> Offsets {
-        let offsets = self.readings.begin_commit();
-        if !offsets.is_empty() {
-            self.commit_due = client.now() + client.context.config.commit_interval;
-        }
-        offsets
-    }
-
-    /// Notes offsets that a transaction has committed.
-    pub fn note_committed(&mut self, offsets: &Offsets) {
-        self.readings.note_committed(offsets);
-    }
-
-    /// Like [`note_committed`](Self::note_committed), for offsets that were never [finished](Self::finish) here.
-    pub fn adopt_committed(&mut self, offsets: &Offsets) {
-        self.readings.begin_commit_of(offsets);
-        self.readings.note_committed(offsets);
-    }
-
-    /// Starts to commit what is finished, after any commit that is under way.
-    pub fn commit(&mut self, client: &mut Client) {
-        let offsets = self.begin_commit(client);
-        if let Some(member) = self.member_mut().filter(|_| !offsets.is_empty()) {
-            member.commits.push(offsets);
-            client.context.clock.again();
-        }
-    }
-
-    /// Like [`commit`](Self::commit), for offsets that the owner has chosen. Their partitions must be ours.
-    pub fn commit_exactly(&mut self, client: &mut Client, offsets: Offsets) {
-        self.readings.begin_commit_of(&offsets);
-        if let Some(member) = self.member_mut() {
-            member.commits.push(offsets);
-            client.context.clock.again();
-        }
-    }
-
-    pub fn is_committing(&self) -> bool {
-        self.member().is_some_and(|member| member.commits.is_busy())
-    }
-
-    /// Stops waiting for the answers to [`commit`](Self::commit), and for the commit of anything else.
-    pub fn abandon_commits(&mut self) {
-        if let Some(member) = self.member_mut() {
-            member.commits = OffsetCommits::default();
-        }
-        self.readings.abandon_commits();
-    }
-
-    /// Forgets what was delivered since the last commit, so that it is delivered again.
-    pub fn rewind(&mut self) {
-        self.readings.rewind();
-        if let Some(member) = self.member_mut() {
-            member.committed = CommittedOffsets::default();
-        }
-    }
-}
-
-/// Membership.
-impl Consumer {
     fn member(&self) -> Option<&Member> {
         if let Source::Group(member) = &self.source { Some(member) } else { None }
     }
 
     fn member_mut(&mut self) -> Option<&mut Member> {
         if let Source::Group(member) = &mut self.source { Some(member) } else { None }
-    }
-
-    /// What has happened to our partitions in this turn, in order. There may be events even if the turn has failed.
-    pub fn next_event(&mut self) -> Option<MembershipEvent> {
-        self.member_mut()?.next_event()
-    }
-
-    /// Whether partitions wait for a commit before they are handed over.
-    pub fn is_revoking(&self) -> bool {
-        self.member().is_some_and(Member::is_revoking)
-    }
-
-    /// Lets the partitions that are being revoked go, once what is finished by now has been committed.
-    pub fn give_up_revoked(&mut self) {
-        if let Source::Group(member) = &self.source {
-            member.revoking().for_each(|partition| self.readings.give_up_unfinished(partition));
-        }
-    }
-
-    /// The same for every partition, for an owner that will finish nothing more.
-    pub fn give_up_unfinished(&mut self) {
-        for partition in Vec::from_iter(self.readings.partitions()) {
-            self.readings.give_up_unfinished(partition);
-        }
-    }
-
-    /// Who we are in the group, while it would accept a commit.
-    pub fn identity(&self) -> Option<MemberIdentity> {
-        self.member()?.identity()
-    }
-
-    /// Whether the group has answered, as to a member in good standing, a request sent at `time` or later.
-    pub fn is_confirmed_since(&self, time: Time) -> bool {
-        self.member().is_none_or(|member| member.group.is_confirmed_since(time))
-    }
-
-    /// Notes that the group has refused a transaction's offsets, because it has dropped this member.
-    pub fn note_evicted(&mut self, client: &Client, code: Code) -> Result<()> {
-        let Source::Group(member) = &mut self.source else { return Ok(()) };
-        member.group.commit_refused(code)?;
-        member.follow_group(client, &mut self.readings);
-        Ok(())
-    }
-
-    pub fn is_leaving(&self) -> bool {
-        self.phase != Phase::Reading
-    }
-
-    /// Revokes every partition, and once they are handed over leaves the group, so that others take over at once.
-    /// Call in every turn, until it returns that this is done.
-    pub fn leave(&mut self, client: &mut Client) -> bool {
-        if self.phase != Phase::Leaving {
-            self.phase = Phase::HandingOver;
-            if let Source::Group(member) = &mut self.source {
-                member.begin_leaving(&mut self.readings);
-            }
-            if !self.hand_over(client) {
-                return false;
-            }
-            self.phase = Phase::Leaving;
-            // Requests are written between turns, so closing sessions takes one more. Their replies are not awaited.
-            if self.inputs.all.iter_mut().map(|input| usize::from(input.fetcher.close_sessions(client))).sum::<usize>()
-                > 0
-            {
-                client.context.clock.again();
-                return false;
-            }
-        }
-        self.member_mut().is_none_or(|member| member.group.leave(client))
-    }
-
-    /// Fails if this is a bounded run, and it has skipped offsets.
-    pub fn check_none_skipped(&self) -> Result<()> {
-        check_none_skipped(self.readings.ends().map_or(0, |_| self.resets.skipped_offsets))
     }
 }

@@ -3,8 +3,12 @@
 //! A reading changes only through a [`ReadingMut`], which keeps the totals up to date. So no question that is
 //! asked in every turn walks the partitions.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Deref, DerefMut};
+mod checkpoints;
+mod totals;
+
+pub(crate) use checkpoints::Checkpoint;
+
+use std::collections::BTreeMap;
 
 use super::extent::Extent;
 use super::origins::Origins;
@@ -14,64 +18,11 @@ use crate::client::waits::{Obstacle, Reason};
 use crate::client::{Backoff, Client};
 use crate::config::Reset;
 use crate::time::Time;
+use checkpoints::Watermark;
+use totals::{ReadingMut, Status, Totals};
 
 /// The next offset to read in each of some partitions, sorted by partition.
 pub(crate) type Offsets = Vec<(PartitionRef, i64)>;
-
-/// Where delivery stood at one moment. Once the owner has finished with all that came before, it can be committed.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Checkpoint {
-    serial: u64,
-    positions: Vec<Position>,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Position {
-    partition: PartitionRef,
-    offset: i64,
-    /// Whether a record lies between the group's offset and this, and not only markers and gaps.
-    covers_records: bool,
-}
-
-impl Checkpoint {
-    /// Of two that one consumer has made.
-    pub fn is_later_than(&self, other: &Self) -> bool {
-        self.serial > other.serial
-    }
-
-    pub fn serial(&self) -> u64 {
-        self.serial
-    }
-
-    /// The positions up to which records were delivered that the group has not committed.
-    pub fn offsets(&self) -> impl Iterator<Item = (PartitionRef, i64)> {
-        self.positions.iter().filter(|it| it.covers_records).map(|it| (it.partition, it.offset))
-    }
-
-    /// Leaves out the records from the offset that `first_unfinished` gives for a partition.
-    pub fn hold_back(&mut self, first_unfinished: impl Fn(PartitionRef) -> Option<i64>) {
-        for position in &mut self.positions {
-            position.offset = position.offset.min(first_unfinished(position.partition).unwrap_or(i64::MAX));
-        }
-    }
-}
-
-/// How far the owner has finished with one partition's records.
-#[derive(Debug, Clone, Copy)]
-struct Watermark {
-    /// All before this is finished, and may be committed.
-    offset: Option<i64>,
-    /// The checkpoint that set it.
-    set_by: u64,
-    /// Earlier checkpoints are of another assignment or log, or of records that are to be read again.
-    first_valid: u64,
-}
-
-impl Watermark {
-    fn after_checkpoint(serial: u64) -> Self {
-        Self { offset: None, set_by: 0, first_valid: serial + 1 }
-    }
-}
 
 /// Where reading goes on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -201,134 +152,6 @@ impl Reading {
     pub fn is_fetchable(&self) -> bool {
         let is_wanted = !self.is_paused && (self.fetch_offset < self.end || self.needs_range_check());
         self.place == Place::Known && is_wanted && matches!(self.validation, Validation::DoneAt(_))
-    }
-
-    #[inline]
-    fn status(&self) -> Status {
-        if self.place != Place::Known {
-            // Until the group says more, all that the log holds may be unread.
-            let likely_position = self.committed.or(self.origin).max(self.extent.start);
-            return Status {
-                lag: likely_position.map_or(0, |position| self.extent.lag(position)),
-                held_back: self.extent.held_back(likely_position.unwrap_or(0)),
-                is_unplaced: true,
-                is_unfinished: true,
-                ..Status::default()
-            };
-        }
-        let lag = self.extent.lag(self.position);
-        let held_back = self.extent.held_back(self.position);
-        let next_fetch = (self.lease, self.fetch_offset, self.last_epoch, self.backoff.until());
-        Status {
-            lag,
-            held_back,
-            is_held: lag == 0 && held_back > 0 && self.position < self.end && !self.is_paused,
-            is_unplaced: false,
-            is_validation_due: self.validation == Validation::Due,
-            is_unfinished: self.position < self.end || self.needs_range_check(),
-            is_uncommitted: self.committed != Some(self.position),
-            is_short: self.is_fetchable() && self.end != i64::MAX && (0..self.end).contains(&self.high_watermark),
-            next_fetch: self.is_fetchable().then_some(next_fetch),
-        }
-    }
-}
-
-/// What one reading adds to the [`Totals`]. The default is that of a partition which is not read.
-#[derive(Clone, Copy, Default)]
-struct Status {
-    lag: u64,
-    held_back: u64,
-    /// Whether all that is left to read is behind an open transaction.
-    is_held: bool,
-    is_unplaced: bool,
-    is_validation_due: bool,
-    is_unfinished: bool,
-    is_uncommitted: bool,
-    is_short: bool,
-    /// Only compared, to notice a change.
-    next_fetch: Option<(Lease, i64, i32, Time)>,
-}
-
-#[derive(Default)]
-struct Totals {
-    /// Wide enough for any offsets that brokers may claim.
-    lag: u128,
-    /// By the index of a [`TopicRef`].
-    lag_by_topic: Vec<u128>,
-    held_back: u128,
-    unfinished: usize,
-    unplaced: BTreeSet<PartitionRef>,
-    validations_due: BTreeSet<PartitionRef>,
-    uncommitted: BTreeSet<PartitionRef>,
-    short: BTreeSet<PartitionRef>,
-    /// Those whose next fetch has changed since the fetcher last looked.
-    changed: BTreeSet<PartitionRef>,
-}
-
-impl Totals {
-    fn replace(&mut self, partition: PartitionRef, before: Status, after: Status) {
-        self.lag = self.lag + u128::from(after.lag) - u128::from(before.lag);
-        self.lag_by_topic.resize(self.lag_by_topic.len().max(partition.topic.index() + 1), 0);
-        let of_topic = &mut self.lag_by_topic[partition.topic.index()];
-        *of_topic = *of_topic + u128::from(after.lag) - u128::from(before.lag);
-        self.held_back = self.held_back + u128::from(after.held_back) - u128::from(before.held_back);
-        self.unfinished = self.unfinished + usize::from(after.is_unfinished) - usize::from(before.is_unfinished);
-        let update = |set: &mut BTreeSet<PartitionRef>, was_in: bool, is_in: bool| {
-            if is_in && !was_in {
-                set.insert(partition);
-            } else if was_in && !is_in {
-                set.remove(&partition);
-            }
-        };
-        update(&mut self.unplaced, before.is_unplaced, after.is_unplaced);
-        update(&mut self.validations_due, before.is_validation_due, after.is_validation_due);
-        update(&mut self.uncommitted, before.is_uncommitted, after.is_uncommitted);
-        update(&mut self.short, before.is_short, after.is_short);
-        if before.next_fetch != after.next_fetch {
-            self.changed.insert(partition);
-        }
-    }
-}
-
-/// A reading that may be changed. The totals follow when this is dropped.
-pub(super) struct ReadingMut<'a> {
-    partition: PartitionRef,
-    reading: &'a mut Reading,
-    before: Status,
-    totals: &'a mut Totals,
-}
-
-impl<'a> ReadingMut<'a> {
-    #[inline]
-    fn new(partition: PartitionRef, reading: &'a mut Reading, totals: &'a mut Totals) -> Self {
-        Self { partition, before: reading.status(), reading, totals }
-    }
-}
-
-impl Deref for ReadingMut<'_> {
-    type Target = Reading;
-
-    #[inline]
-    fn deref(&self) -> &Reading {
-        self.reading
-    }
-}
-
-impl DerefMut for ReadingMut<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Reading {
-        self.reading
-    }
-}
-
-impl Drop for ReadingMut<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let after = self.reading.status();
-        if !after.is_held {
-            self.reading.extent.open_transaction.end();
-        }
-        self.totals.replace(self.partition, self.before, after);
     }
 }
 
@@ -575,108 +398,6 @@ impl Readings {
             reading.out_of_range = None;
             reading.skipped_until = 0;
             reading.extent = Extent::default();
-        }
-    }
-
-    pub fn checkpoint(&mut self) -> Checkpoint {
-        self.checkpoints += 1;
-        let positions = self.totals.uncommitted.iter().map(|&partition| {
-            let reading = &self.by_partition[&partition];
-            Position {
-                partition,
-                offset: reading.position,
-                covers_records: reading.delivered_until > reading.committed
-                    || reading.delivered_until.is_some() && Some(reading.position) < reading.committed,
-            }
-        });
-        Checkpoint { serial: self.checkpoints, positions: positions.collect() }
-    }
-
-    pub fn empty_checkpoint(&mut self) -> Checkpoint {
-        self.checkpoints += 1;
-        Checkpoint { serial: self.checkpoints, positions: Vec::new() }
-    }
-
-    pub fn tenures(&self) -> impl Iterator<Item = (PartitionRef, u64)> {
-        self.by_partition.iter().map(|(partition, reading)| (*partition, reading.watermark.first_valid))
-    }
-
-    pub fn is_covered_by(&self, partition: PartitionRef, checkpoint: &Checkpoint) -> bool {
-        self.by_partition.get(&partition).is_some_and(|reading| checkpoint.serial >= reading.watermark.first_valid)
-    }
-
-    /// Raises the watermarks to `checkpoint`. Returns false if it no longer applies to some of its records.
-    pub fn finish(&mut self, checkpoint: &Checkpoint) -> bool {
-        let mut applies_to_all = true;
-        for Position { partition, offset, covers_records } in &checkpoint.positions {
-            match self.by_partition.get_mut(partition) {
-                Some(reading) if checkpoint.serial >= reading.watermark.first_valid => {
-                    if checkpoint.serial > reading.watermark.set_by {
-                        reading.watermark.set_by = checkpoint.serial;
-                        // The log may have been truncated since.
-                        reading.watermark.offset = Some(reading.position.min(*offset));
-                    }
-                }
-                _ => applies_to_all &= !covers_records,
-            }
-        }
-        applies_to_all
-    }
-
-    /// The watermarks that differ from what is committed. Their partitions await that commit from now on.
-    pub fn begin_commit(&mut self) -> Offsets {
-        let watermarks = self.totals.uncommitted.iter().filter_map(|partition| {
-            let reading = self.by_partition.get_mut(partition)?;
-            let offset = reading.watermark.offset.filter(|offset| Some(*offset) != reading.committed)?;
-            reading.committing = Some(offset);
-            Some((*partition, offset))
-        });
-        watermarks.collect()
-    }
-
-    /// Makes `offsets` the watermarks. Their partitions await that commit from now on.
-    pub fn begin_commit_of(&mut self, offsets: &Offsets) {
-        for (partition, offset) in offsets {
-            if let Some(reading) = self.by_partition.get_mut(partition) {
-                reading.watermark.offset = Some(*offset);
-                reading.committing = Some(*offset);
-            }
-        }
-    }
-
-    /// Whether a commit for `partition` is under way, or a record was delivered from it that no commit covers.
-    pub fn awaits_commit(&self, partition: PartitionRef) -> bool {
-        self.by_partition.get(&partition).is_some_and(|reading| {
-            let has_work = self.totals.uncommitted.contains(&partition) && reading.delivered_until > reading.committed;
-            reading.committing.is_some() || has_work
-        })
-    }
-
-    /// No longer [awaits a commit](Self::awaits_commit) in any partition.
-    pub fn abandon_commits(&mut self) {
-        for reading in self.by_partition.values_mut() {
-            reading.delivered_until = None;
-            reading.committing = None;
-        }
-    }
-
-    /// No longer [awaits a commit](Self::awaits_commit) for the records past the watermark.
-    pub fn give_up_unfinished(&mut self, partition: PartitionRef) {
-        if let Some(reading) = self.by_partition.get_mut(&partition) {
-            reading.delivered_until = reading.delivered_until.min(reading.watermark.offset);
-        }
-    }
-
-    pub fn has_uncommitted(&self) -> bool {
-        !self.totals.uncommitted.is_empty()
-    }
-
-    pub fn note_committed(&mut self, offsets: &Offsets) {
-        for (partition, offset) in offsets {
-            if let Some(mut reading) = self.get_mut(*partition) {
-                reading.committed = Some(*offset);
-                reading.committing.take_if(|latest| latest == offset);
-            }
         }
     }
 
