@@ -20,6 +20,8 @@ use crate::time::wire_millis;
 const DEFAULT: i16 = -1;
 /// A controller refuses a request that takes over 10,000 records: one for each topic, partition and setting.
 const CREATION_RECORDS_MAX: usize = 5_000;
+/// Deleting takes records too.
+const DELETIONS_PER_REQUEST: usize = 500;
 const DURABLE_REPLICAS: usize = 3;
 
 /// A topic to create. What is not set here is left to the cluster's defaults.
@@ -149,6 +151,10 @@ impl Cluster {
 
     /// Returns once the controller has accepted it. A topic that is gone already is no error.
     pub fn delete_topics(&mut self, names: &[String]) -> Result<()> {
+        names.chunks(DELETIONS_PER_REQUEST).try_for_each(|names| self.request_deletion(names))
+    }
+
+    fn request_deletion(&mut self, names: &[String]) -> Result<()> {
         let attempt = format!("delete topic {}", listed(names));
         let request = DeleteTopicsRequest::default()
             .with_topic_names(names.iter().map(|name| TopicName(text(name))).collect())

@@ -5,9 +5,6 @@ use super::roles::Roles;
 use crate::admin::{Cluster, TopicShape};
 use crate::error::Result;
 
-/// A controller refuses a request that takes too many records.
-const DELETIONS_PER_REQUEST: usize = 500;
-
 impl Roles {
     /// If that fails, nothing is left behind.
     pub fn provide_topics(&self, cluster: &mut Cluster) -> Result<()> {
@@ -31,7 +28,7 @@ impl Roles {
 
     pub fn delete_own_topics(&self, cluster: &mut Cluster) {
         if let Err(error) =
-            self.own_topics().chunks(DELETIONS_PER_REQUEST).try_for_each(|names| cluster.delete_topics(names))
+            cluster.delete_topics(&self.own_topics())
         {
             tracing::warn!("the run's topics, {}-*, may be left behind: {error}", self.prefix());
         }

@@ -27,6 +27,7 @@ impl ReadBack {
     /// themselves, which needs no right to a group and no wait for one.
     pub fn new(verification: Verification, cluster: Cluster, config: &Config, groups: usize, shards: usize) -> Self {
         let run = verification.run();
+        let starts = verification.starts();
         let config = config.split(shards * groups.max(1));
         let readers = |group: Option<String>| {
             let plans = (0..shards).map(|part| ReaderPlan {
@@ -36,7 +37,7 @@ impl ReadBack {
                     Some(group) => Membership::Group { group, instance: None },
                     None => Membership::Share { part, parts: shards },
                 },
-                starts: verification.starts(),
+                starts: starts.clone(),
             });
             let job_set = jobs::readers(config.clone(), plans.collect(), 0);
             (group, job_set)
