@@ -108,6 +108,8 @@ const TABLE: &[Row] = {
         same(&[Produce], &[CorruptMessage, RequestTimedOut, NotEnoughReplicas, NotEnoughReplicasAfterAppend], Retry),
         // These come from the leader's own call to the transaction coordinator.
         same(&[Produce], &[ConcurrentTransactions, CoordinatorLoadInProgress, NotCoordinator, CoordinatorNotAvailable], Retry),
+        // That call has failed for another partition of the request, such as one that the coordinator does not know yet.
+        differs(&[Produce], &[OperationNotAttempted], Retry, Abort),
         same(&[Produce], &[OutOfOrderSequenceNumber, UnknownProducerId], ResetSequence),
         same(&[Produce], &[InvalidProducerEpoch, InvalidTxnState, TransactionAbortable, UnknownServerError], Abort),
         // A transaction that timed out gives these too. The coordinator's answer to the abort tells the two apart.

@@ -74,6 +74,7 @@ pub fn rules_out_append(code: Code) -> bool {
             | InvalidTxnState
             | InvalidProducerIdMapping
             | ConcurrentTransactions
+            | OperationNotAttempted
             | UnknownProducerId
             | InvalidRecord
             | ProducerFenced

@@ -180,7 +180,7 @@ fn deliver_after_the_abort<R: kafka_protocol::protocol::Request>(topic: &Topic, 
     request.decode(&reply)
 }
 
-fn a_late_batch_of_an_aborted_transaction_does_not_join_the_next(topic: &Topic, _: TransactionProtocol) {
+pub fn a_late_batch_of_an_aborted_transaction_does_not_join_the_next(topic: &Topic, _: TransactionProtocol) {
     let reply = deliver_after_the_abort::<ProduceRequest>(topic, "-X delivery.timeout.ms=3000");
     let mut answers = reply.responses.iter().flat_map(|topic| &topic.partition_responses);
     assert!(answers.all(|answer| answer.error_code != 0), "{reply:?}");
@@ -212,6 +212,7 @@ fn busy_and_moving_coordinators_are_waited_for(topic: &Topic, _: TransactionProt
     let nth_code = move |nth: usize, codes: &[Code]| codes.get(nth - 1).map(|code| code.code());
     let faults = Faults::default()
         .refuse_batches(Code::ConcurrentTransactions, |nth| nth == 3)
+        .refuse_batches(Code::OperationNotAttempted, |nth| nth == 7)
         .reply(ApiKey::InitProducerId, move |frame| {
             nth_code(frame.nth, &codes)
                 .and_then(|code| frame.edit(|reply: &mut InitProducerIdResponse| reply.error_code = code))
