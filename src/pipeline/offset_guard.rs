@@ -1,9 +1,11 @@
 //! Stops a running router whose group has lost its offsets, before it routes everything again.
 //!
-//! Offsets expire, or can be deleted, only while the group is empty. So it takes a router that was dropped from its
-//! group and comes back, as after a long pause or outage. It then has a new member id, and looks before it goes on.
+//! Offsets expire, or can be deleted, only while the group is empty, or before Kafka 3.1.1 during the rebalance that
+//! ends that (KAFKA-13636). So it takes a router that has yet to join, or was dropped from its group and comes back, as
+//! after a long pause or outage. It then has a new member id, and looks before it goes on.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, TopicName};
@@ -21,6 +23,9 @@ use crate::time::Time;
 
 pub(crate) const LOST_OFFSETS_REMEDY: &str = "Set the group's offsets to where it had got, as with oms-engine groups reset, \
     or start over on purpose with Topology::start_over";
+
+/// How often a router asks which offsets other members have committed, while it knows of partitions without one.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Whether to wait for a transaction that may yet commit an offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,7 +80,6 @@ impl OffsetLookup {
 }
 
 enum State {
-    /// The start of the run has just looked.
     Starting,
     Cleared {
         member_id: StrBytes,
@@ -101,6 +105,9 @@ pub(super) struct OffsetGuard {
     placed: BTreeSet<i32>,
     incarnation: u32,
     state: State,
+    /// A lookup of the partitions that are not known to be `placed`.
+    survey: Option<Box<(OffsetLookup, BTreeSet<i32>)>>,
+    survey_due: Time,
 }
 
 impl OffsetGuard {
@@ -108,7 +115,15 @@ impl OffsetGuard {
     pub fn new(client: &mut Client, group: &str, input: &Input) -> Result<Option<Self>> {
         let Some(placed) = input.placed.clone() else { return Ok(None) };
         let input = client.metadata.expect(&input.topic)?;
-        Ok(Some(Self { group: group.to_owned(), input, placed, incarnation: 0, state: State::Starting }))
+        Ok(Some(Self {
+            group: group.to_owned(),
+            input,
+            placed,
+            incarnation: 0,
+            state: State::Starting,
+            survey: None,
+            survey_due: client.now() + SURVEY_INTERVAL,
+        }))
     }
 
     pub fn note_committed(&mut self, offsets: &Offsets) {
@@ -122,15 +137,19 @@ impl OffsetGuard {
         if incarnation != self.incarnation {
             self.incarnation = incarnation;
             self.placed.clear();
+            self.survey = None;
         }
-        let Some(member) = member else { return Ok(false) };
-        let is_first = matches!(self.state, State::Starting);
-        if is_first || self.placed.is_empty() {
-            self.state = State::Cleared { member_id: member.member_id };
-            return Ok(true);
+        let Some(member) = member else {
+            self.survey = None;
+            return Ok(false);
+        };
+        if self.placed.is_empty() {
+            self.state = State::Cleared { member_id: member.member_id.clone() };
         }
         match &mut self.state {
-            State::Cleared { member_id } if *member_id == member.member_id => return Ok(true),
+            State::Cleared { member_id } if *member_id == member.member_id => {
+                return self.survey(client).map(|()| true);
+            }
             State::Asking { member_id, lookup, suspects, stability } if *member_id == member.member_id => {
                 let input = client.metadata.name(self.input).to_owned();
                 let Some(without) = lookup.poll(client, &input, suspects, *stability)? else { return Ok(false) };
@@ -167,5 +186,23 @@ impl OffsetGuard {
         }
         client.context.clock.again();
         Ok(false)
+    }
+
+    /// Learns of the offsets that other members have committed. This router may be the only one to come back.
+    fn survey(&mut self, client: &mut Client) -> Result<()> {
+        let count = client.metadata.topic(self.input).leaders.len();
+        if self.survey.is_none() && self.placed.len() < count && client.context.clock.reached(self.survey_due) {
+            let unplaced = (0..count as i32).filter(|index| !self.placed.contains(index));
+            self.survey = Some(Box::new((OffsetLookup::new(&self.group), unplaced.collect())));
+        }
+        let Some((lookup, unplaced)) = self.survey.as_deref_mut() else { return Ok(()) };
+        let input = client.metadata.name(self.input).to_owned();
+        if let Some(without) = lookup.poll(client, &input, unplaced, Stability::Any)? {
+            self.placed.extend(unplaced.difference(&without));
+            self.survey = None;
+            self.survey_due = client.now() + SURVEY_INTERVAL;
+            client.context.clock.wake_at(self.survey_due);
+        }
+        Ok(())
     }
 }

@@ -6,7 +6,8 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
 use kafka_protocol::messages::{
-    ApiKey, DeleteGroupsRequest, LeaveGroupRequest, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchResponse,
+    ApiKey, DeleteGroupsRequest, LeaveGroupRequest, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest,
+    OffsetFetchResponse,
 };
 use oms_engine::ErrorKind;
 use rustix::process::Signal;
@@ -15,7 +16,8 @@ use serde_json::json;
 use super::{TO_HIGH, run, source, write};
 use crate::flow::assert_clean;
 use crate::support::admin::{ask, text};
-use crate::support::faults::Faults;
+use crate::support::faults::{Faults, Switch};
+use crate::support::proxy::Verdict;
 use crate::support::{Finished, Kafka, Topic, embedded, engine, one_core, wait_until};
 
 const DAY_MS: u64 = 86_400_000;
@@ -25,6 +27,12 @@ fn delete_group(topic: &Topic, group: &str) {
     topic.outputs.iter().for_each(Topic::await_markers);
     let request = DeleteGroupsRequest::default().with_groups_names(vec![text(group)]);
     wait_until("the group is deleted", || ask(&topic.brokers, 2, &request).unwrap().results[0].error_code == 0);
+}
+
+fn remove_member(topic: &Topic, instance: &str) {
+    let member = MemberIdentity::default().with_group_instance_id(Some(text(&format!("{topic}-{instance}-0"))));
+    let removal = LeaveGroupRequest::default().with_group_id(text(&topic.name)).with_members(vec![member]);
+    assert_eq!(ask(&topic.brokers, 3, &removal).unwrap().members[0].error_code, 0);
 }
 
 fn routed(partitions: usize) -> Topic {
@@ -193,23 +201,68 @@ fn a_second_group_starts_beside_the_dead_letters_of_the_first() {
 fn a_router_that_returns_to_its_group_goes_on_only_if_the_offsets_are_still_there() {
     let topic = routed(1);
     let mut router = topic.run("route --format raw --route default:{t}.high --instance a");
-    let member = MemberIdentity::default().with_group_instance_id(Some(text(&format!("{topic}-a-0"))));
-    let removal = LeaveGroupRequest::default().with_group_id(text(&topic.name)).with_members(vec![member]);
-    let remove = || assert_eq!(ask(&topic.brokers, 3, &removal).unwrap().members[0].error_code, 0);
     write(&topic, &["d"]);
     router.runs_until("it has routed", |_| topic.committed() == 4);
 
-    remove();
+    remove_member(&topic, "a");
     write(&topic, &["e"]);
     router.runs_until("it is back and has routed", |_| topic.committed() == 5);
 
     router.signal(Signal::STOP);
-    remove();
+    remove_member(&topic, "a");
     delete_group(&topic, &topic.name);
     router.signal(Signal::CONT);
     router.exits(1).says("lost its offset").says("--start-over");
     assert_eq!(topic.committed(), 0);
     assert_eq!(topic.outputs[0].java_reads().len(), 5);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn offsets_that_are_lost_between_the_check_and_the_first_join_stop_the_router() {
+    let topic = routed(1);
+    let no_joins = Switch::default();
+    no_joins.turn(true);
+    let proxy =
+        Faults::default().request(ApiKey::JoinGroup, no_joins.guard(|_| Some(Verdict::Cut))).before(&topic.brokers);
+    let mut router = topic.run_via(&proxy.address, TO_HIGH);
+    router.runs_until("it tries to join", |_| proxy.strikes() > 0);
+    delete_group(&topic, &topic.name);
+    no_joins.turn(false);
+    router.exits(1).says("lost its offset");
+    assert_eq!(topic.outputs[0].java_reads().len(), 3);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_router_that_stood_by_knows_of_the_offsets_that_others_committed() {
+    let topic = Topic::routed(&Kafka::shared().bootstrap, 1);
+    let command = "route --format raw --route default:{t}.high -X partition.assignment.strategy=range --instance";
+    // Both pass their checks before there is any offset, and the range assignor prefers the first.
+    let no_joins = Switch::default();
+    no_joins.turn(true);
+    let proxy =
+        Faults::default().request(ApiKey::JoinGroup, no_joins.guard(|_| Some(Verdict::Cut))).before(&topic.brokers);
+    let mut standby = topic.run_via(&proxy.address, &format!("{command} b"));
+    standby.runs_until("it tries to join", |_| proxy.strikes() > 0);
+    let mut active = topic.run(&format!("{command} a"));
+    write(&topic, &["a", "b", "c"]);
+    active.runs_until("it has routed", |_| topic.committed() == 3);
+    no_joins.turn(false);
+    standby.runs_until("it has been told of the offset", |_| {
+        let topics = proxy.replies_to::<OffsetFetchRequest>().into_iter().flat_map(|reply| reply.topics);
+        topics.flat_map(|topic| topic.partitions).any(|found| found.committed_offset == 3)
+    });
+    let heartbeats = proxy.count(ApiKey::Heartbeat);
+    standby.runs_until("it has read that answer", |_| proxy.count(ApiKey::Heartbeat) > heartbeats + 1);
+
+    standby.signal(Signal::STOP);
+    active.stop();
+    remove_member(&topic, "b");
+    delete_group(&topic, &topic.name);
+    standby.signal(Signal::CONT);
+    standby.exits(1).says("lost its offset");
+    assert_eq!(topic.outputs[0].java_reads().len(), 3);
 }
 
 #[test]
@@ -245,7 +298,7 @@ fn a_replay_that_has_lost_its_offsets_sends_nothing_back_again() {
 }
 
 #[test]
-fn the_flow_and_a_dry_run_read_from_the_start_under_any_reset_policy() {
+fn the_flow_a_dry_run_a_verdict_and_an_audit_read_from_the_start_under_any_reset_policy() {
     let (_broker, brokers) = embedded();
     let topic = Topic::routed(&brokers, 2);
     topic.fill(10);
@@ -253,5 +306,12 @@ fn the_flow_and_a_dry_run_read_from_the_start_under_any_reset_policy() {
         let options = format!("-b {brokers} -X auto.offset.reset={policy} {}", one_core());
         assert_eq!(engine(&format!("route --from {topic} --dry-run {options}")).exits(0).lines().len(), 10);
         assert_clean(&engine(&format!("--num-records 500 --report {{report}} {options}")).exits(0), 500);
+        let reset = format!("-X auto.offset.reset={policy}");
+        let other = Topic::routed(&brokers, 2);
+        other.run(&format!("produce --verify --num-records 10 {reset}")).exits(0).reports([("verified", 10)]);
+        other.run("route --until-end").exits(0);
+        engine(&format!("audit --from {other} --group {other} -b {brokers} {reset} --report {{report}}"))
+            .exits(0)
+            .reports([("verified", 10)]);
     }
 }
