@@ -20,10 +20,16 @@ pub(super) fn follow(client: &mut Client, partition: PartitionRef, reading: &mut
         return reading.backoff.fail(&mut client.context);
     }
     let position = reading.position;
+    let label = client.metadata.label(partition);
     if offset < position {
-        let label = client.metadata.label(partition);
         tracing::warn!(
             "{label} was truncated: offsets {offset} to {position}, already read, are gone; reading on from {offset}"
+        );
+    } else {
+        // The leader has never had the epoch of the last batch, and can tell only where an earlier one ends.
+        tracing::warn!(
+            "{label} was truncated: the last records that were read are gone, and others may have their offsets; \
+             reading on from {position}"
         );
     }
     reading.settle_at(offset.min(position));

@@ -16,7 +16,7 @@ use crate::support::admin::{self, Coordinated, ask, patiently, text};
 use crate::support::faults::{Faults, Switch};
 use crate::support::judge::Record;
 use crate::support::proxy::Verdict;
-use crate::support::{Kafka, Topic, wait_until};
+use crate::support::{Kafka, Topic, embedded, wait_until};
 
 const READ_ALL: &str = "consume --format raw --until-end";
 
@@ -278,4 +278,27 @@ pub fn truncation_by_an_unclean_election_is_reported_and_skips_nothing(kafka: &K
         assert_eq!(printed_numbers(consumer.stop().says("truncated: offsets 100 to 150")), Vec::from_iter(0..250));
     }
     assert!(old_fetch.count(ApiKey::OffsetForLeaderEpoch) > 0);
+}
+
+#[test]
+fn a_log_that_diverges_and_is_no_shorter_is_reported_too() {
+    let (_broker, address) = embedded();
+    let topic = Topic::new(&address, 1);
+    write_numbers(&topic, 0..10);
+    let mut has_struck = false;
+    let faults = Faults::default().reply(ApiKey::Fetch, move |frame| {
+        let request: FetchRequest = frame.request.decode(&frame.request.body);
+        let is_at_the_end = request.topics.first()?.partitions[0].fetch_offset == 10;
+        (is_at_the_end && !std::mem::replace(&mut has_struck, true)).then_some(())?;
+        let diverging = fetch_response::EpochEndOffset::default().with_epoch(0).with_end_offset(12);
+        let answer = fetch_response::PartitionData::default().with_high_watermark(12).with_diverging_epoch(diverging);
+        let answers = fetch_response::FetchableTopicResponse::default().with_topic_id(request.topics[0].topic_id);
+        frame.edit(|reply: &mut FetchResponse| reply.responses = vec![answers.with_partitions(vec![answer])])
+    });
+    let proxy = faults.before(&address);
+    let mut consumer = topic.run_via(&proxy.address, "consume --format raw");
+    consumer.runs_until_it_says(&format!("{topic}-0 was truncated"));
+    write_numbers(&topic, 10..20);
+    consumer.runs_until_it_prints(20);
+    assert_eq!(printed_numbers(&consumer.stop()), Vec::from_iter(0..20));
 }
