@@ -399,9 +399,9 @@ impl Transaction {
             codes.extend(AddPartitionsToTxnRequest::codes(&answer.reply).map(code::check));
         }
         let fence = codes.iter().find_map(|result| result.err().filter(|code| is_fence(*code)));
-        // Any other error comes before the coordinator has looked at the epoch. An owner that commits offsets has its
-        // group to ask instead. For the others, only an EndTxn can tell.
-        if fence.is_none() && codes != [Ok(())] && (self.group_coordinator.is_none() || !self.owner_asks_group) {
+        // Any other error comes before the coordinator has looked at the epoch. An owner that is in a group has
+        // that to ask instead. For the others, only an EndTxn can tell.
+        if fence.is_none() && codes != [Ok(())] && !self.owner_asks_group {
             self.state = State::Ending(Some(reason), RetriedRequest::default());
             client.context.clock.again();
             return Ok(None);
