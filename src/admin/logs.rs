@@ -136,7 +136,9 @@ impl Cluster {
                     Outcome::Retry(obstacle) => {
                         // The broker that named this leader may be out of date, and stay so.
                         client.metadata.try_another();
-                        not_yet(&format!("{attempt} {label}"), obstacle.answer).with_code(obstacle.code)
+                        not_yet(&format!("{attempt} {label}"), obstacle.answer)
+                            .with_remedy(obstacle.remedy)
+                            .with_code(obstacle.code)
                     }
                     Outcome::Refused(code) => refused(&format!("{attempt} {label}"), code, None),
                 };

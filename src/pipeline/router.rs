@@ -373,6 +373,8 @@ impl Job for Router {
         if let Some(ends) = &orders.ends {
             self.consumer.bound(client, ends);
         }
+        // A record may name a new output at any time. Before the first join, silence more likely means a wrong address.
+        client.metadata.outwaits_outages = self.has_joined && orders.ends.is_none();
         let is_stopping = orders.stop_by.is_some();
         if !self.producer.is_idle() {
             // Waiting for the outputs is no fault of the reading, and has timeouts of its own.

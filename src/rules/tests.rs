@@ -138,9 +138,10 @@ fn ten_thousand_rules_of_equality_cost_a_few_evaluations() {
 #[test]
 fn many_tests_have_the_router_watch_the_clock() {
     let prefixes = Vec::from_iter((0..1_000).map(|number| format!("key^=k{number}")));
-    assert!(!parse(Format::Json, "key^=a:b\ndefault:c").unwrap().may_be_slow());
-    assert!(parse(Format::Json, &(prefixes.join(":t\n") + ":t")).unwrap().may_be_slow());
-    assert!(parse(Format::Json, &(prefixes.join(" or ") + ":t")).unwrap().may_be_slow());
+    let is_timed = |rules: &str| ByRules::from(parse(Format::Json, rules).unwrap()).may_block();
+    assert!(!is_timed("key^=a:b\ndefault:c"));
+    assert!(is_timed(&(prefixes.join(":t\n") + ":t")));
+    assert!(is_timed(&(prefixes.join(" or ") + ":t")));
 }
 
 /// Values that equal each other in some spellings only. 2^53 + 1 is the first whole number that a float lacks.

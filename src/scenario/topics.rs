@@ -27,9 +27,7 @@ impl Roles {
     }
 
     pub fn delete_own_topics(&self, cluster: &mut Cluster) {
-        if let Err(error) =
-            cluster.delete_topics(&self.own_topics())
-        {
+        if let Err(error) = cluster.delete_topics(&self.own_topics()) {
             tracing::warn!("the run's topics, {}-*, may be left behind: {error}", self.prefix());
         }
     }

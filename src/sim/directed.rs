@@ -7,7 +7,7 @@ use oms_protocol::batch::{Batches, Headers, NewRecord};
 use oms_protocol::code::Code;
 
 use super::jobs::{INPUT, OUTPUTS, Reader, Sightings, create_routed_topics, spawn_load, spawn_router};
-use super::writer::{Receipts, Told, Writer};
+use super::writer::{Dates, Receipts, Told, Writer};
 use super::{Pid, World, checker};
 use crate::broker::Fault;
 use crate::client::Client;
@@ -96,6 +96,32 @@ fn a_truncated_log_is_reported_by_the_producer_and_followed_by_the_consumer() {
     assert_eq!(world.stats(writer)[Count::SequenceGaps], 1);
     let after: Vec<_> = sightings.borrow()[read_before..].iter().map(|seen| seen.2).collect();
     assert!(after.ends_with(&Vec::from_iter(kept..checker::log(&world.cluster, INPUT, 0).end)), "{after:?}");
+}
+
+#[test]
+fn a_sequence_error_is_a_gap_unless_the_producer_was_idle_for_long_enough_to_be_forgotten() {
+    let cases = [
+        (Code::UnknownProducerId, 5, 1),
+        (Code::UnknownProducerId, 61, 0),
+        (Code::OutOfOrderSequenceNumber, 61, 1),
+        (Code::OutOfOrderSequenceNumber, 86_400, 0),
+    ];
+    for (code, idle_seconds, gaps) in cases {
+        let mut world = one_partition(1);
+        let receipts = Receipts::default();
+        let writer = world.spawn(world.config("delivery.timeout.ms=100000000"), |client| {
+            Ok(Writer::new(client, 0, false, SECOND, receipts.clone())?.dated(Dates::WithinHours))
+        });
+        world.run_for(5 * SECOND);
+        assert!(world.run_until(5 * SECOND, |_| !receipts.borrow().contains(&Told::Nothing)));
+        world.pause(writer, idle_seconds * SECOND);
+        world.cluster.inject(ApiKey::Produce, code, Fault::Before);
+        world.run_for((idle_seconds + 5) * SECOND);
+        finish(&mut world, writer);
+        assert_eq!(world.stats(writer)[Count::SequenceGaps], gaps, "{code:?} after {idle_seconds} s");
+        assert!(receipts.borrow().iter().all(|told| matches!(told, Told::Written(_))));
+        checker::check_receipts(&world.cluster, 1, &[receipts]);
+    }
 }
 
 #[test]

@@ -31,6 +31,31 @@ pub fn get(address: &str, path: &str) -> (u16, String) {
     exchange(address, &format!("GET {path} HTTP/1.0\r\n\r\n"))
 }
 
+/// The value of a series, given with its labels.
+#[track_caller]
+pub fn sample(address: &str, series: &str) -> f64 {
+    let metrics = get(address, "/metrics").1;
+    metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')).unwrap().parse().unwrap()
+}
+
+pub fn waiting_seconds(address: &str, reason: &str) -> f64 {
+    sample(address, &format!("oms_waiting_seconds{{reason=\"{reason}\"}}"))
+}
+
+/// Waits until a router's probe fails with `words`, its wait for `reason` shows, and it has this lag.
+#[track_caller]
+pub fn await_stall(router: &mut Running, reason: &str, words: &str, lag: u64) -> String {
+    let address = announced(router, "metrics are at");
+    router.runs_until(
+        &format!("its probe says '{words}'"),
+        |_| matches!(get(&address, "/readyz"), (503, said) if said.contains(words)),
+    );
+    router.runs_until(&format!("its metrics show a wait for {reason}, and a lag of {lag}"), |_| {
+        waiting_seconds(&address, reason) >= 10.0 && sample(&address, "oms_consumer_lag_records") == lag as f64
+    });
+    address
+}
+
 /// The loopback address in the first log line that holds `marker`.
 pub fn announced(process: &mut Running, marker: &str) -> String {
     let find = |process: &Running| {

@@ -51,6 +51,12 @@ fn assert_sorted(topic: &Topic, records: usize, refused: impl Fn(usize) -> bool)
     assert_eq!(sources(&topic.outputs[1]), failed);
 }
 
+#[track_caller]
+fn assert_refused(letter: &Record, words: &str) {
+    let [cause, message] = ["oms.error.cause", "oms.error.message"].map(|name| letter.header(name).unwrap());
+    assert!(cause == "refused" && message.contains(words), "{cause}: {message}");
+}
+
 fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64
 }
@@ -72,9 +78,7 @@ fn keyless_records_for_a_compacted_output_go_to_the_error_topic_at_the_cost_of_f
     let run = topic.run(&format!("{TO_OUT} -X batch.size=2048")).exits(0);
     assert!(run.count("transactions_aborted") <= 3, "{}", run.stderr);
     assert_sorted(&topic, 5_000, is_keyless);
-    let letter = topic.outputs[1].java_reads().remove(0);
-    assert_eq!(letter.header("oms.error.cause").unwrap(), "refused");
-    assert!(letter.header("oms.error.message").unwrap().contains("without key"));
+    assert_refused(&topic.outputs[1].java_reads()[0], "without key");
 }
 
 #[test]
@@ -98,6 +102,7 @@ fn a_timestamp_that_even_the_error_topic_refuses_is_kept_in_a_header_and_restore
     let letter = topic.outputs[1].java_reads().remove(0);
     assert_eq!(letter.header("oms.error.timestamp").unwrap(), ahead.to_string());
     assert!(letter.timestamp <= now_ms());
+    assert_refused(&letter, "INVALID_TIMESTAMP");
 
     topic.run("replay").exits(0);
     let replayed = committed(&topic).split_off(100);
@@ -192,6 +197,7 @@ fn a_record_too_large_for_its_output_goes_to_the_error_topic_and_one_too_large_f
         run.says(&format!("offset 60 of {topic}-0")).says("MESSAGE_TOO_LARGE").says("in that partition to 61");
         assert_sorted(&topic, 60, |number| [20, 21, 40].contains(&number));
     }
+    assert_refused(&topic.outputs[1].java_reads()[0], "MESSAGE_TOO_LARGE");
 }
 
 #[test]

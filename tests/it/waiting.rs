@@ -3,24 +3,19 @@
 use std::fs;
 use std::process::Command;
 
-use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::{ApiKey, MetadataRequest};
 use oms_engine::{Config, ErrorKind, Producer, Record, Topology};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::metrics::{announced, get};
-use crate::support::faults::Faults;
-use crate::support::proxy::Proxy;
+use crate::metrics::{announced, await_stall, get, waiting_seconds};
+use crate::support::faults::{Faults, Switch};
+use crate::support::proxy::{Proxy, Verdict};
 use crate::support::{
-    Kafka, Running, Topic, embedded, engine, engine_command, limited_engine_command, one_core, unique, wait_until,
+    Kafka, Running, Topic, admin, embedded, engine, engine_command, limited_engine_command, one_core, unique,
+    wait_until,
 };
-
-fn waiting_seconds(address: &str, reason: &str) -> f64 {
-    let metrics = get(address, "/metrics").1;
-    let series = format!("oms_waiting_seconds{{reason=\"{reason}\"}} ");
-    metrics.lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
-}
 
 #[test]
 #[ignore = "needs Apache Kafka"]
@@ -131,6 +126,58 @@ fn each_computed_topic_is_looked_up_by_itself_and_a_missing_one_is_soon_given_up
 }
 
 #[test]
+#[ignore = "needs Apache Kafka"]
+fn only_a_router_with_an_end_gives_up_on_a_computed_topic_that_no_broker_describes() {
+    let brokers = Kafka::shared().bootstrap.clone();
+    let [unbounded, bounded] = [(); 2].map(|()| Topic::routed(&brokers, 1));
+    let output = Topic::new(&brokers, 1);
+    let is_silent = Switch::default();
+    is_silent.turn(true);
+    let name = output.name.clone();
+    let cut_lookups = is_silent.guard(move |frame| {
+        let topics = frame.decode::<MetadataRequest>().topics?;
+        topics.iter().flat_map(|topic| &topic.name).any(|asked| asked.as_str() == name).then_some(Verdict::Cut)
+    });
+    let proxy = Faults::default().request(ApiKey::Metadata, cut_lookups).before(&brokers);
+    let [mut patient, impatient] = [(&unbounded, ""), (&bounded, "--until-end")].map(|(topic, end)| {
+        topic
+            .run("produce --input - --format json")
+            .input(json!({ "body": { "to": output.name } }).to_string())
+            .exits(0);
+        let rule = "--format json --route default:{body.to} --start-over";
+        topic.run_via(&proxy.address, &format!("route {rule} {end} -X default.api.timeout.ms=9000"))
+    });
+
+    impatient.exits(1).says(&format!("topic '{output}'"));
+    // A warning takes longer than that timeout.
+    patient.runs_until_it_says(&format!("topic '{output}'"));
+    is_silent.turn(false);
+    patient.runs_until("it has routed", |_| unbounded.committed() == 1);
+    patient.stop().reports([("routed", 1), ("dead_lettered", 0)]);
+}
+
+/// Needs three nodes, of which the third is down.
+pub fn a_router_whose_output_lacks_replicas_in_sync_says_so(brokers: &str) {
+    let output = Topic::placed(brokers, &[1, 2, 3], "min.insync.replicas=3");
+    wait_until("the third replica is out of sync", || {
+        admin::metadata(brokers, Some(&output.name)).topics[0].partitions[0].isr_nodes.len() == 2
+    });
+    let inputs = [(); 2].map(|()| Topic::placed(brokers, &[1, 2], ""));
+    let errors = Topic::placed(brokers, &[1, 2], "");
+    let ends = ["--metrics-listen 0", "--until-end -X default.api.timeout.ms=14000"];
+    let [mut unbounded, bounded] = [0, 1].map(|index| {
+        inputs[index].fill(20);
+        inputs[index].run(&format!("route --route default:{output} --errors-to {errors} {}", ends[index]))
+    });
+
+    unbounded.runs_until_it_says("NOT_ENOUGH_REPLICAS");
+    await_stall(&mut unbounded, "produce", "min.insync.replicas", 20);
+    let error = bounded.exits(1).report["error"].to_string();
+    assert!(error.contains("NOT_ENOUGH_REPLICAS") && error.contains("min.insync.replicas"), "{error}");
+    assert_eq!((output.size(), errors.size()), (0, 0));
+}
+
+#[test]
 fn a_router_that_is_short_of_descriptors_says_so_and_routes_everything() {
     let broker = oms_engine::EmbeddedBroker::builder().nodes(12).start().unwrap();
     let topic = Topic::routed(&broker.address().to_string(), 12);
@@ -138,6 +185,31 @@ fn a_router_that_is_short_of_descriptors_says_so_and_routes_everything() {
     let arguments = topic.arguments(&topic.brokers, "route --until-end");
     let run = Running::start(limited_engine_command("-n 28"), &arguments).exits(0);
     run.says("limit of 28").says("ulimit -n").reports([("routed", 600)]);
+}
+
+#[test]
+fn a_router_with_too_few_descriptors_to_finish_fails_and_names_the_limit() {
+    let broker = oms_engine::EmbeddedBroker::builder().nodes(12).start().unwrap();
+    let start = |limit: u32| {
+        let topic = Topic::routed(&broker.address().to_string(), 12);
+        topic.fill(600);
+        let arguments = topic.arguments(&topic.brokers, "route --until-end -X default.api.timeout.ms=14000");
+        (Running::start(limited_engine_command(&format!("-n {limit}")), &arguments), topic)
+    };
+    // How many it needs depends on the driver.
+    let codes = [10, 13, 16, 20, 24].map(start).map(|(run, topic)| {
+        let run = run.finish();
+        match run.code {
+            Some(0) => assert_eq!(topic.committed(), 600),
+            _ => assert!(
+                run.stderr.lines().any(|line| line.starts_with("error: ") && line.contains("ulimit -n")),
+                "{}",
+                run.stderr
+            ),
+        }
+        run.code
+    });
+    assert_eq!(codes[0], Some(1));
 }
 
 #[test]

@@ -99,6 +99,8 @@ pub(crate) struct Metadata {
     second_opinions: usize,
     /// When a topic that had never been described was last found not to exist.
     last_in_vain: Option<Time>,
+    /// Whether a topic's description is awaited for any time, and not only for `default.api.timeout.ms`.
+    pub outwaits_outages: bool,
 }
 
 /// Checks a name against Kafka's rules.
@@ -145,6 +147,7 @@ impl Metadata {
             unsettled: BTreeSet::new(),
             second_opinions: 0,
             last_in_vain: None,
+            outwaits_outages: false,
         })
     }
 
@@ -217,7 +220,7 @@ impl Metadata {
         self.unsettled.insert(topic);
         let awaited_since = known.await_description(context);
         let timeout = context.config.api_timeout;
-        if !context.clock.reached(awaited_since + timeout) {
+        if self.outwaits_outages || !context.clock.reached(awaited_since + timeout) {
             return Ok(());
         }
         known.stop_awaiting();

@@ -3,6 +3,7 @@
 use kafka_protocol::messages::*;
 
 use super::{ROUTE, routed_topic, write};
+use crate::metrics::await_stall;
 use crate::support::admin::{self, Coordinated, ask, text};
 use crate::support::faults::{Faults, STALL, Switch};
 use crate::support::{Kafka, Topic};
@@ -22,8 +23,10 @@ fn a_routers_partitions_flow_while_a_dead_members_transaction_is_open() {
     let no_commits = Switch::default();
     let doomed_side = Faults::default().request(ApiKey::EndTxn, no_commits.guard(|_| STALL)).before(&topic.brokers);
     let survivor_side = Faults::default().before(&topic.brokers);
-    let mut survivor =
-        topic.run_via(&survivor_side.address, &format!("{ROUTE} --instance a -X session.timeout.ms=60000"));
+    let mut survivor = topic.run_via(
+        &survivor_side.address,
+        &format!("{ROUTE} --instance a --metrics-listen 0 -X session.timeout.ms=60000"),
+    );
     write(&topic, 10);
     survivor.runs_until("it has routed", |_| topic.committed() == 20);
     let timeouts = "-X session.timeout.ms=6000 -X transaction.timeout.ms=600000";
@@ -43,6 +46,7 @@ fn a_routers_partitions_flow_while_a_dead_members_transaction_is_open() {
     });
     write(&topic, 10);
     survivor.runs_until("it routes after the rebalance", |_| topic.committed() == 50);
+    await_stall(&mut survivor, "offsets", "UNSTABLE_OFFSET_COMMIT", 30);
 
     let last_lookup = survivor_side.requests::<OffsetFetchRequest>().pop().unwrap();
     assert_eq!(last_lookup.topics.unwrap()[0].partition_indexes.len(), 1, "it has kept its own position");

@@ -11,6 +11,7 @@ use kafka_protocol::messages::*;
 use oms_engine::{Config, Topology};
 use serde_json::{Value, json};
 
+use crate::metrics::{announced, sample};
 use crate::support::admin::{ask, text};
 use crate::support::faults::Faults;
 use crate::support::judge::Record;
@@ -66,6 +67,19 @@ fn a_bounded_run_that_skips_deleted_offsets_reads_the_rest_and_fails() {
         }
         run().exits(0);
     }
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn offsets_that_a_router_skips_at_its_start_are_in_the_series_that_the_alert_reads() {
+    let topic = routed_topic(1);
+    write(&topic, 10);
+    topic.run(&format!("{ROUTE} --until-end")).exits(0);
+    write(&topic, 90);
+    delete_records(&topic, 65);
+    let mut router = topic.run(&format!("{ROUTE} --metrics-listen 0"));
+    let address = announced(&mut router, "metrics are at");
+    router.runs_until("it counts them", |_| sample(&address, r#"oms_errors_total{kind="skipped_offset"}"#) == 55.0);
 }
 
 #[test]

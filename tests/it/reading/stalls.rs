@@ -8,6 +8,7 @@ use oms_protocol::code::Code;
 use serde_json::json;
 
 use super::{ROUTE, config, copying, routed_topic, write};
+use crate::metrics::{await_stall, sample};
 use crate::support::admin::{self, Coordinated, ask, patiently, text};
 use crate::support::faults::{Faults, Switch};
 use crate::support::{Topic, wait_until};
@@ -111,7 +112,7 @@ fn a_bounded_router_says_what_it_waits_for_and_ends_once_that_is_gone() {
     let faults = Faults::default().reply(ApiKey::Fetch, is_failing.guard(move |frame| frame.edit(fail)));
     let proxy = faults.before(&failing.brokers);
 
-    let command = format!("{ROUTE} --until-end -X default.api.timeout.ms=600000");
+    let command = format!("{ROUTE} --until-end --metrics-listen 0 -X default.api.timeout.ms=600000");
     let mut routers = [held.run(&command), pending.run(&command), failing.run_via(&proxy.address, &command)];
     routers[0].runs_until_it_says(&format!("an open transaction to end in {held}-0 at offset 0"));
     routers[1].runs_until_it_says(&format!("{pending}-0: the last answer was UNSTABLE_OFFSET_COMMIT"));
@@ -119,6 +120,10 @@ fn a_bounded_router_says_what_it_waits_for_and_ends_once_that_is_gone() {
     for topic in [&held, &pending, &failing] {
         wait_until("the other partition is routed", || topic.committed() == 100);
     }
+    let address = await_stall(&mut routers[0], "open_transaction", &format!("{held}-0"), 0);
+    assert_eq!(sample(&address, "oms_consumer_held_back_records"), 101.0);
+    await_stall(&mut routers[1], "offsets", &format!("{pending}-0"), 100);
+    await_stall(&mut routers[2], "fetch", &format!("{failing}-0"), 100);
 
     take_over_transactional_id(&held);
     take_over_transactional_id(&pending);

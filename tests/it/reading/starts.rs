@@ -1,5 +1,7 @@
 //! `auto.offset.reset=latest` reads all that is written after the start.
 
+use std::time::Duration;
+
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::{ApiKey, CreatePartitionsRequest};
 use oms_engine::{Config, Consumer, Format};
@@ -37,8 +39,11 @@ fn consumers_and_routers_read_what_is_sent_once_they_have_started_even_to_a_new_
     // The members cannot join until the records are written.
     let no_joins = Switch::default();
     no_joins.turn(true);
-    let proxy =
-        Faults::default().request(ApiKey::JoinGroup, no_joins.guard(|_| Some(Verdict::Cut))).before(&topic.brokers);
+    let faults = Faults::default()
+        .request(ApiKey::JoinGroup, no_joins.guard(|_| Some(Verdict::Cut)))
+        // A lookup that is left for after the start then comes after the records.
+        .request(ApiKey::ListOffsets, no_joins.guard(|_| Some(Verdict::Delay(Duration::from_secs(1)))));
+    let proxy = faults.before(&topic.brokers);
     let builder = Consumer::builder().topic(&topic.name).format(Format::Raw);
     let member = builder.clone().group(&format!("{topic}-readers")).connect(&latest(&proxy.address)).unwrap();
     let router = copying(&topic).start(&latest(&proxy.address)).unwrap();

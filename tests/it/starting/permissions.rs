@@ -58,10 +58,19 @@ fn a_router_starts_with_the_least_acls_and_says_what_it_could_not_check() {
         run.says("are not checked").says("may be new or have lost its offsets").reports([("routed", 1)]);
 
         // An output that it may see and may not write to is no fault of a record.
-        write(&topic, &["b"]);
+        write(&topic, &[r#""n""#]);
         let forbidden = Topic::named(&format!("{topic}-forbidden"), &topic.brokers, 1, "");
         let route = format!("route --until-end --format raw --route default:{forbidden} --from {{t}} --group {{t}}");
         as_bob(&format!("{route} --instance host-1")).exits(1).says("TOPIC_AUTHORIZATION_FAILED");
+        // Nor is a computed one, whether it may be seen or not.
+        let hidden = Topic::named(&format!("{topic}-hidden"), &topic.brokers, 1, "");
+        for output in [&forbidden, &hidden] {
+            // The record's value supplies the last letter.
+            let output = output.name.strip_suffix('n').unwrap();
+            let route =
+                format!("route --until-end --format json --route default:{output}{{body}} --from {{t}} --group {{t}}");
+            as_bob(&format!("{route} --instance host-1")).exits(1).says("TOPIC_AUTHORIZATION_FAILED");
+        }
         assert_eq!(topic.outputs[3].size(), 0);
     }
 }

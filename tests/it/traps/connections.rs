@@ -133,6 +133,24 @@ fn a_router_with_a_backlog_aborts_nothing_under_a_quota() {
 }
 
 #[test]
+#[ignore = "needs Apache Kafka"]
+fn records_that_expire_under_a_quota_are_never_sent() {
+    let topic = shared_topic(1);
+    admin::set_quota(&topic.brokers, &topic.name, &["producer_byte_rate"], Some(5e3));
+    let proxy = Faults::default().before(&topic.brokers);
+    let options = "-X client.id={t} -X compression.type=none -X delivery.timeout.ms=8000";
+    // It is worth three minutes of the quota.
+    let large = format!("{}\n", serde_json::json!({ "value": "x".repeat(900_000) }));
+    let mut producer = topic.run_via(&proxy.address, &format!("produce --input - --format raw {options}")).input(large);
+    producer.runs_until("the record is answered", |_| !proxy.replies_to::<ProduceRequest>().is_empty());
+    assert!(proxy.replies_to::<ProduceRequest>()[0].throttle_time_ms > 60_000);
+
+    let run = producer.input(numbered(&topic, 0..10)).exits(1);
+    run.says("quota").reports([("acknowledged", 1), ("failed", 10), ("unknown", 0)]);
+    assert_eq!((proxy.count(ApiKey::Produce), topic.size()), (1, 1));
+}
+
+#[test]
 fn a_port_that_speaks_something_else_is_named_as_such() {
     let tls_alert = &b"\x15\x03\x03\x00\x02\x02\x50"[..];
     for (answer, diagnosis) in [(tls_alert, "TLS"), (b"HTTP/1.1 400 Bad Request\r\n\r\n", "does not speak Kafka")] {

@@ -18,6 +18,8 @@ fn on_three_nodes_with_racks() {
     let kafka = Kafka::own(&format!("--nodes 3 --racks {QUICK_FAILOVER}"));
     an_offset_that_a_follower_refuses_is_read_from_the_leader(&kafka);
     a_router_reads_from_its_follower_and_outlives_it(&kafka);
+    // It is here to save the start of another three nodes.
+    crate::waiting::a_router_whose_output_lacks_replicas_in_sync_says_so(&kafka.bootstrap);
 }
 
 /// The bytes of `topic` that each of `nodes` has sent to consumers. Replication is counted apart.

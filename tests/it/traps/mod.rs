@@ -10,6 +10,7 @@ mod transactions;
 
 use std::ops::Range;
 
+use oms_protocol::version::TransactionProtocol;
 use serde_json::json;
 
 use crate::chaos;
@@ -57,4 +58,19 @@ fn on_a_cluster_with_the_first_transaction_protocol() {
     transactions::run_all_under_protocol_1(&kafka.bootstrap);
     connections::a_quota_slows_the_engine_and_ends_nothing_early(&kafka.bootstrap);
     chaos::run(&kafka, chaos::Size::SHORT);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn on_a_cluster_that_does_not_verify_transactions_and_soon_forgets_producers() {
+    let kafka = Kafka::own(
+        "--transaction-version 0 --set transaction.partition.verification.enable=false \
+         --set producer.id.expiration.check.interval.ms=200",
+    );
+    let topic = Topic::routed(&kafka.bootstrap, 2);
+    transactions::a_late_batch_of_an_aborted_transaction_does_not_join_the_next(&topic, TransactionProtocol::V1);
+    // Only now, since a leader that forgets a producer forgets its fence too.
+    let expiration = "--alter --broker 1 --add-config producer.id.expiration.ms=1000";
+    kafka.script(&format!("tool kafka.admin.ConfigCommand --bootstrap-server {{b}} {expiration}")).exits(0);
+    producing::an_idle_producer_that_its_leader_forgets_goes_on(&kafka.bootstrap);
 }

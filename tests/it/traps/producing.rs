@@ -11,6 +11,7 @@ use oms_protocol::batch::{BatchHeader, Batches};
 use oms_protocol::code::Code;
 
 use super::{PRODUCE_LINES, assert_holds_numbers, numbered, shared_topic};
+use crate::support::admin::{ask, text};
 use crate::support::faults::{Faults, FaultyProxy, STALL, Switch, recode_batches};
 use crate::support::proxy::Verdict;
 use crate::support::{Finished, Kafka, Topic};
@@ -255,6 +256,19 @@ fn a_leader_that_has_forgotten_the_producer_is_no_sign_of_loss() {
     let run = topic.run_via(&proxy.address, PRODUCE_LINES).input(two_days_old(&numbered(&topic, 0..500))).exits(0);
     run.reports([("acknowledged", 500), ("sequence_gaps", 0)]);
     assert_holds_numbers(&topic, 500);
+}
+
+/// Needs a cluster that forgets producers within seconds.
+pub fn an_idle_producer_that_its_leader_forgets_goes_on(brokers: &str) {
+    let topic = Topic::new(brokers, 1);
+    let mut producer = topic.run(PRODUCE_LINES).input(numbered(&topic, 0..100));
+    let partition = describe_producers_request::TopicRequest::default().with_name(text(&topic.name));
+    let request = DescribeProducersRequest::default().with_topics(vec![partition.with_partition_indexes(vec![0])]);
+    producer.runs_until("its leader has forgotten it", |_| {
+        topic.size() == 100 && ask(brokers, 0, &request).unwrap().topics[0].partitions[0].active_producers.is_empty()
+    });
+    producer.input(numbered(&topic, 100..200)).exits(0).reports([("acknowledged", 200), ("sequence_gaps", 0)]);
+    assert_holds_numbers(&topic, 200);
 }
 
 fn two_days_old(lines: &str) -> String {
