@@ -1,6 +1,6 @@
 //! How far the owner has finished with each partition's records, and what of that is committed.
 
-use super::{Offsets, Readings};
+use super::readings::{Offsets, Readings};
 use crate::client::metadata::PartitionRef;
 
 /// Where delivery stood at one moment. Once the owner has finished with all that came before, it can be committed.
@@ -38,23 +38,6 @@ impl Checkpoint {
         for position in &mut self.positions {
             position.offset = position.offset.min(first_unfinished(position.partition).unwrap_or(i64::MAX));
         }
-    }
-}
-
-/// How far the owner has finished with one partition's records.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Watermark {
-    /// All before this is finished, and may be committed.
-    pub offset: Option<i64>,
-    /// The checkpoint that set it.
-    set_by: u64,
-    /// Earlier checkpoints are of another assignment or log, or of records that are to be read again.
-    first_valid: u64,
-}
-
-impl Watermark {
-    pub fn after_checkpoint(serial: u64) -> Self {
-        Self { offset: None, set_by: 0, first_valid: serial + 1 }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 
-use super::{Lease, Place, Reading, Validation};
+use super::partition::{Lease, Place, Reading, Validation};
 use crate::client::metadata::PartitionRef;
 use crate::time::Time;
 
