@@ -51,6 +51,14 @@ impl Rules {
         self.destinations().any(|destination| matches!(destination, Destination::Computed(..)))
     }
 
+    /// Whether `topic` begins and ends as one of the computed destinations does.
+    pub fn may_compute(&self, topic: &str) -> bool {
+        self.destinations().any(|destination| {
+            let Destination::Computed(pieces, tail) = destination else { return false };
+            pieces.first().is_some_and(|(head, _)| topic.starts_with(head)) && topic.ends_with(tail)
+        })
+    }
+
     /// Whether a rule has several destinations.
     pub fn makes_copies(&self) -> bool {
         self.rules.iter().any(|rule| rule.destinations.len() > 1)

@@ -4,6 +4,7 @@
 //! finds, or is not allowed to find out, is a warning: one line for each kind, however many topics share it.
 
 mod changelog;
+mod destinations;
 pub(crate) mod durability;
 mod history;
 mod identity;

@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use oms_protocol::batch::Record;
 
+use super::destinations::Destinations;
 use super::{ComputedOutputs, Intent};
 use crate::admin::{ByPartition, Cluster};
 use crate::admin::{RangeReader, Visit};
@@ -17,11 +18,8 @@ use crate::client::consumer::Fetched;
 use crate::client::request::{EARLIEST, LATEST};
 use crate::config::{Config, Isolation};
 use crate::error::{ErrorKind, Result};
-use crate::format::{Decoder, Undecoded};
+use crate::pipeline::RouterPlan;
 use crate::pipeline::provenance::{DeadLetter, Source, original_timestamp};
-use crate::pipeline::{RouterPlan, check_output};
-use crate::registry::{self, Caller};
-use crate::rules::{Decision, Rules};
 
 /// For each of the input's first records and the outputs' last.
 const READ_BYTES_MAX: usize = 32 << 20;
@@ -30,6 +28,8 @@ const READ_OFFSETS_MAX: i64 = 1 << 20;
 const DEPTH_FACTOR: i64 = 8;
 const SAMPLE_OFFSETS: i64 = 256;
 const COMPUTED_OUTPUTS_MAX: usize = 100;
+/// How many topics are looked into for their names alone.
+const CANDIDATES_MAX: usize = 1_000;
 /// How many copies from one input partition are compared in a round.
 const COMPARISONS_MAX: usize = 8;
 
@@ -63,6 +63,8 @@ enum Likeness {
     Same,
     /// It was made from an earlier topic of the input's name.
     Outdated,
+    /// It is a copy, in a topic that these rules do not send its source to.
+    SentElsewhere,
     Unclear,
 }
 
@@ -131,18 +133,39 @@ impl<'a> Search<'a> {
         if self.input.is_empty() {
             return Ok(Finding::Nothing);
         }
-        let mut partitions = partitions_of(cluster, &self.plan.written_topics())?;
+        let mut topics = BTreeSet::from_iter(self.plan.written_topics());
+        let mut partitions = partitions_of(cluster, &topics)?;
+        let mut unsampled = None;
         match &intent.computed {
             ComputedOutputs::None => {}
             ComputedOutputs::Unknown => self.note_doubt("outputs whose names are computed cannot be looked into"),
-            ComputedOutputs::ByRules(rules) => match partitions_of(cluster, &self.first_destinations(rules.clone())?) {
-                Ok(computed) => partitions.extend(computed),
-                Err(error) if error.kind() == ErrorKind::Refused => self.note_doubt(error.cause()),
-                Err(error) => return Err(error),
-            },
+            ComputedOutputs::ByRules(rules) => {
+                let mut destinations = Destinations::new(self.config, self.plan, rules)?;
+                let (first, are_all) = self.first_destinations(&mut destinations)?;
+                match partitions_of(cluster, &first) {
+                    Ok(computed) => partitions.extend(computed),
+                    Err(error) if error.kind() == ErrorKind::Refused => self.note_doubt(error.cause()),
+                    Err(error) => return Err(error),
+                }
+                topics.extend(first);
+                unsampled = (!are_all).then_some(destinations);
+            }
         }
-        let unread = self.readable(cluster, &partitions)?;
-        self.read_backwards(unread)
+        let mut found = self.find_copies(cluster, &partitions, None)?;
+        if let Some(destinations) = unsampled.as_mut().filter(|_| found.is_empty()) {
+            // These come last, since they may be other people's, which this router may not even read.
+            let mut candidates = destinations.candidates(cluster)?.into_iter().filter(|name| !topics.contains(name));
+            let partitions = partitions_of(cluster, &candidates.by_ref().take(CANDIDATES_MAX).collect())?;
+            if candidates.next().is_some() {
+                self.note_doubt("too many topics have names that the rules could compute");
+            }
+            found = self.find_copies(cluster, &partitions, Some(destinations))?;
+        }
+        Ok(if found.is_empty() {
+            self.doubt.take().map_or(Finding::Nothing, Finding::Unsure)
+        } else {
+            Finding::Copies(found)
+        })
     }
 
     /// Whether one of the input's first records is older than `time_ms`.
@@ -180,7 +203,15 @@ impl<'a> Search<'a> {
         Ok(extents)
     }
 
-    fn read_backwards(&mut self, mut unread: ByPartition<Range<i64>>) -> Result<Finding> {
+    /// Reads `partitions` backwards until it has a copy. With `destinations`, one counts only where they would send it:
+    /// another group may have written to a topic of a like name.
+    fn find_copies(
+        &mut self,
+        cluster: &mut Cluster,
+        partitions: &BTreeSet<(String, i32)>,
+        mut destinations: Option<&mut Destinations>,
+    ) -> Result<BTreeMap<i32, RoutedCopy>> {
+        let mut unread = self.readable(cluster, partitions)?;
         let mut bytes_left = READ_BYTES_MAX;
         let mut offsets_left = READ_OFFSETS_MAX;
         let mut depth = DEPTH_FACTOR;
@@ -197,11 +228,11 @@ impl<'a> Search<'a> {
 
             let candidates = self.last_copies(&tails, &mut bytes_left)?;
             let mut found = BTreeMap::new();
-            for (partition, copies) in self.compare(candidates)? {
+            for (partition, copies) in self.compare(candidates, destinations.as_deref_mut())? {
                 let has_outdated = copies.iter().any(|(_, likeness)| *likeness == Some(Likeness::Outdated));
                 let without_source = if has_outdated {
                     Likeness::Outdated
-                } else if self.may_be_compacted {
+                } else if self.may_be_compacted && destinations.is_none() {
                     // Compaction removes a source, and may leave records before it that would be routed again.
                     Likeness::Same
                 } else {
@@ -211,6 +242,7 @@ impl<'a> Search<'a> {
                     match likeness.unwrap_or(without_source) {
                         // All that lies before it is older still.
                         Likeness::Outdated => _ = unread.remove(&(copy.topic, copy.partition)),
+                        Likeness::SentElsewhere => {}
                         Likeness::Same if !copy.may_be_foreign => _ = found.entry(partition).or_insert(copy),
                         Likeness::Same | Likeness::Unclear => self.note_doubt(format!(
                             "'{}' holds records from a topic of this name, which may be this group's",
@@ -220,13 +252,13 @@ impl<'a> Search<'a> {
                 }
             }
             if !found.is_empty() {
-                return Ok(Finding::Copies(found));
+                return Ok(found);
             }
         }
         if !unread.is_empty() || bytes_left == 0 {
             self.note_doubt("the outputs hold too many other records to be read in full");
         }
-        Ok(self.doubt.take().map_or(Finding::Nothing, Finding::Unsure))
+        Ok(BTreeMap::new())
     }
 
     /// By input partition, the last copy that each of `tails` holds.
@@ -269,7 +301,11 @@ impl<'a> Search<'a> {
     }
 
     /// Reads the sources of each partition's latest copies, until one is the same.
-    fn compare(&mut self, mut candidates: BTreeMap<i32, Vec<RoutedCopy>>) -> Result<Compared> {
+    fn compare(
+        &mut self,
+        mut candidates: BTreeMap<i32, Vec<RoutedCopy>>,
+        mut destinations: Option<&mut Destinations>,
+    ) -> Result<Compared> {
         let mut compared = Compared::new();
         for (partition, copies) in &mut candidates {
             let beyond = copies.extract_if(.., |copy| copy.offset >= self.input[partition].end);
@@ -286,11 +322,20 @@ impl<'a> Search<'a> {
                 asked.iter().map(|(at, (copy, _))| ((self.plan.input().topic.clone(), *at), source(copy))).collect();
             // One record of each partition is bound enough.
             let mut bytes_left = usize::MAX;
+            let mut failure = None;
             self.read(&sources, &mut bytes_left, |_, fetched| {
-                if let Some((copy, likeness)) = asked.get_mut(&fetched.partition.index) {
-                    *likeness = Some(copy.likeness(&fetched.record));
+                let partition = fetched.partition.index;
+                let Some((copy, likeness)) = asked.get_mut(&partition) else { return };
+                let found = likeness.insert(copy.likeness(&fetched.record));
+                match destinations.as_mut().map(|destinations| destinations.of(partition, &fetched.record)) {
+                    Some(Ok(names)) if *found != Likeness::Outdated && !names.contains(&copy.topic) => {
+                        *found = Likeness::SentElsewhere
+                    }
+                    Some(Err(error)) => failure = Some(error),
+                    _ => {}
                 }
             })?;
+            failure.map_or(Ok(()), Err)?;
             for (partition, (copy, likeness)) in asked {
                 if likeness == Some(Likeness::Same) {
                     candidates.remove(&partition);
@@ -301,38 +346,31 @@ impl<'a> Search<'a> {
         Ok(compared)
     }
 
-    /// Where `rules` send the input's first records. If anything was routed before, those were.
-    fn first_destinations(&mut self, mut rules: Rules) -> Result<Vec<String>> {
-        let plan = self.plan;
-        let format = registry::attach(&plan.format, self.config, Caller::Patient)?;
-        let mut decoder = Decoder::new(&format, self.config.receive_bytes_max);
+    /// Where the input's first records go, and whether that is where all of them go. If anything was routed before,
+    /// those were.
+    fn first_destinations(&mut self, destinations: &mut Destinations) -> Result<(BTreeSet<String>, bool)> {
         let mut topics = BTreeSet::new();
         let mut failure = None;
-        self.sample(|partition, record| {
-            if topics.len() >= COMPUTED_OUTPUTS_MAX || failure.is_some() {
-                return;
-            }
-            let decoded = decoder.decode(&plan.input().topic, partition, *record);
-            if let Err(Undecoded::NotYet(awaited)) = &decoded {
-                failure = Some(awaited.error());
-            }
-            if let Ok(message) = decoded
-                && let Ok(Decision::Send(names)) = rules.decide(&message)
-            {
-                topics.extend(
-                    names.iter().filter(|name| **name != plan.input().topic && check_output(name).is_ok()).cloned(),
-                );
+        let is_whole = self.sample(|partition, record| {
+            if topics.len() < COMPUTED_OUTPUTS_MAX && failure.is_none() {
+                match destinations.of(partition, record) {
+                    Ok(names) => topics.extend(names),
+                    Err(error) => failure = Some(error),
+                }
             }
         })?;
-        failure.map_or(Ok(Vec::from_iter(topics)), Err)
+        let are_all = is_whole && topics.len() < COMPUTED_OUTPUTS_MAX;
+        failure.map_or(Ok((topics, are_all)), Err)
     }
 
-    fn sample(&mut self, mut visit: impl FnMut(i32, &Record<'_>)) -> Result<()> {
+    /// Visits the input's first records. Returns whether those are all.
+    fn sample(&mut self, mut visit: impl FnMut(i32, &Record<'_>)) -> Result<bool> {
         let heads = self.input.iter().map(|(index, extent)| {
             ((self.plan.input().topic.clone(), *index), extent.start..extent.end.min(extent.start + SAMPLE_OFFSETS))
         });
         let mut bytes_left = READ_BYTES_MAX;
-        self.read(&heads.collect(), &mut bytes_left, |_, fetched| visit(fetched.partition.index, &fetched.record))
+        self.read(&heads.collect(), &mut bytes_left, |_, fetched| visit(fetched.partition.index, &fetched.record))?;
+        Ok(bytes_left > 0 && self.input.values().all(|extent| extent.end - extent.start <= SAMPLE_OFFSETS))
     }
 
     fn read(
@@ -357,8 +395,8 @@ impl<'a> Search<'a> {
 }
 
 /// A topic that does not exist has none.
-fn partitions_of(cluster: &mut Cluster, topics: &[String]) -> Result<BTreeSet<(String, i32)>> {
-    let described = cluster.describe(topics)?;
+fn partitions_of(cluster: &mut Cluster, topics: &BTreeSet<String>) -> Result<BTreeSet<(String, i32)>> {
+    let described = cluster.describe(&Vec::from_iter(topics.iter().cloned()))?;
     Ok(described.partitions().map(|(topic, partition)| (topic.to_owned(), partition.index)).collect())
 }
 

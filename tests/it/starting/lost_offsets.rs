@@ -278,6 +278,21 @@ fn computed_outputs_are_looked_into_if_rules_name_them() {
 
 #[test]
 #[ignore = "needs Apache Kafka"]
+fn a_computed_output_that_only_late_records_name_is_found_and_another_groups_is_left_out() {
+    let topic = Topic::routed(&Kafka::shared().bootstrap, 1);
+    write(&topic, &[vec!["{}"; 900], vec![r#"{"to": "low"}"#; 5]].concat());
+    let other = format!("route --from {topic} --group {topic}-other --route default:{topic}.high --format raw");
+    engine(&format!("{other} --until-end -b {} {}", topic.brokers, one_core())).exits(0);
+    topic.outputs[0].await_markers();
+
+    let command = "route --until-end --format json --route body.to:{t}.{body.to} --route default:drop";
+    assert_sure(topic.run(command).exits(0).reports([("routed", 5)]));
+    delete_group(&topic, &topic.name);
+    topic.run(command).exits(1).says(&format!("'{topic}.low' already holds"));
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
 fn a_replay_that_has_lost_its_offsets_sends_nothing_back_again() {
     let brokers = &Kafka::shared().bootstrap;
     let mut topic = Topic::configured(brokers, 1, "retention.ms=-1");
