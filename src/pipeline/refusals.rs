@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use oms_protocol::code::{self, Code};
 
@@ -19,6 +20,8 @@ use crate::time::Time;
 
 /// Records of partitions that have moved to another member stay until this many have gathered.
 const RECORDS_MAX: usize = 50_000;
+/// A rule that has been lifted sends good records to the error topic for this long. One that stands costs an abort each time.
+const RULE_LIFETIME_MAX: Duration = Duration::from_secs(5);
 
 /// Why a topic does not take a record.
 #[derive(Debug, Clone)]
@@ -98,7 +101,7 @@ impl Refusals {
             return;
         }
         let rules = self.rules.entry(topic).or_default();
-        rules.expires_at = client.now() + client.context.config.metadata_age_max;
+        rules.expires_at = client.now() + client.context.config.metadata_age_max.min(RULE_LIFETIME_MAX);
         rules.needs_keys |= needs_keys;
         if let Some(range) = timestamps {
             // The broker's clock was read some time ago. Records this close to the limit are left for it to judge.

@@ -1,13 +1,13 @@
 //! Records that Apache Kafka refuses. Each fails alone, and its neighbours arrive once.
 
 use std::ops::Range;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use oms_engine::{Config, Producer, Record as NewRecord};
 use serde_json::{Value, json};
 
 use crate::support::judge::{Record, as_text};
-use crate::support::{Kafka, Topic};
+use crate::support::{Kafka, Topic, engine};
 
 const TO_OUT: &str = "route --format raw --until-end --route default:{t}.out";
 const HOUR_MS: i64 = 3_600_000;
@@ -75,10 +75,28 @@ fn keyless_records_for_a_compacted_output_go_to_the_error_topic_at_the_cost_of_f
             line["key"].take();
         }
     });
+    let began = Instant::now();
     let run = topic.run(&format!("{TO_OUT} -X batch.size=2048")).exits(0);
-    assert!(run.count("transactions_aborted") <= 3, "{}", run.stderr);
+    // The rule is learned anew every five seconds.
+    assert!(run.count("transactions_aborted") <= 3 + began.elapsed().as_secs() / 5, "{}", run.stderr);
     assert_sorted(&topic, 5_000, is_keyless);
     assert_refused(&topic.outputs[1].java_reads()[0], "without key");
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_rule_that_an_output_has_given_up_is_soon_forgotten() {
+    let topic = routed("", "cleanup.policy=compact", "");
+    let mut router = topic.run("route --format raw --route default:{t}.out -X metadata.max.age.ms=3600000");
+    let mut route_keyless = |number: usize| {
+        write(&topic, number..number + 1, |_, line| _ = line["key"].take());
+        router.runs_until("it is routed", |_| topic.committed() == number as u64 + 1);
+    };
+    route_keyless(0);
+    engine(&format!("topics set-config {topic}.out --config cleanup.policy=delete -b {}", topic.brokers)).exits(0);
+    std::thread::sleep(Duration::from_secs(5));
+    route_keyless(1);
+    assert_sorted(&topic, 2, |number| number == 0);
 }
 
 #[test]
