@@ -11,7 +11,10 @@ use super::findings::Findings;
 use super::fingerprint::Fingerprint;
 use super::window::{State, Window};
 use crate::client::consumer::Fetched;
+use crate::config::Config;
+use crate::format::Decoder;
 use crate::pipeline::provenance::{DeadLetter, Source};
+use crate::rules::{Decision, Rules};
 
 const GROUPS_NAMED_MAX: usize = 5;
 
@@ -46,6 +49,10 @@ pub(super) struct Auditor<'a> {
     bounds: &'a Bounds,
     /// By output partition: whether the user named its topic. Such a topic may be written by any topology.
     is_named: Vec<bool>,
+    /// By output partition.
+    topics: Vec<&'a String>,
+    /// The router's rules, and the decoder of the outputs that they are tried on.
+    rules: Option<(Rules, Decoder)>,
     /// By input partition: routing has passed every offset below this. A router takes each partition in order.
     frontiers: Vec<i64>,
     /// The same, by outputs that have no input record to be compared with.
@@ -57,11 +64,13 @@ pub(super) struct Auditor<'a> {
 }
 
 impl<'a> Auditor<'a> {
-    pub fn new(plan: &'a AuditPlan, bounds: &'a Bounds) -> Self {
+    pub fn new(config: &Config, plan: &'a AuditPlan, bounds: &'a Bounds) -> Self {
         Self {
             plan,
             bounds,
             is_named: bounds.outputs.keys().map(|(topic, _)| plan.named_outputs.contains(topic)).collect(),
+            topics: bounds.outputs.keys().map(|(topic, _)| topic).collect(),
+            rules: plan.rules.clone().map(|rules| (rules, Decoder::new(&plan.format, config.receive_bytes_max))),
             frontiers: bounds.committed.clone(),
             claimed_frontiers: vec![0; bounds.input.len()],
             is_input_replaced: false,
@@ -137,7 +146,17 @@ impl<'a> Auditor<'a> {
         } else {
             slot.state = State::Verified;
             self.findings.reordered += u64::from(is_behind_later);
+            self.findings.misrouted += u64::from(likeness == Likeness::Same && self.is_misrouted(output));
         }
+    }
+
+    /// An output that is the same as its input can stand in for it, so no slot need hold a destination.
+    fn is_misrouted(&mut self, output: &Output<'_>) -> bool {
+        let Some((rules, decoder)) = self.rules.as_mut().filter(|_| output.letter.is_none()) else { return false };
+        let Ok(message) = decoder.decode(&self.plan.input, output.source.partition, output.fetched.record) else {
+            return false;
+        };
+        !matches!(rules.decide(&message), Ok(Decision::Send(topics)) if topics.contains(self.topics[output.place]))
     }
 
     fn compare(&self, output: &Output<'_>, has_timestamp: bool, found: Fingerprint, input: Fingerprint) -> Likeness {

@@ -27,6 +27,8 @@ pub(crate) struct Findings {
     pub reordered: u64,
     /// Outputs that are taken for their input record though their key, value or headers differ.
     pub changed: u64,
+    /// Outputs that are not where the audit's rules send their record.
+    pub misrouted: u64,
     /// Outputs whose source is no committed input record: compacted away since, aborted, or replaced by another.
     pub unmatched: u64,
     /// Outputs that do not name the input as their source.
@@ -52,7 +54,7 @@ impl Findings {
             ($($count:ident),*) => { $(self.$count += other.$count;)* };
         }
         sum!(input, verified, dropped, lost, not_routed_yet, unchecked, mismatched, duplicated, reordered);
-        sum!(changed, unmatched, foreign, other_groups, held_back, outputs_held_back);
+        sum!(changed, misrouted, unmatched, foreign, other_groups, held_back, outputs_held_back);
     }
 
     pub fn has_faults(&self) -> bool {

@@ -45,7 +45,7 @@ pub(crate) fn audit(config: &Config, plan: &AuditPlan, mut progress: impl FnMut(
     let slicing = Slicing::new(&bounds.input, plan.memory_bytes_max / if plan.identity.is_some() { 4 } else { 1 });
     let input_partitions = bounds.input.keys().cloned().collect();
     let mut scanner = Scanner::new(config, &mut progress)?;
-    let mut auditor = Auditor::new(plan, &bounds);
+    let mut auditor = Auditor::new(config, plan, &bounds);
     let mut index = OutputIndex::new(slicing.windows, bounds.outputs.len());
 
     for number in (0..slicing.windows).rev() {

@@ -210,6 +210,13 @@ fn check_usage(plan: &AuditPlan, found: &Findings) -> Result<()> {
         (None, 2.., _) | (None, 1, 1..) => tracing::warn!("{letters}; give --group to count those of one group only"),
         _ => {}
     }
+    if found.input == 0 && !plan.selection.is_whole() {
+        tracing::warn!(
+            "the range holds no record of {}. A time cuts each partition at its first record that is no older, whatever \
+             follows; --offsets can cut elsewhere",
+            plan.input
+        );
+    }
     if found.lost > 0 && found.verified == 0 && found.unmatched == 0 {
         tracing::warn!(
             "no input record is in {}; if the router writes elsewhere, give its rules or --to",
@@ -234,6 +241,7 @@ fn text(plan: &AuditPlan, found: &Findings, is_single: bool) -> String {
         &[(found.lost, "lost"), (found.duplicated, "duplicated"), (found.reordered, "reordered")],
         &[
             (found.mismatched, "mismatched"),
+            (found.misrouted, "misrouted"),
             (found.unmatched, "outputs without an input record"),
             (found.foreign, "outputs from elsewhere"),
             (found.other_groups, "records that failed in other groups"),
@@ -302,6 +310,7 @@ fn caveats(found: &Findings) -> impl Iterator<Item = String> {
         (found.held_back, "offsets of the input not checked: held back by an open transaction"),
         (found.outputs_held_back, "offsets of the outputs not checked: held back by an open transaction"),
         (found.mismatched, "records with only another record's output at that offset: was the input made again?"),
+        (found.misrouted, "outputs that these rules drop or send elsewhere: did the router have other rules?"),
         (found.changed, "outputs with another key, value or headers: give --unchanged unless the router changes those"),
     ];
     caveats.into_iter().filter(|(count, _)| *count > 0).map(|caveat| counts(&[caveat], &[]))

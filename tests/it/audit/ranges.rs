@@ -30,12 +30,12 @@ fn each_range_passes_under_the_rules_that_routed_it(brokers: &str) {
     fill(&[60, 270]);
     route(&topic, "{t}", NEW_RULES);
     let check = |rules: &str, range: &str| audit(&topic, &format!("--group {{t}} {rules} {range}"));
-    check(OLD_RULES, "").exits(1).reports([("lost", 4)]);
+    check(OLD_RULES, "").exits(1).reports([("lost", 4), ("misrouted", 4)]);
     check(NEW_RULES, "").exits(1).reports([("lost", 6)]);
 
     let date = humantime::format_rfc3339(std::time::SystemTime::now() - std::time::Duration::from_secs(7_200));
     for range in ["--until 2h", &format!("--until {date}"), "--offsets 0:..5,1:0..5"] {
-        check(OLD_RULES, range).exits(0).reports([("input", 12), ("verified", 6), ("dropped", 6)]);
+        check(OLD_RULES, range).exits(0).reports([("input", 12), ("verified", 6), ("dropped", 6), ("misrouted", 0)]);
     }
     for range in ["--since 2h --until now", &format!("--since {}", minutes_ago(120)), "--offsets 6.."] {
         check(NEW_RULES, range).exits(0).reports([("input", 8), ("verified", 4), ("dropped", 4)]);
@@ -43,7 +43,13 @@ fn each_range_passes_under_the_rules_that_routed_it(brokers: &str) {
     let part = check(OLD_RULES, "--since 250m --offsets 1:..4").exits(0);
     assert_eq!(part.report["ranges"], json!([{ "partition": 1, "first": 2, "last": 4 }]));
     assert_prints(&part, "-1 offsets 2 to 4");
-    assert_prints(&check(NEW_RULES, "--since 1m").exits(0), "no input record to check");
+    assert_prints(
+        check(NEW_RULES, "--since 1m").exits(0).says("the range holds no record"),
+        "no input record to check",
+    );
+
+    let elsewhere = check(&format!("--route key==a:{{t}}.high {NEW_RULES}"), "--offsets 6..").exits(0);
+    assert_prints(elsewhere.reports([("verified", 4), ("misrouted", 4)]), "did the router have other rules?");
 }
 
 #[test]
