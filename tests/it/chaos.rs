@@ -22,8 +22,9 @@ const SECONDS_PER_FAULT: u64 = 12;
 const ROUTE_SETTINGS: &str = "max.message.bytes=100000";
 const REFUSED_BYTES: usize = 200_000;
 const REFUSED_RECORDS: u64 = 5;
-/// Below what the load of the shortest run needs of a node, in bytes a second.
-const QUOTA: f64 = 5_000.0;
+/// The quota's bytes for each message of the load, which needs about three times as many of each of three nodes. A broker
+/// pauses a client for as long as it is over its quota, so a fixed one would cost a large load many minutes.
+const QUOTA_BYTES: u64 = 12;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -119,7 +120,7 @@ pub fn run(kafka: &Kafka, Size { messages, faults }: Size) {
     let patience = "-X delivery.timeout.ms=600000 -X drain.timeout.ms=120000";
     let producer = topic.run_via(&proxy.bootstrap(), &format!("{load} {patience}"));
     let mut scene =
-        Scene { kafka, topic: &topic, proxy: &proxy, interference, producer, routers: Vec::new(), refused: 0 };
+        Scene { kafka, topic: &topic, proxy: &proxy, interference, rate, producer, routers: Vec::new(), refused: 0 };
     scene.add_router();
     scene.add_router();
 
@@ -159,6 +160,8 @@ struct Scene<'a> {
     topic: &'a Topic,
     proxy: &'a Proxy,
     interference: Arc<Interference>,
+    /// The load's messages a second.
+    rate: u64,
     producer: Running,
     /// Records that were sent beside the load, for the routes to refuse.
     refused: u64,
@@ -224,7 +227,7 @@ impl Scene<'_> {
                 let interference = self.interference.clone();
                 let quota = ["producer_byte_rate"];
                 let throttles = interference.throttles.load(SeqCst);
-                admin::set_quota(brokers, &client_id, &quota, Some(QUOTA));
+                admin::set_quota(brokers, &client_id, &quota, Some((self.rate * QUOTA_BYTES) as f64));
                 self.await_that("the routers are throttled", |_| interference.throttles.load(SeqCst) > throttles + 10);
                 admin::set_quota(brokers, &client_id, &quota, None);
                 "a quota on the routers".into()
