@@ -82,7 +82,8 @@ fn a_corrupt_batch_stops_reading_there_and_is_never_skipped() {
             })
         });
         let run = run_capped(&topic, &faults.before(&address).address, "consume --until-end --group {t}");
-        let printed = run.says("cannot be read").says("Nothing was skipped").lines().len() as u64;
+        let printed = run.lines().len() as u64;
+        run.says(&format!("offset {printed} of {topic}-0 cannot be read")).says("Nothing was skipped");
         assert!((1..=2).contains(&printed) && topic.committed() <= printed, "{}", run.stdout);
     }
 }

@@ -5,9 +5,11 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, RwLock};
 
+use kafka_protocol::messages::ApiKey;
 use oms_engine::{Config, ErrorKind, Failure, Format, Message, Progress, Topology};
 use serde_json::json;
 
+use crate::support::faults::Faults;
 use crate::support::judge::as_text;
 use crate::support::{Kafka, Topic, embedded, wait_until};
 
@@ -157,6 +159,29 @@ fn an_outage_opens_the_breaker_and_does_not_empty_the_input_into_the_error_topic
         (1_000, 0, 9, 1, true, false)
     );
     input.assert_routed_once(1_000);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn an_open_breaker_pauses_fetches_and_not_heartbeats() {
+    let input = filled(10);
+    let proxy = Faults::default().before(&input.brokers);
+    let settings = [("heartbeat.interval.ms", "100"), ("fetch.max.wait.ms", "10"), ("stall.timeout.ms", "120000")];
+    let config =
+        settings.iter().fold(Config::new(&proxy.address).unwrap(), |it, (key, value)| it.set(key, value).unwrap());
+    // Without an end, it would otherwise go on fetching.
+    let router = Topology::source(&input.name, &input.name)
+        .process(|_| Err(Failure::transient("the database is down")))
+        .sink(&input.outputs[0].name)
+        .cores([core_affinity::get_core_ids().unwrap()[0].id])
+        .start(&config)
+        .unwrap();
+    wait_until("the breaker is open", || router.progress().is_breaker_open);
+    wait_until("five heartbeats pass without a fetch", || {
+        let [fetches, heartbeats] = [ApiKey::Fetch, ApiKey::Heartbeat].map(|api| proxy.count(api));
+        wait_until("five heartbeats pass", || proxy.count(ApiKey::Heartbeat) > heartbeats + 5);
+        proxy.count(ApiKey::Fetch) == fetches
+    });
 }
 
 #[test]

@@ -71,6 +71,18 @@ fn a_bounded_run_that_skips_deleted_offsets_reads_the_rest_and_fails() {
 
 #[test]
 #[ignore = "needs Apache Kafka"]
+fn a_replay_that_skips_deleted_letters_sends_the_rest_back_and_fails() {
+    let topic = routed_topic(1);
+    let errors = &topic.outputs[3];
+    write(errors, 10);
+    topic.run("replay").exits(0).reports([("routed", 10)]);
+    write(errors, 10);
+    delete_records(errors, 15);
+    topic.run("replay").exits(1).reports([("routed", 5), ("skipped_offsets", 5)]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
 fn offsets_that_a_router_skips_at_its_start_are_in_the_series_that_the_alert_reads() {
     let topic = routed_topic(1);
     write(&topic, 10);

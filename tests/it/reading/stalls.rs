@@ -135,3 +135,21 @@ fn a_bounded_router_says_what_it_waits_for_and_ends_once_that_is_gone() {
     assert!(error.contains(&format!("{hopeless}-0: the last answer was UNSTABLE_OFFSET_COMMIT")), "{error}");
     take_over_transactional_id(&hopeless);
 }
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_replay_waits_for_an_open_transaction_and_a_router_that_is_stopped_before_its_end_warns() {
+    let topic = routed_topic(1);
+    let errors = &topic.outputs[3];
+    let held = routed_topic(1);
+    [errors, &held].into_iter().for_each(hold_back);
+    let patience = "-X default.api.timeout.ms=600000";
+    let mut replay = topic.run(&format!("replay {patience}"));
+    let mut router = held.run(&format!("{ROUTE} --until-end {patience}"));
+    replay.runs_until_it_says(&format!("an open transaction to end in {errors}-0"));
+    router.runs_until_it_says(&format!("an open transaction to end in {held}-0"));
+
+    router.stop().says("stopped before it had reached its end").reports([("routed", 0)]);
+    [errors, &held].into_iter().for_each(|topic| _ = take_over_transactional_id(topic));
+    replay.exits(0).reports([("routed", 100)]);
+}

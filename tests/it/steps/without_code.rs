@@ -1,10 +1,16 @@
 //! `route` with several inputs and destinations, changes, repeats and new rules, and what `audit` makes of them.
 
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use kafka_protocol::messages::{ApiKey, ProduceRequest};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{java_reads, java_writes};
+use crate::support::faults::Faults;
+use crate::support::proxy::Verdict;
 use crate::support::{Kafka, Topic, engine, one_core};
 
 fn keys(topic: &Topic) -> String {
@@ -114,4 +120,41 @@ fn sighup_brings_good_rules_into_force_and_leaves_bad_ones_out() {
     }
     router.stop().reports([("routed", 5), ("transactions_aborted", 0)]);
     assert_eq!(Vec::from_iter(input.outputs.iter().map(keys)), ["a b c", "d", "d e", ""]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka"]
+fn a_change_of_rules_under_load_falls_between_two_transactions() {
+    let input = Topic::routed(&Kafka::shared().bootstrap, 2);
+    // The topics that each transaction has written to.
+    let transactions = Arc::new(Mutex::new(vec![BTreeSet::new()]));
+    let [written, ended] = [(); 2].map(|()| transactions.clone());
+    let faults = Faults::default()
+        .request(ApiKey::Produce, move |frame| {
+            let topics = frame.decode::<ProduceRequest>().topic_data.into_iter().map(|topic| topic.name);
+            written.lock().unwrap().last_mut()?.extend(topics);
+            Some(Verdict::Forward)
+        })
+        .request(ApiKey::EndTxn, move |_| {
+            ended.lock().unwrap().push(BTreeSet::new());
+            Some(Verdict::Forward)
+        });
+    let proxy = faults.before(&input.brokers);
+    let rules = NamedTempFile::new().unwrap();
+    let send_to = |output: &Topic| std::fs::write(&rules, format!("default:{output}")).unwrap();
+    send_to(&input.outputs[0]);
+    // With these, only a change of rules ends a transaction, and its batches go out while it is open.
+    let pace = "-X commit.interval.ms=60000 -X transaction.timeout.ms=600000 -X linger.ms=5";
+    let mut router = input.run_via(&proxy.address, &format!("route --routes {} {pace}", rules.path().display()));
+    let load = input.run("produce --duration 1h --throughput 500 --record-size 20");
+    for pair in input.outputs[..3].windows(2) {
+        router.runs_until("it routes by the present rules", |_| pair[0].size() > 100);
+        send_to(&pair[1]);
+        router.signal(Signal::HUP);
+    }
+    router.runs_until("it routes by the last rules", |_| input.outputs[2].size() > 100);
+    load.stop();
+    router.stop().reports([("transactions_aborted", 0)]);
+    let transactions = transactions.lock().unwrap();
+    assert!(transactions.iter().all(|topics| topics.len() <= 1), "{transactions:?}");
 }
