@@ -212,12 +212,20 @@ impl Run {
         tracing::info!("the faults are over");
         self.world.end_faults();
         self.writers.clone().into_iter().for_each(|(pid, _)| self.stop(pid));
-        let has_recovered = self.pass_until(RECOVERY, |run| {
+        let is_done = |run: &mut Self| {
             if run.router(0).is_none() {
                 run.start_router(0);
             }
             run.writers.iter().all(|(pid, _)| run.world.has_ended(*pid)) && run.is_all_routed()
-        });
+        };
+        // The processor still fails by chance, and a run of failures has the breaker pause for most of a minute. That
+        // time is given back once, so a breaker that stays open still fails.
+        let mut paused = Duration::ZERO;
+        let has_recovered = self.pass_until(RECOVERY, |run| {
+            let mut routers = (0..ROUTER_SLOTS).filter_map(|slot| run.router(slot));
+            paused += SECOND * u32::from(routers.any(|pid| run.world.stats(pid)[Gauge::BreakerOpen] > 0));
+            is_done(run)
+        }) || self.pass_until(paused, is_done);
         let cluster = &self.world.cluster;
         assert!(
             has_recovered,
