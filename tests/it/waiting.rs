@@ -190,26 +190,13 @@ fn a_router_that_is_short_of_descriptors_says_so_and_routes_everything() {
 #[test]
 fn a_router_with_too_few_descriptors_to_finish_fails_and_names_the_limit() {
     let broker = oms_engine::EmbeddedBroker::builder().nodes(12).start().unwrap();
-    let start = |limit: u32| {
-        let topic = Topic::routed(&broker.address().to_string(), 12);
-        topic.fill(600);
-        let arguments = topic.arguments(&topic.brokers, "route --until-end -X default.api.timeout.ms=14000");
-        (Running::start(limited_engine_command(&format!("-n {limit}")), &arguments), topic)
-    };
-    // How many it needs depends on the driver.
-    let codes = [10, 13, 16, 20, 24].map(start).map(|(run, topic)| {
-        let run = run.finish();
-        match run.code {
-            Some(0) => assert_eq!(topic.committed(), 600),
-            _ => assert!(
-                run.stderr.lines().any(|line| line.starts_with("error: ") && line.contains("ulimit -n")),
-                "{}",
-                run.stderr
-            ),
-        }
-        run.code
-    });
-    assert_eq!(codes[0], Some(1));
+    let topic = Topic::routed(&broker.address().to_string(), 12);
+    topic.fill(600);
+    let arguments = topic.arguments(&topic.brokers, "route --until-end -X default.api.timeout.ms=14000");
+    // With more, how far it gets depends on the driver and on chance.
+    let run = Running::start(limited_engine_command("-n 10"), &arguments).exits(1);
+    let error = run.stderr.lines().find(|line| line.starts_with("error: ")).unwrap();
+    assert!(error.contains("too many open files") && error.contains("ulimit -n"), "{}", run.stderr);
 }
 
 #[test]
