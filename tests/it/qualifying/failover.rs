@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
 use super::{CLEAN, stamps};
-use crate::support::admin::{is_in_sync, metadata};
+use crate::support::admin::{is_in_sync, metadata, patiently};
 use crate::support::{Kafka, Running, Topic, wait_until};
 
 const LOAD: &str = "produce --verify --duration 1h --throughput 200 --record-size 20 \
@@ -53,7 +53,9 @@ fn a_rolling_restart_loses_nothing_and_shows_each_gap(kafka: &Kafka) {
 
 fn an_unclean_election_loses_exactly_what_java_cannot_find(kafka: &Kafka) {
     let topic = Topic::placed(&kafka.bootstrap, &[1, 2], "min.insync.replicas=1 unclean.leader.election.enable=true");
-    let partition = || metadata(&kafka.bootstrap, Some(&topic.name)).topics.remove(0).partitions.remove(0);
+    // With ZooKeeper, a node that has just started knows of no topic.
+    let described = || metadata(&kafka.bootstrap, Some(&topic.name)).topics.remove(0).partitions.pop();
+    let partition = || patiently("a broker knows the topic", described);
     let mut load = topic.run(&format!("{LOAD} -X acks=1"));
     await_progress(&topic, &mut load);
     kafka.script("kill 2").exits(0);
